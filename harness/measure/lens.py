@@ -1,0 +1,67 @@
+"""The one place that builds TransformerLens models from attention-only weights."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from circuitclaims.model_zoo.training.init import Weights
+
+
+class Architecture(NamedTuple):
+    n_layers: int
+    n_heads: int
+    d_model: int
+    d_head: int
+    d_vocab: int
+    n_ctx: int
+
+    @classmethod
+    def of(cls, weights: Weights) -> "Architecture":
+        n_layers = sum(name.endswith("W_Q") for name in weights)
+        n_heads, d_model, d_head = weights["blocks.0.attn.W_Q"].shape
+        d_vocab, n_ctx = len(weights["embed.W_E"]), len(weights["pos_embed.W_pos"])
+        return cls(n_layers, n_heads, d_model, d_head, d_vocab, n_ctx)
+
+
+def new_bridge(weights: Weights) -> Any:
+    """A `TransformerBridge` with these weights, which belongs to the caller."""
+    bridge = _boot(Architecture.of(weights))
+    _load(weights, bridge, bridge.state_dict())
+    return bridge
+
+
+def shared_bridge(weights: Weights) -> Any:
+    """The same, but only until the next call: booting costs far more than loading."""
+    bridge, state = _kept(Architecture.of(weights))
+    _load(weights, bridge, state)
+    return bridge
+
+
+@functools.lru_cache(maxsize=16)
+def _kept(architecture: Architecture) -> tuple[Any, Weights]:
+    bridge = _boot(architecture)
+    return bridge, bridge.state_dict()
+
+
+def _boot(architecture: Architecture) -> Any:
+    # Imported late: it takes seconds and hundreds of megabytes, and training does not need it.
+    from transformer_lens.config import TransformerBridgeConfig
+    from transformer_lens.model_bridge import TransformerBridge
+
+    # Only None removes LayerNorm; the string "none" silently keeps it.
+    config = TransformerBridgeConfig(
+        **architecture._asdict(), attn_only=True, normalization_type=None, device="cpu"
+    )
+    with torch.random.fork_rng(devices=[]):
+        return TransformerBridge.boot_native(config)
+
+
+def _load(weights: Weights, bridge: Any, state: Weights) -> None:
+    """Copies into the state's own tensors, which is many times faster than `load_state_dict`."""
+    from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
+
+    converted = convert_tl_checkpoint(weights, bridge.cfg)
+    with torch.no_grad():
+        for name, tensor in state.items():
+            tensor.copy_(converted[name])

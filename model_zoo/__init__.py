@@ -1,0 +1,1 @@
+"""Where models come from: recipes, training, and the safetensors store."""

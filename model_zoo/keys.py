@@ -1,0 +1,126 @@
+"""Digests that name how a model was made, and not what its bytes are."""
+
+import ast
+import dataclasses
+import functools
+import hashlib
+import inspect
+import json
+import sys
+import sysconfig
+import textwrap
+import typing
+from pathlib import Path, PurePath
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+
+from circuitclaims.model_zoo import training
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.syntax import canonical, dotted_names
+from circuitclaims.model_zoo.task import Task
+from circuitclaims.model_zoo.training.batches import blocks
+
+PROBE_SEED = 0
+PROBE_EXAMPLES = 1024
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@functools.cache
+def trainer_digest(folder: Path = Path(training.__file__).parent) -> str:
+    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("[!.]*.py")}
+    return digest({name: canonical(ast.parse(file.read_bytes())) for name, file in files.items()})
+
+
+def task_digest(task: Task) -> str:
+    """The task's source and its first examples: data may also come from files or libraries."""
+    examples = next(blocks(task, PROBE_SEED, PROBE_EXAMPLES))
+    return digest([code_digest(type(task)), [part.tolist() for part in examples]])
+
+
+def code_digest(code: Any) -> str:
+    """A function or class, with the helpers and constants of the user's own that it names."""
+    start = code.func if isinstance(code, functools.partial) else code
+    return digest(_Describer(start.__module__).describe(code))
+
+
+class _Describer:
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._seen: set[int] = set()
+
+    def describe(self, value: Any) -> Any:
+        if value is None or isinstance(value, bool | int | float | str | bytes | range | PurePath):
+            return ascii(value)
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(json.dumps(self.describe(item)) for item in value)
+        if isinstance(value, dict):
+            return self.describe(list(value.items()))
+        if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+            return digest(ascii(value.tolist()))
+        if isinstance(value, functools.partial):
+            return self.describe([value.func, value.args, value.keywords])
+        if inspect.ismethod(value):
+            return self.describe([value.__func__, value.__self__])
+        value = inspect.unwrap(value) if callable(value) else value
+        if inspect.isfunction(value) or inspect.isclass(value):
+            return self._describe_code(value)
+        if dataclasses.is_dataclass(value):
+            fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
+            return self.describe([type(value), fields])
+        is_own = isinstance(value, SimpleNamespace) or self._is_followed(type(value).__module__)
+        if not is_own or id(value) in self._seen:
+            return type(value).__name__
+        self._seen.add(id(value))
+        return self.describe([type(value), getattr(value, "__dict__", None)])
+
+    def _describe_code(self, code: Any) -> Any:
+        if id(code) in self._seen or not self._is_followed(code.__module__):
+            return code.__name__
+        self._seen.add(id(code))
+        try:
+            tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+        except (OSError, TypeError, SyntaxError) as error:
+            raise InputError(
+                f"cannot read the source of {code.__qualname__}, so a change to it would go "
+                "unnoticed; write it with def or class, in a file"
+            ) from error
+        if inspect.isclass(code):
+            scope = vars(sys.modules[code.__module__])
+        else:
+            scope = code.__globals__ | dict(inspect.getclosurevars(code).nonlocals)
+        used = {}
+        for first, *attributes in sorted(set(dotted_names(tree))):
+            if first not in scope:
+                continue
+            name, value = first, scope[first]
+            while attributes and inspect.ismodule(value) and self._is_followed(value.__name__):
+                name, value = f"{name}.{attributes[0]}", getattr(value, attributes.pop(0), None)
+            if name not in used and not name.startswith("__") and not _is_annotation(value):
+                used[name] = self.describe(value)
+        return [canonical(tree), used]
+
+    def _is_followed(self, module: str) -> bool:
+        if module == self._home:
+            return True
+        package = module.partition(".")[0]
+        if package == "circuitclaims":
+            return False
+        if package == self._home.partition(".")[0]:
+            return True
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if file is None or {"site-packages", "dist-packages"} & set(Path(file).parts):
+            return False
+        return not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _is_annotation(value: Any) -> bool:
+    """The classes behind type hints differ between Python and NumPy versions."""
+    return type(value).__module__ == "typing" or typing.get_origin(value) is not None

@@ -1,0 +1,147 @@
+"""A task and settings for the stacked trainer."""
+
+import copy
+import dataclasses
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from circuitclaims.model_zoo import keys
+from circuitclaims.model_zoo.errors import InputError, first_problem
+from circuitclaims.model_zoo.overrides import read_value
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.source import Hardware, TrainableSource
+from circuitclaims.model_zoo.task import Task
+from circuitclaims.model_zoo.training.init import Weights, initial_weights
+from circuitclaims.model_zoo.training.loop import Trained, train_stack
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.store import Zoo
+
+# Activations of about this many numbers fill the processor's cache; larger stacks gain nothing.
+STACK_BUDGET = 2**19
+LARGEST_STACK = 64
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """An attention-only model's weights, with the task and seed that go with them."""
+
+    weights: Weights
+    task: Task
+    seed: int
+    loss_curve: Sequence[tuple[int, float]] = ()
+
+
+class Recipe(TrainableSource):
+    """An attention-only transformer that the zoo trains on `task`, many seeds at once.
+
+    `stated` names the settings that the write-up gives. The report shows the others as assumed.
+    """
+
+    kind = "recipe"
+
+    def __init__(
+        self,
+        name: str,
+        task: Task,
+        *,
+        seeds: int = 5,
+        baseline_seeds: int = 64,
+        stated: Iterable[str] = (),
+        note: str = "",
+        **settings: Any,
+    ) -> None:
+        if not isinstance(task, Task) or not dataclasses.is_dataclass(task):
+            raise InputError(f"{name}: the task must be an instance of a dataclass based on Task")
+        self.task: Task = task
+        if shared := set(self._task_values()) & set(Settings.model_fields):
+            raise InputError(f"{name}: the task's field {min(shared)!r} has a setting's name")
+        try:
+            self.settings: Settings = _validated(settings)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        super().__init__(name, seeds, baseline_seeds, stated, note)
+
+    def setting_values(self) -> dict[str, Any]:
+        own = self.settings.model_dump(mode="json") | {"d_head": self.settings.head_width}
+        return own | self._task_values()
+
+    def overridden(self, changes: Mapping[str, str]) -> Self:
+        hints = typing.get_type_hints(type(self.task))
+        for_task = {
+            k: read_value(k, hints[k], v) for k, v in changes.items() if k in self._task_values()
+        }
+        for_settings = {
+            key: None if value.lower() == "none" else value
+            for key, value in changes.items()
+            if key not in for_task
+        }
+        changed = copy.copy(self)
+        vars(changed).pop("key", None)
+        changed.task = dataclasses.replace(typing.cast(Any, self.task), **for_task)
+        changed.settings = _validated(self.settings.model_dump() | for_settings)
+        return changed
+
+    def code_digests(self) -> dict[str, str]:
+        return {"trainer": keys.trainer_digest(), "task": keys.task_digest(self.task)}
+
+    @cached_property
+    def key(self) -> str:
+        sizes = [self.task.d_vocab, self.task.length]
+        return keys.digest([self.setting_values(), sizes, self.code_digests()])
+
+    @property
+    def chunk_size(self) -> int:
+        return max(1, min(LARGEST_STACK, STACK_BUDGET // self._activations))
+
+    @property
+    def cost(self) -> float:
+        return self.settings.steps * self._activations
+
+    def load(self, seed: int, zoo: "Zoo") -> Snapshot:
+        checkpoint = zoo.read(self, seed)
+        curve = [(step, loss) for step, loss in checkpoint.metadata["loss_curve"]]
+        return Snapshot(checkpoint.weights, self.task, seed, curve)
+
+    def untrained(self, seed: int) -> Snapshot:
+        weights = initial_weights(self.settings, self.task.d_vocab, self.task.length, seed)
+        return Snapshot(weights, self.task, seed)
+
+    def _train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: Callable[[float], None]
+    ) -> list[Trained]:
+        return train_stack(
+            self.task,
+            self.settings,
+            [(seed, self.untrained(seed).weights) for seed in seeds],
+            device=hardware.device,
+            compiled=hardware.compiled,
+            on_progress=on_progress,
+        )
+
+    @property
+    def _activations(self) -> int:
+        """Roughly how many numbers one seed's step computes."""
+        settings, task = self.settings, self.task
+        full_layers = (settings.n_layers - 1) * task.length * (settings.d_model + task.length)
+        return settings.batch_size * (2 * task.d_vocab + 4 * settings.d_model + 3 * full_layers)
+
+    def _task_values(self) -> dict[str, Any]:
+        fields = dataclasses.asdict(typing.cast(Any, self.task))
+        return dict(to_jsonable_python(fields, fallback=lambda value: type(value).__name__))
+
+
+def _validated(values: Mapping[str, Any]) -> Settings:
+    if unknown := set(values) - set(Settings.model_fields):
+        known = ", ".join(Settings.model_fields)
+        raise InputError(f"unknown setting {min(unknown)!r}; the settings are {known}")
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise InputError(first_problem(error)) from None

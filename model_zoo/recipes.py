@@ -1,0 +1,82 @@
+"""The recipes of the bundled studies. A setting that `stated` leaves out is our assumption."""
+
+from typing import Any
+
+from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.ioi import SymbolicIOI
+from circuitclaims.model_zoo.recipe import Recipe
+
+_MAX_MODEL = {
+    "n_layers",
+    "n_heads",
+    "d_model",
+    "d_head",
+    "positions",
+    "d_vocab",
+    "length",
+    "target",
+}
+_MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
+_LENGTH_FIVE = "The post gives no data or training for length 5, so it follows length 6."
+
+MAX2 = Recipe("max2", Extremum(2, data="split"), steps=5_000, stated=_MAX_TRAINING)
+MAX3 = Recipe("max3", Extremum(3, data="split"), steps=10_000, stated=_MAX_TRAINING)
+MAX6 = Recipe("max6", Extremum(6), steps=10_000, stated=_MAX_TRAINING | {"held_out_size"})
+MAX5 = Recipe("max5", Extremum(5), steps=10_000, stated=_MAX_MODEL, note=_LENGTH_FIVE)
+MIN5 = Recipe("min5", Extremum(5, target="min"), steps=10_000, stated=_MAX_MODEL, note=_LENGTH_FIVE)
+
+MAX4 = Recipe(
+    "max4",
+    Extremum(4, held_out_size=65_536),
+    biases=False,
+    optimizer="adamw",
+    weight_decay=0.01,
+    steps=3_000,
+    stated=_MAX_TRAINING | {"biases", "weight_decay", "init"},
+    note="The model of Gross et al.",
+)
+
+
+def _ioi(name: str, note: str = "", **settings: Any) -> Recipe:
+    return Recipe(
+        name,
+        SymbolicIOI(),
+        d_model=8,
+        batch_size=60,
+        optimizer="adamw",
+        lr=0.1,
+        weight_decay=0.01,
+        schedule="onecycle",
+        warmup=0.3,
+        steps=2_000,
+        seeds=32,
+        baseline_seeds=128,
+        stated={
+            *("n_layers", "n_heads", "positions", "batch_size"),
+            *("optimizer", "lr", "weight_decay", "schedule"),
+        },
+        note=note,
+        **settings,
+    )
+
+
+IOI_1L2H = _ioi("ioi-1l2h", n_heads=2)
+IOI_1L2H_NOPOS = _ioi("ioi-1l2h-nopos", n_heads=2, positions=False)
+IOI_1L2H_NOPOS_CLIP = _ioi(
+    "ioi-1l2h-nopos-clip",
+    "The paper does not mention clipping. We found it afterwards, among about ten settings tried, "
+    "so this recipe is no independent test of the paper.",
+    n_heads=2,
+    positions=False,
+    grad_clip=1.0,
+)
+IOI_1L1H = _ioi("ioi-1l1h")
+IOI_2L1H = _ioi("ioi-2l1h", n_layers=2)
+
+BUNDLED = {
+    recipe.name: recipe
+    for recipe in (
+        *(MAX2, MAX3, MAX4, MAX5, MAX6, MIN5),
+        *(IOI_1L1H, IOI_1L2H, IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP, IOI_2L1H),
+    )
+}

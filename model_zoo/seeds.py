@@ -1,0 +1,26 @@
+"""Which seeds a run uses."""
+
+import re
+from itertools import chain, count, islice
+
+from circuitclaims.model_zoo.errors import InputError
+
+CANONICAL_SEED = 123
+MOST_SEEDS = 100_000
+
+
+def first_seeds(number: int) -> list[int]:
+    """123, 0, 1, 2, …: the max write-up's order, without repeats."""
+    others = (seed for seed in count() if seed != CANONICAL_SEED)
+    return list(islice(chain([CANONICAL_SEED], others), number))
+
+
+def parse_seeds(text: str) -> list[int]:
+    """`N` for the first N seeds, or `A:B` for seeds A to B − 1."""
+    if match := re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9]{1,18})", text.strip()):
+        start, stop = int(match[1] or 0), int(match[2])
+        if 0 < stop - start <= MOST_SEEDS:
+            return list(range(start, stop)) if match[1] else first_seeds(stop)
+    raise InputError(
+        f"seeds must be a count from 1 to {MOST_SEEDS:,} or a range A:B with A < B, got {text!r}"
+    )

@@ -1,0 +1,164 @@
+"""What the harness knows about where models come from."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import torch
+
+from circuitclaims.model_zoo.checkpoint import Checkpoint
+from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.model_zoo.seeds import first_seeds
+from circuitclaims.model_zoo.training.loop import Trained
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.store import Zoo
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+DIVERGED_LOSS_RATIO = 10
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How to train. It changes the rounding, as another CPU would, and is no part of a key."""
+
+    device: str = "cpu"
+    compiled: bool = False
+
+    def require_present(self) -> None:
+        try:
+            device = torch.device(self.device)
+        except RuntimeError as error:
+            raise InputError(f"unknown device {self.device!r}; use cpu, cuda or cuda:N") from error
+        if device.type not in ("cpu", "cuda"):
+            raise InputError(f"cannot train on {self.device!r}; use cpu, cuda or cuda:N")
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise InputError(
+                f"there is no device {self.device!r}: torch {torch.__version__} "
+                f"sees {torch.cuda.device_count()} CUDA devices"
+            )
+
+
+class ModelSource(ABC):
+    """A named family of models, one for each seed."""
+
+    kind: ClassVar[str]
+    replicate: ClassVar[str] = "seed"
+    """What differs from one measurement to the next, in the report's words."""
+
+    def __init__(
+        self, name: str, seeds: int, baseline_seeds: int, stated: Iterable[str], note: str
+    ) -> None:
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise InputError(f"a model's name takes letters, digits, - and _, got {name!r}")
+        for label, number in (("seeds", seeds), ("baseline_seeds", baseline_seeds)):
+            if not isinstance(number, int) or number < 1:
+                raise InputError(f"{name}: {label} must be a count of 1 or more, got {number!r}")
+        self.name = name
+        self.note = note
+        self._counts = {False: seeds, True: baseline_seeds}
+        self.stated = frozenset(stated)
+        if unknown := self.stated - set(self.setting_values()):
+            raise InputError(f"{name}: stated names {min(unknown)!r}, which is not a setting")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
+        return list(requested or first_seeds(self._counts[recording]))
+
+    def label(self, seed: int) -> str:
+        return str(seed)
+
+    @abstractmethod
+    def setting_values(self) -> dict[str, Any]:
+        """Every setting, as JSON values."""
+
+    @abstractmethod
+    def overridden(self, changes: Mapping[str, str]) -> Self:
+        """A copy with some settings replaced by values as typed on a command line."""
+
+    @abstractmethod
+    def code_digests(self) -> dict[str, str]:
+        """A digest of each piece of code that shapes the models."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Equal for two sources when they make their models in the same way."""
+
+    @abstractmethod
+    def load(self, seed: int, zoo: "Zoo") -> Any:
+        """A model that no earlier caller's edits have touched."""
+
+    @abstractmethod
+    def untrained(self, seed: int) -> Any:
+        """The control: the same architecture before training."""
+
+    def provenance(self, seed: int, zoo: "Zoo") -> dict[str, str]:
+        """The `sha256` and `origin` of a seed's file, when it has one."""
+        return {}
+
+
+class TrainableSource(ModelSource):
+    """A source whose models the zoo trains and stores."""
+
+    @property
+    @abstractmethod
+    def chunk_size(self) -> int:
+        """How many seeds to train at once."""
+
+    @property
+    def cost(self) -> float:
+        """A rough size of one seed's training, so that the longest jobs can start first."""
+        return 1.0
+
+    @abstractmethod
+    def _train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: Callable[[float], None]
+    ) -> list[Trained]: ...
+
+    def train(
+        self,
+        seeds: Sequence[int],
+        hardware: Hardware,
+        on_progress: Callable[[float], None] = lambda share: None,
+    ) -> dict[int, Checkpoint | TrainingError]:
+        """A checkpoint for each seed, or the reason that it has none."""
+        common = {
+            "kind": self.kind,
+            "recipe": self.name,
+            "settings": self.setting_values(),
+            "device": hardware.device,
+            "compiled": hardware.compiled,
+            "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
+        }
+        outcomes: dict[int, Checkpoint | TrainingError] = {}
+        for seed, trained in zip(seeds, self._train(seeds, hardware, on_progress), strict=True):
+            if sign := self._sign_of_divergence(trained):
+                outcomes[seed] = TrainingError(f"{self.name} seed {seed} diverged: {sign}")
+            else:
+                own = {"key": self.key, "seed": seed, "loss_curve": trained.loss_curve}
+                outcomes[seed] = Checkpoint(trained.weights, common | own)
+        return outcomes
+
+    def provenance(self, seed: int, zoo: "Zoo") -> dict[str, str]:
+        return zoo.provenance(self, seed)
+
+    def _sign_of_divergence(self, trained: Trained) -> str | None:
+        for step, loss in trained.loss_curve:
+            if not math.isfinite(loss):
+                return f"the loss was {loss} by step {step}"
+        for name, weight in trained.weights.items():
+            # A buffer may hold infinity on purpose, as a causal mask does.
+            if weight.isnan().any() or (self.kind == "recipe" and weight.isinf().any()):
+                return f"{name} is not finite"
+        if trained.loss_curve:
+            first, last = trained.loss_curve[0][1], trained.loss_curve[-1][1]
+            if last > DIVERGED_LOSS_RATIO * first > 0:
+                return f"the loss rose from {first:.3g} to {last:.3g}"
+        return None

@@ -1,0 +1,127 @@
+"""The zoo on disk: `<recipe>-<key>/seed-<n>.safetensors`."""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from circuitclaims.model_zoo.checkpoint import Checkpoint, DamagedCheckpoint
+from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.model_zoo.source import TrainableSource
+
+
+def zoo_folder(given: str | Path | None = None) -> Path:
+    chosen = (
+        given or os.environ.get("CIRCUITCLAIMS_ZOO") or user_cache_path("circuitclaims") / "zoo"
+    )
+    return Path(chosen).expanduser().absolute()
+
+
+def entry_name(source: TrainableSource, seed: int) -> str:
+    """A model's path within a zoo or a mirror."""
+    return f"{source.name}-{source.key}/seed-{seed}.safetensors"
+
+
+class Zoo:
+    """One process's view of a store. The processes of one run share a `run_id`."""
+
+    def __init__(
+        self, folder: Path, warn: Callable[[str], None], run_id: str | None = None
+    ) -> None:
+        self.folder = folder
+        self.warn = warn
+        self.run_id = run_id or secrets.token_hex(8)
+        # What could not be written, as on a full disk, still serves this run.
+        self._unsaved: dict[Path, bytes] = {}
+
+    def path(self, source: TrainableSource, seed: int) -> Path:
+        return self.folder / entry_name(source, seed)
+
+    def read(self, source: TrainableSource, seed: int) -> Checkpoint:
+        try:
+            contents = self._bytes(self.path(source, seed))
+        except FileNotFoundError:
+            reason = self.failure(source, seed) or f"{source.name} seed {seed} is not in the zoo"
+            raise TrainingError(reason) from None
+        return verified(contents, source, seed)
+
+    def has(self, source: TrainableSource, seed: int, *, repair: bool = False) -> bool:
+        """Whether a sound checkpoint is stored. With `repair`, a damaged one is set aside."""
+        try:
+            self.read(source, seed)
+        except (TrainingError, NotADirectoryError):
+            return False
+        except DamagedCheckpoint as damage:
+            if repair:
+                self._set_aside(source, seed, damage)
+            return False
+        except (InputError, OSError) as error:
+            raise InputError(f"cannot use {self.path(source, seed)}: {error}") from error
+        return True
+
+    def add(
+        self, source: TrainableSource, seed: int, contents: bytes, *, downloaded: bool = False
+    ) -> None:
+        path = self.path(source, seed)
+        self._write(path, contents)
+        if downloaded:
+            self._write(path.with_suffix(".downloaded"), _sha256(contents).encode())
+        with suppress(OSError):
+            path.with_suffix(".failed").unlink()
+
+    def add_failure(self, source: TrainableSource, seed: int, reason: str) -> None:
+        """Tell this run's other workers not to try again. The next run does try."""
+        note = json.dumps({"run": self.run_id, "reason": reason})
+        self._write(self.path(source, seed).with_suffix(".failed"), note.encode())
+
+    def failure(self, source: TrainableSource, seed: int) -> str | None:
+        with suppress(OSError, ValueError):
+            note = json.loads(self._bytes(self.path(source, seed).with_suffix(".failed")))
+            if note["run"] == self.run_id:
+                return str(note["reason"])
+        return None
+
+    def provenance(self, source: TrainableSource, seed: int) -> dict[str, str]:
+        path = self.path(source, seed)
+        found = {}
+        with suppress(OSError):
+            found = {"sha256": _sha256(self._bytes(path)), "origin": "trained"}
+            if self._bytes(path.with_suffix(".downloaded")) == found["sha256"].encode():
+                found["origin"] = "downloaded"
+        return found
+
+    def _bytes(self, path: Path) -> bytes:
+        return self._unsaved.get(path) or path.read_bytes()
+
+    def _write(self, path: Path, contents: bytes) -> None:
+        try:
+            write_atomically(path, contents)
+        except OSError as error:
+            self._unsaved[path] = contents
+            self.warn(
+                f"could not store a model in the zoo ({error.strerror}); it serves this run only"
+            )
+
+    def _set_aside(self, source: TrainableSource, seed: int, damage: DamagedCheckpoint) -> None:
+        path = self.path(source, seed)
+        aside = path.with_name(f"{path.name}.{secrets.token_hex(4)}.damaged")
+        with suppress(FileNotFoundError):
+            path.rename(aside)
+            self.warn(f"{entry_name(source, seed)} is damaged: {damage}. Set aside as {aside.name}")
+
+
+def verified(contents: bytes, source: TrainableSource, seed: int) -> Checkpoint:
+    checkpoint = Checkpoint.from_bytes(contents)
+    if (checkpoint.metadata.get("key"), checkpoint.metadata.get("seed")) != (source.key, seed):
+        raise DamagedCheckpoint("it holds another model than its name says")
+    return checkpoint
+
+
+def _sha256(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()

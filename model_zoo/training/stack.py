@@ -1,0 +1,75 @@
+"""The weights of many seeds, held as one parameter with a row for each seed."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.training.init import Weights, is_bias, is_frozen
+
+# Fused Adam rounds the end of a tensor differently from its vectorised body. Rows that fill whole
+# vectors keep every seed in the body, wherever it stands.
+ROW_MULTIPLE = 64
+
+
+class Stack:
+    """The optimiser sees `parameter`, and the forward pass sees `operators`, which are views of it.
+
+    An operator is a matrix [seed, output, input] or a bias [seed, output, 1], with the heads side
+    by side. Making these views once, and not at every step, halves the size of the graph.
+    """
+
+    def __init__(self, members: Sequence[Weights], settings: Settings, device: str = "cpu") -> None:
+        stacked = {
+            name: _reorder(name, torch.stack([member[name] for member in members]))
+            for name in members[0]
+        }
+        self._shapes = {name: weight.shape for name, weight in stacked.items()}
+        rows = torch.cat([weight.flatten(1) for weight in stacked.values()], dim=1)
+        self.parameter = pad(rows, (0, -rows.shape[1] % ROW_MULTIPLE)).to(device)
+        self.gradient = self.parameter.grad = torch.zeros_like(self.parameter)
+
+        self.operators = {
+            name: _as_operator(name, weight).detach().requires_grad_(not is_frozen(name, settings))
+            for name, weight in self._split(self.parameter).items()
+        }
+        # A frozen weight is zero and keeps a gradient of zero, so no optimiser moves it.
+        self._gradient_views = {
+            name: _as_operator(name, view)
+            for name, view in self._split(self.gradient).items()
+            if self.operators[name].requires_grad
+        }
+
+    def differentiate(self, loss: Tensor) -> None:
+        """Set `gradient` from a loss that was computed with `operators`."""
+        inputs = [self.operators[name] for name in self._gradient_views]
+        gradients = torch.autograd.grad(loss, inputs, allow_unused=True)
+        for view, gradient in zip(self._gradient_views.values(), gradients, strict=True):
+            if gradient is not None:
+                view.copy_(gradient)
+
+    def member(self, index: int, rows: Tensor) -> Weights:
+        """One seed's share of the parameter or of its gradient, in `HookedTransformer` shapes."""
+        return {
+            name: _reorder(name, weight[index]).cpu().clone(memory_format=torch.contiguous_format)
+            for name, weight in self._split(rows).items()
+        }
+
+    def _split(self, rows: Tensor) -> Weights:
+        widths = [shape[1:].numel() for shape in self._shapes.values()]
+        pieces = zip(self._shapes.items(), rows[:, : sum(widths)].split(widths, 1), strict=True)
+        return {name: piece.view(shape) for (name, shape), piece in pieces}
+
+
+def _reorder(name: str, weight: Tensor) -> Tensor:
+    """Between `HookedTransformer`'s order of axes and the stored one, in either direction."""
+    return weight if is_bias(name) or name.endswith("W_O") else weight.mT
+
+
+def _as_operator(name: str, stored: Tensor) -> Tensor:
+    if is_bias(name):
+        return stored.view(len(stored), -1, 1)
+    matrix = stored.view(len(stored), -1, stored.shape[-1])
+    return matrix.mT if name.endswith("W_O") else matrix

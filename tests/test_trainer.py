@@ -1,0 +1,180 @@
+"""The stacked trainer against a plain TransformerLens loop, and against itself."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from plain_loop import plain_steps, trainable_bridge
+from torch.nn.functional import cross_entropy
+from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
+
+from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.ioi import SymbolicIOI
+from circuitclaims.model_zoo.recipe import Recipe
+from circuitclaims.model_zoo.recipes import BUNDLED
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.source import Hardware
+from circuitclaims.model_zoo.task import Task
+from circuitclaims.model_zoo.training.batches import blocks, stacked_batches
+from circuitclaims.model_zoo.training.forward import last_logits
+from circuitclaims.model_zoo.training.init import is_frozen
+from circuitclaims.model_zoo.training.loop import seed_losses, train_stack
+from circuitclaims.model_zoo.training.optimizers import make_optimizer, make_schedule
+from circuitclaims.model_zoo.training.stack import Stack
+
+SMALL = {"batch_size": 13, "steps": 50}
+# Between them, these take every branch of the forward pass.
+RECIPES = [
+    *(
+        BUNDLED[name].overridden({"steps": "50"})
+        for name in ("max2", "max4", "min5", "ioi-1l2h", "ioi-1l2h-nopos-clip", "ioi-2l1h")
+    ),
+    Recipe("deep", Extremum(3, 7), n_layers=3, n_heads=3, d_model=7, d_head=5, **SMALL),
+    Recipe("long", Extremum(17, 7), n_layers=2, n_heads=2, d_model=10, **SMALL),
+    Recipe("wide", Extremum(3, 301), n_heads=2, d_model=6, **SMALL),
+]
+each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
+
+
+def start_with_biases(recipe, seed):
+    """In float64, where a wrong formula cannot hide behind rounding."""
+    generator = torch.Generator().manual_seed(seed)
+    return {
+        name: weight.double()
+        if is_frozen(name, recipe.settings)
+        else weight.double() + 0.1 * torch.randn(weight.shape, generator=generator)
+        for name, weight in recipe.untrained(seed).weights.items()
+    }
+
+
+def bridge_in_float64(recipe, weights):
+    bridge = trainable_bridge(recipe, weights).double()
+    bridge.load_state_dict(convert_tl_checkpoint(weights, bridge.cfg))
+    return bridge
+
+
+@each_recipe
+def test_logits_and_gradients_match_transformer_lens(recipe):
+    starts = [start_with_biases(recipe, seed) for seed in (4, 5)]
+    stack = Stack(starts, recipe.settings)
+    tokens, answers = next(stacked_batches(recipe.task, [4, 5], recipe.settings.batch_size))
+    stack.differentiate(seed_losses(stack.operators, tokens, answers, recipe.settings).sum())
+
+    bridge = bridge_in_float64(recipe, starts[1])
+    expected = bridge(tokens[1].T)[:, -1]
+    cross_entropy(expected, answers[1]).backward()
+
+    torch.testing.assert_close(last_logits(stack.operators, tokens, recipe.settings)[1].T, expected)
+    gradients = convert_tl_checkpoint(stack.member(1, stack.gradient), bridge.cfg)
+    parameters = bridge.state_dict(keep_vars=True)
+    assert gradients.keys() == parameters.keys()
+    for name, parameter in parameters.items():
+        theirs = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        torch.testing.assert_close(gradients[name], theirs, rtol=1e-9, atol=1e-12)
+
+
+@each_recipe
+def test_weights_match_transformer_lens_after_fifty_steps(recipe):
+    starts = [(seed, start_with_biases(recipe, seed)) for seed in (4, 5)]
+    bridge = bridge_in_float64(recipe, starts[1][1])
+    losses = list(plain_steps(recipe, bridge, 5))
+
+    trained = train_stack(recipe.task, recipe.settings, starts)[1]
+
+    assert [loss for _, loss in trained.loss_curve] == pytest.approx(losses, abs=1e-7)
+    ours = convert_tl_checkpoint(trained.weights, bridge.cfg)
+    torch.testing.assert_close(ours, dict(bridge.state_dict()), rtol=0, atol=1e-6)
+    assert (trained.weights["embed.W_E"] - starts[1][1]["embed.W_E"]).abs().max() > 0.01
+
+
+ODD_WIDTHS = [
+    Recipe(f"d{width}-{layers}l{heads}h", SymbolicIOI(), d_model=width, n_layers=layers,
+           n_heads=heads, batch_size=60, lr=0.1, grad_clip=1.0)
+    for width, (layers, heads) in itertools.product((4, 6, 12), ((1, 1), (1, 2), (2, 1)))
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("recipe", RECIPES + ODD_WIDTHS, ids=lambda recipe: recipe.name)
+def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe):
+    recipe = recipe.overridden({"steps": "12"})
+    alone = recipe.train([3], Hardware())[3].to_bytes()
+    for seeds in ([1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]):
+        assert recipe.train(seeds, Hardware())[3].to_bytes() == alone
+
+
+def test_a_diverging_seed_leaves_its_neighbour_alone():
+    recipe = BUNDLED["ioi-1l2h-nopos-clip"].overridden({"steps": "10"})
+    good = recipe.untrained(0).weights
+    bad = good | {"embed.W_E": good["embed.W_E"] * float("nan")}
+    beside = train_stack(recipe.task, recipe.settings, [(1, bad), (0, good)])[1]
+    (alone,) = train_stack(recipe.task, recipe.settings, [(0, good)])
+    torch.testing.assert_close(beside.weights, alone.weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("changes", [{"lr": "1e12"}, {"lr": "100"}])
+def test_divergence_gives_no_checkpoint(changes):
+    outcome = BUNDLED["max2"].overridden(changes | {"steps": "20"}).train([0], Hardware())[0]
+    assert isinstance(outcome, TrainingError)
+    assert "max2 seed 0 diverged" in str(outcome)
+
+
+def test_frozen_weights_stay_zero():
+    recipe = BUNDLED["ioi-1l2h-nopos"].overridden({"steps": "10", "biases": "false"})
+    weights = recipe.train([0], Hardware())[0].weights
+    zero = {name for name, weight in weights.items() if not weight.any()}
+    assert zero == {name for name in weights if ".b_" in name} | {"pos_embed.W_pos"}
+
+
+@pytest.mark.parametrize(
+    ("init", "embedding", "output"),
+    [("lens", 0.8 / 32**0.5, 0.8 / 32**0.5), ("0.02", 0.02, 0.02), ("torch", 1, 96**-0.5)],
+)
+def test_initial_scales(init, embedding, output):
+    weights = BUNDLED["max2"].overridden({"init": init}).untrained(0).weights
+    assert weights["embed.W_E"].std() == pytest.approx(embedding, rel=0.06)
+    assert weights["blocks.0.attn.W_O"].std() == pytest.approx(output, rel=0.06)
+
+
+def test_warmup_then_cosine():
+    settings = Settings(steps=10, lr=1.0, schedule="cosine", warmup=0.2)
+    optimizer = make_optimizer([torch.zeros(1)], settings)
+    schedule, rates = make_schedule(optimizer, settings), []
+    for _ in range(7):
+        rates.append(optimizer.param_groups[0]["lr"])
+        optimizer.step()
+        schedule.step()
+    assert [rates[i] for i in (0, 1, 2, 6)] == pytest.approx([0.5, 1, 1, 0.5])
+
+
+@dataclass(frozen=True)
+class Faulty(Task):
+    fault: str
+    d_vocab: int = 4
+    length: int = 2
+
+    def training_data(self, seed):
+        yield self.held_out(seed)
+
+    def held_out(self, seed):
+        tokens = {"shape": np.zeros((3, 5), int), "range": np.full((3, 2), 4)}
+        return tokens.get(self.fault, np.zeros((3, 2), int)), np.zeros(3, int)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("shape", r"shape \(n, 2\)"), ("range", "0 to 3"), ("ends", "ran out")]
+)
+def test_a_faulty_task_is_named(fault, message):
+    with pytest.raises(InputError, match=f"Faulty.*{message}"):
+        next(blocks(Faulty(fault), 0, 8))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@each_recipe
+def test_cuda_matches_the_cpu(recipe):
+    starts = [(seed, start_with_biases(recipe, seed)) for seed in (4, 5)]
+    on_cpu = train_stack(recipe.task, recipe.settings, starts)[1]
+    on_gpu = train_stack(recipe.task, recipe.settings, starts, device="cuda")[1]
+    torch.testing.assert_close(on_gpu.weights, on_cpu.weights, rtol=0, atol=1e-6)
