@@ -1,5 +1,8 @@
 """The errors that reach a user as one line."""
 
+import traceback
+from pathlib import Path
+
 from pydantic import ValidationError
 
 
@@ -29,3 +32,14 @@ def one_line(error: BaseException) -> str:
     if isinstance(error, InputError | TrainingError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def with_place(error: BaseException) -> str:
+    """One line that ends with the user's last frame, where the traceback cannot be shown."""
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not {"site-packages", "model_zoo", "harness"} & set(Path(frame.filename).parts[:-1])
+    ]
+    place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return one_line(error) + place

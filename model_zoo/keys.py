@@ -45,8 +45,19 @@ def task_digest(task: Task) -> str:
 
 def code_digest(code: Any) -> str:
     """A function or class, with the helpers and constants of the user's own that it names."""
-    start = code.func if isinstance(code, functools.partial) else code
-    return digest(_Describer(start.__module__).describe(code))
+    return value_digest(code, beside=code)
+
+
+def value_digest(value: Any, beside: Any) -> str:
+    """Any value. Code is followed when it is in the package of `beside`, or in none."""
+    while isinstance(beside, functools.partial):
+        beside = beside.func
+    return digest(_Describer(beside.__module__).describe(value))
+
+
+def readable_name(value: Any) -> str:
+    """What to show for a setting that is not JSON. Its repr could hold an address or a path."""
+    return str(getattr(value, "__name__", type(value).__name__))
 
 
 class _Describer:
@@ -111,14 +122,19 @@ class _Describer:
         if module == self._home:
             return True
         package = module.partition(".")[0]
-        if package == "circuitclaims":
-            return False
-        if package == self._home.partition(".")[0]:
-            return True
-        file = getattr(sys.modules.get(module), "__file__", None)
-        if file is None or {"site-packages", "dist-packages"} & set(Path(file).parts):
-            return False
-        return not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+        beside_home = package == self._home.partition(".")[0] and package != "circuitclaims"
+        return beside_home or is_uninstalled(module)
+
+
+def is_uninstalled(module: str) -> bool:
+    """Whether a loaded module is the user's own file, and part of no library."""
+    # Read from the namespace, since some libraries' modules import on any attribute access.
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    if not isinstance(file, str) or not Path(file).is_absolute():
+        return False
+    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
+    in_stdlib = Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+    return not installed and not in_stdlib and module.partition(".")[0] != "circuitclaims"
 
 
 def _is_annotation(value: Any) -> bool:

@@ -2,16 +2,14 @@
 
 import math
 import time
-import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from circuitclaims.model_zoo.errors import TrainingError, one_line
+from circuitclaims.model_zoo.errors import TrainingError, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.source import Hardware, ModelSource, TrainableSource
 from circuitclaims.model_zoo.store import Zoo
@@ -46,13 +44,23 @@ class Chunk:
         ]
         return Chunk(self.source, seeds)
 
+    def still_to_train(
+        self, zoo: Zoo, mirror: "Mirror | None", say: Callable[[str], None]
+    ) -> "Chunk":
+        """What is left after setting damaged files aside and trying the mirror."""
+        missing = self.missing_from(zoo, repair=True)
+        if not missing.seeds or mirror is None:
+            return missing
+        mirror.download(self.source, missing.seeds, zoo, say)
+        return missing.missing_from(zoo)
+
     def train(
         self, hardware: Hardware, on_progress: Callable[[float], None] = lambda share: None
     ) -> Outcomes:
         try:
             trained = self.source.train(self.seeds, hardware, on_progress)
         except Exception as error:  # A task or a training function is the user's code.
-            reason = f"training {self.source.name} failed: {one_line(error)}{_place(error)}"
+            reason = f"training {self.source.name} failed: {with_place(error)}"
             return dict.fromkeys(self.seeds, reason)
         return {
             seed: str(outcome) if isinstance(outcome, TrainingError) else outcome.to_bytes()
@@ -109,10 +117,7 @@ def provision(
 def _fill(
     chunk: Chunk, zoo: Zoo, hardware: Hardware, say: Callable[[str], None], mirror: "Mirror | None"
 ) -> None:
-    chunk = chunk.missing_from(zoo, repair=True)
-    if chunk.seeds and mirror is not None:
-        mirror.download(chunk.source, chunk.seeds, zoo, say)
-        chunk = chunk.missing_from(zoo)
+    chunk = chunk.still_to_train(zoo, mirror, say)
     if not chunk.seeds:
         return
     say(f"training {chunk}")
@@ -144,13 +149,3 @@ def _lock(chunk: Chunk, zoo: Zoo) -> Iterator[bool]:
             except Timeout:
                 ours = False
         yield ours
-
-
-def _place(error: BaseException) -> str:
-    """The user's last line in a traceback, since the traceback itself cannot be stored."""
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if "site-packages" not in frame.filename and "model_zoo" not in frame.filename
-    ]
-    return f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""

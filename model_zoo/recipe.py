@@ -134,7 +134,7 @@ class Recipe(TrainableSource):
 
     def _task_values(self) -> dict[str, Any]:
         fields = dataclasses.asdict(typing.cast(Any, self.task))
-        return dict(to_jsonable_python(fields, fallback=lambda value: type(value).__name__))
+        return dict(to_jsonable_python(fields, fallback=keys.readable_name))
 
 
 def _validated(values: Mapping[str, Any]) -> Settings:

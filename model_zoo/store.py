@@ -23,9 +23,13 @@ def zoo_folder(given: str | Path | None = None) -> Path:
     return Path(chosen).expanduser().absolute()
 
 
+def folder_name(source: TrainableSource) -> str:
+    return f"{source.name}-{source.key}"
+
+
 def entry_name(source: TrainableSource, seed: int) -> str:
     """A model's path within a zoo or a mirror."""
-    return f"{source.name}-{source.key}/seed-{seed}.safetensors"
+    return f"{folder_name(source)}/seed-{seed}.safetensors"
 
 
 class Zoo:

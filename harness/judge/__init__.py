@@ -1,0 +1,1 @@
+"""Verdicts, results, baselines and the regression gate. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""The page and its tables, drawn from results alone. Nothing here imports torch."""

@@ -1,0 +1,101 @@
+"""The measurements of the max and min studies. docs/methods.md defines each."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.stats import spearmanr
+from torch import Tensor
+
+from circuitclaims import Model
+from circuitclaims.measure import ov_circuit, positive_share
+from circuitclaims.measure.attribution import decompose_logit
+from circuitclaims.measure.circuits import qk_matrix
+
+DECOMPOSED_SEQUENCES = 4096
+DECOMPOSITION_STREAM = 4
+
+
+def spearman(first: Tensor, second: Tensor) -> float:
+    if len(first.unique()) == 1 or len(second.unique()) == 1:
+        return math.nan
+    return float(spearmanr(first.numpy(), second.numpy()).statistic)
+
+
+def rise_with_value(by_token: Tensor) -> float:
+    return spearman(torch.arange(len(by_token)), by_token)
+
+
+def sought_directions(model: Model, query_position: int = -1) -> Tensor:
+    """[query value, d_model]: the direction along which each query scores keys."""
+    queries = model.weights["embed.W_E"] + model.weights["pos_embed.W_pos"][query_position]
+    return queries.double() @ qk_matrix(model)
+
+
+def qk_table(model: Model, query_position: int = -1) -> Tensor:
+    """[query value, key value], averaged over the key positions that the query can see."""
+    W_pos = model.weights["pos_embed.W_pos"].double()
+    visible = W_pos[: query_position % len(W_pos) + 1]
+    keys = model.weights["embed.W_E"].double() + visible.mean(0)
+    return sought_directions(model, query_position) @ keys.T
+
+
+def attention_received(model: Model) -> Tensor:
+    return qk_table(model).mean(0)
+
+
+def monotonicity(model: Model, query_position: int = -1) -> float:
+    return rise_with_value(qk_table(model, query_position).mean(0))
+
+
+def copying(model: Model) -> float:
+    return positive_share(ov_circuit(model))
+
+
+class Contributions(NamedTuple):
+    """To the answer's logit through attention, for each sequence."""
+
+    answer_position: Tensor
+    other_positions: Tensor
+    answer_position_gives_most: Tensor
+
+    @property
+    def share(self) -> float:
+        return float(
+            self.answer_position.sum() / (self.answer_position + self.other_positions).sum()
+        )
+
+    @property
+    def ratio(self) -> float:
+        return float(self.answer_position.sum() / self.other_positions.sum())
+
+
+def contributions(model: Model) -> Contributions:
+    tokens, answers = model.held_out()
+    rng = np.random.default_rng([model.seed, DECOMPOSITION_STREAM])
+    chosen = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
+    tokens, answers = tokens[chosen], answers[chosen]
+    parts = decompose_logit(model, tokens, answers).by_position
+    first_occurrence = (tokens == answers[:, None]).byte().argmax(1)
+    own = parts.gather(1, first_occurrence[:, None])[:, 0]
+    return Contributions(own, parts.sum(1) - own, parts.argmax(1) == first_occurrence)
+
+
+class Components(NamedTuple):
+    """Of the centred embedding, largest first. PC1 is signed to rise with value."""
+
+    directions: Tensor
+    """[component, d_model]"""
+    coordinates: Tensor
+    """[component, token]"""
+    variance_shares: Tensor
+
+
+def principal_components(model: Model) -> Components:
+    W_E = model.weights["embed.W_E"].double()
+    centred = W_E - W_E.mean(0)
+    _, sizes, directions = torch.linalg.svd(centred, full_matrices=False)
+    if rise_with_value(centred @ directions[0]) < 0:
+        directions[0] *= -1
+    return Components(directions, directions @ centred.T, sizes**2 / (sizes**2).sum())

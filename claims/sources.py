@@ -1,0 +1,26 @@
+"""The write-ups that the bundled claims check."""
+
+from circuitclaims import Source
+
+BLOG = Source(
+    "How a one-head attention-only transformer computes the maximum",
+    citation="A blog post. Five seeds; no weights published.",
+    caveat="The post gives no initialisation, and the size-axis claims depend on it.",
+)
+ADHIKARI = Source(
+    "Emergence of Minimal Circuits for Indirect Object Identification in Attention-Only "
+    "Transformers",
+    citation="Adhikari, arXiv 2510.25013. One training run.",
+    url="https://arxiv.org/abs/2510.25013",
+    caveat="We worked from an excerpt, and assume the model's width and the length of training. "
+    "“Not replicated” means not replicated under these assumptions, and does not mean false.",
+)
+GROSS = Source(
+    "Compact Proofs of Model Performance via Mechanistic Interpretability",
+    citation="Gross et al., 2024. Figures are means over the 151 seeds in the authors' data.",
+)
+EXTENSIONS = Source(
+    "Our extensions",
+    citation="What the max post proposes or implies, and does not test. They are not its claims.",
+    extension=True,
+)

@@ -1,0 +1,58 @@
+"""Adhikari's two-head model, trained without positional embeddings."""
+
+from circuitclaims import Model, about, at_least, at_most, claim
+from circuitclaims.claims.ioi_measures import Attention
+from circuitclaims.claims.sources import ADHIKARI
+from circuitclaims.measure import accuracy
+from circuitclaims.measure.attention import total_variation
+from circuitclaims.measure.behaviour import answer_log_probabilities
+from circuitclaims.model_zoo.recipes import IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP
+
+BOTH = [IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP]
+NO_POSITIONS = ADHIKARI.at("Training without positional embeddings, Figure 8")
+
+
+@claim(
+    "ioi.no_position_accuracy",
+    on=BOTH,
+    source=NO_POSITIONS,
+    expect=at_least(0.60),
+    published=about(0.70, within=0.05),
+    note=f"On {IOI_1L2H_NOPOS_CLIP.name}: {IOI_1L2H_NOPOS_CLIP.note}",
+)
+def test_accuracy(model: Model) -> float:
+    """Without positions, the model still does clearly better than guessing between two names."""
+    return accuracy(model)
+
+
+@claim(
+    "ioi.no_position_probability",
+    on=BOTH,
+    source=NO_POSITIONS,
+    expect=at_least(0.57),
+    published=about(0.67, within=0.05),
+)
+def test_probability(model: Model) -> float:
+    """It gives the correct name clearly more than half of the probability."""
+    return float(answer_log_probabilities(model).exp().mean())
+
+
+@claim(
+    "ioi.no_position_focus",
+    on=BOTH,
+    source=NO_POSITIONS,
+    expect=at_least(0.6),
+    note="The number is IO / (IO + S) in the worst head and template, so 1.5 times is 0.6.",
+)
+def test_focus(model: Model) -> float:
+    """Each head gives IO at least 1.5 times the attention that it gives one subject token."""
+    attention = Attention(model)
+    on_io, on_subject = attention.to("IO"), attention.to("S1").maximum(attention.to("S2"))
+    return float((on_io / (on_io + on_subject)).min())
+
+
+@claim("ioi.no_position_similar", on=BOTH, source=NO_POSITIONS, expect=at_most(0.2))
+def test_similar(model: Model) -> float:
+    """The two heads attend alike, by total variation distance."""
+    first, second = Attention(model).by_position
+    return float(total_variation(first, second).max())

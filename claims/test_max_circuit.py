@@ -1,0 +1,123 @@
+"""The max post's mechanism: rank the keys by size, and copy the winner."""
+
+import numpy as np
+import torch
+
+from circuitclaims import Model, about, above, at_least, between, claim
+from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.max_measures import (
+    contributions,
+    copying,
+    monotonicity,
+    qk_table,
+    rise_with_value,
+)
+from circuitclaims.claims.sources import BLOG
+from circuitclaims.measure import accuracy, ov_circuit
+from circuitclaims.measure.circuits import strictly_positive_share
+from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX5, MAX6
+
+DECOMPOSITION = BLOG.at("The max mechanism, settled by one decomposition")
+QK = BLOG.at("QK attention is monotone in token value")
+OV = BLOG.at("OV copies")
+
+
+@claim(
+    "max.accuracy",
+    on=[MAX2, MAX3, MAX6],
+    source=BLOG.at("Setup"),
+    expect={MAX2: at_least(0.97), MAX3: at_least(0.995), MAX6: at_least(0.995)},
+    published={
+        MAX2: about(0.980, within=0.003, authors_margin=True),
+        MAX3: about(1.0, within=0.001),
+        MAX6: about(1.0, within=0.001),
+    },
+    figures=[figures.training_curves],
+)
+def test_accuracy(model: Model) -> float:
+    """One attention head learns to name the maximum of sequences that it has not seen."""
+    return accuracy(model)
+
+
+@claim(
+    "max.monotonicity",
+    on=[MAX2, MAX3, MAX5, MAX6],
+    source=QK,
+    expect=at_least(0.98),
+    published={MAX5: about(0.996, within=0.003)},
+    headline="Attention rises with the key's value",
+    figures=[figures.qk_heatmap, figures.monotonicity_by_position],
+)
+def test_monotonicity(model: Model) -> float:
+    """The QK circuit scores a key higher the larger its value, by rank correlation."""
+    return monotonicity(model)
+
+
+@claim("max.query_independent", on=[MAX2, MAX3, MAX6], source=QK, expect=at_least(0.98))
+def test_query_independent(model: Model) -> float:
+    """That ranking holds whatever the query's value: this is the worst query's correlation."""
+    return float(np.min([rise_with_value(row) for row in qk_table(model)]))
+
+
+@claim(
+    "max.copying",
+    on=[MAX2, MAX3, MAX5, MAX6],
+    source=OV,
+    expect={"score": at_least(0.90)},
+    published={
+        recipe: {"score": about(score, within=0.01)}
+        for recipe, score in ((MAX2, 0.999), (MAX3, 0.95), (MAX5, 0.93), (MAX6, 0.95))
+    },
+    headline="The OV circuit copies",
+    note="The score is Σλ / Σ|λ| over the OV circuit's eigenvalues. The post's words also allow "
+    "a strict reading that drops complex pairs, shown as strict.",
+    figures=[figures.ov_heatmap],
+)
+def test_copying(model: Model) -> dict[str, float]:
+    """Attending to a token raises that token's own logit."""
+    return {"score": copying(model), "strict": strictly_positive_share(ov_circuit(model))}
+
+
+@claim("max.copying_diagonal", on=[MAX2, MAX3, MAX6], source=OV, expect=at_least(0.75))
+def test_copying_diagonal(model: Model) -> float:
+    """Most tokens, when attended to, raise their own logit more than any other."""
+    circuit = ov_circuit(model)
+    return float((circuit.argmax(1) == torch.arange(len(circuit))).double().mean())
+
+
+@claim(
+    "max.logit_share",
+    on=[MAX2, MAX3, MAX6],
+    source=DECOMPOSITION,
+    expect={"share": at_least(0.96)},
+    published={
+        MAX2: {"share": about(0.99, within=0.01), "ratio": between(20, 140)},
+        MAX3: {"ratio": between(20, 140)},
+        MAX6: {"share": about(0.96, within=0.01), "ratio": between(20, 140)},
+    },
+    headline="The maximum's position supplies the logit",
+    note="The ratio sets that position against all the others together.",
+)
+def test_logit_share(model: Model) -> dict[str, float]:
+    """Nearly all that attention adds to the correct logit comes from the maximum's position."""
+    parts = contributions(model)
+    return {"share": parts.share, "ratio": parts.ratio}
+
+
+@claim(
+    "max.share_decays",
+    on=(MAX2, MAX3, MAX6),
+    source=DECOMPOSITION,
+    expect={"fall_2_to_3": above(0), "fall_3_to_6": above(0)},
+    figures=[figures.decomposition_by_length],
+)
+def test_share_decays(model: tuple[Model, Model, Model]) -> dict[str, float]:
+    """That share falls as the sequence grows."""
+    two, three, six = (contributions(member).share for member in model)
+    return {"fall_2_to_3": two - three, "fall_3_to_6": three - six}
+
+
+@claim("max.top_contributor", on=[MAX2, MAX3, MAX6], source=DECOMPOSITION, expect=at_least(0.95))
+def test_top_contributor(model: Model) -> float:
+    """In nearly every sequence, the maximum's position gives more than any other."""
+    return float(contributions(model).answer_position_gives_most.double().mean())

@@ -1,0 +1,73 @@
+"""The max post's size axis: one direction of the embedding that orders the tokens."""
+
+import numpy as np
+
+from circuitclaims import Model, about, at_least, at_most, between, claim
+from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.max_measures import (
+    attention_received,
+    principal_components,
+    rise_with_value,
+    spearman,
+)
+from circuitclaims.claims.sources import BLOG
+from circuitclaims.measure.circuits import ov_matrix
+from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX6
+
+SIZE_AXIS = BLOG.at("Both circuits read the same direction")
+LENGTH_UNSTATED = "The post does not say at which length it measured this."
+
+
+@claim(
+    "max.size_axis",
+    on=[MAX2, MAX3, MAX6],
+    source=SIZE_AXIS,
+    expect=at_least(0.95),
+    published=about(0.98, within=0.01),
+    headline="The embedding's PC1 is a size axis",
+    note=LENGTH_UNSTATED,
+    figures=[figures.pc1_against_value],
+)
+def test_size_axis(model: Model) -> float:
+    """The embedding's first principal component (PC1) ranks the tokens by value."""
+    return rise_with_value(principal_components(model).coordinates[0])
+
+
+@claim(
+    "max.size_axis_attention",
+    on=[MAX2, MAX3, MAX6],
+    source=SIZE_AXIS,
+    expect=at_least(0.95),
+    published=about(0.995, within=0.005),
+    note=LENGTH_UNSTATED,
+)
+def test_size_axis_attention(model: Model) -> float:
+    """The further a token lies along PC1, the more attention it receives."""
+    return spearman(principal_components(model).coordinates[0], attention_received(model))
+
+
+@claim(
+    "max.size_axis_variance",
+    on=[MAX2, MAX3, MAX6],
+    source=SIZE_AXIS,
+    expect=between(0.25, 0.45),
+    published=about(0.35, within=0.05),
+    note=LENGTH_UNSTATED + " A miss at one length does not contradict it.",
+)
+def test_size_axis_variance(model: Model) -> float:
+    """PC1 holds only about a third of the embedding's variance."""
+    return float(principal_components(model).variance_shares[0])
+
+
+@claim("max.size_axis_alone", on=[MAX3, MAX6], source=SIZE_AXIS, expect=at_most(0.5))
+def test_size_axis_alone(model: Model) -> float:
+    """No other component orders the tokens: this is the strongest one's rank correlation."""
+    others = principal_components(model).coordinates[1:]
+    return float(np.nanmax([abs(rise_with_value(component)) for component in others]))
+
+
+@claim("max.ov_writes_axis", on=[MAX3, MAX6], source=SIZE_AXIS, expect=at_least(0.80))
+def test_ov_writes_axis(model: Model) -> float:
+    """The OV circuit maps PC1 onto logits that rise with value."""
+    axis = principal_components(model).directions[0]
+    return rise_with_value(axis @ ov_matrix(model) @ model.weights["unembed.W_U"].double())

@@ -1,0 +1,74 @@
+"""Gross et al.: the max-of-4 circuit, and a proof of how well it performs."""
+
+import torch
+from scipy.stats import pearsonr
+
+from circuitclaims import Model, about, at_least, claim
+from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.max_measures import attention_received, qk_table
+from circuitclaims.claims.sources import GROSS
+from circuitclaims.measure import accuracy
+from circuitclaims.measure.behaviour import answer_log_probabilities
+from circuitclaims.measure.bound import certified_accuracy
+from circuitclaims.model_zoo.recipes import MAX4
+
+FROM_DATA = GROSS.at("The authors' data repository")
+AS_SUMMARISED = GROSS.at("As the max post summarises the paper, under Related work")
+
+
+@claim(
+    "proof.accuracy",
+    on=MAX4,
+    source=FROM_DATA,
+    expect=at_least(0.99),
+    published=about(0.9992, within=0.0015, authors_margin=True),
+)
+def test_accuracy(model: Model) -> float:
+    """One head without biases learns the maximum of four tokens."""
+    return accuracy(model)
+
+
+@claim(
+    "proof.rank_one", on=MAX4, source=GROSS.at("The SVD of the QK circuit"), expect=at_least(100)
+)
+def test_rank_one(model: Model) -> float:
+    """The QK table is close to rank one: its first singular value dwarfs its second."""
+    first, second = torch.linalg.svdvals(qk_table(model))[:2]
+    return float(first / second)
+
+
+@claim("proof.position_free", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.99))
+def test_position_free(model: Model) -> float:
+    """Accuracy survives when the keys lose their positional embedding."""
+    W_pos = model.weights["pos_embed.W_pos"]
+    return accuracy(model, {"blocks.0.attn.k.hook_in": lambda residual: residual - W_pos})
+
+
+@claim("proof.linear_gap", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.95))
+def test_linear_gap(model: Model) -> float:
+    """A key's score is close to linear in its value, by R²."""
+    scores = attention_received(model).numpy()
+    return float(pearsonr(range(len(scores)), scores).statistic ** 2)
+
+
+@claim("proof.near_ties", on=MAX4, source=AS_SUMMARISED, expect=at_least(2))
+def test_near_ties(model: Model) -> float:
+    """Near ties are the hard case: the loss at a gap of 1, over that at a gap of 3 or more."""
+    ranked = model.held_out()[0].topk(2).values
+    gaps, losses = ranked[:, 0] - ranked[:, 1], -answer_log_probabilities(model)
+    return float(losses[gaps == 1].mean() / losses[gaps >= 3].mean())
+
+
+@claim(
+    "proof.bound",
+    on=MAX4,
+    source=FROM_DATA,
+    expect={"ratio": at_least(0.90)},
+    published={"ratio": about(0.954, within=0.008, authors_margin=True)},
+    figures=[figures.bound_against_accuracy],
+)
+def test_bound(model: Model) -> dict[str, float]:
+    """A proof that is cubic in the vocabulary certifies most of the model's accuracy."""
+    bound, measured = certified_accuracy(model), accuracy(model)
+    ratio = bound / measured if measured else float("nan")
+    return {"ratio": ratio, "bound": bound, "accuracy": measured}

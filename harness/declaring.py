@@ -1,0 +1,208 @@
+"""`@claim`: from a function that measures one model to a pytest test over many seeds."""
+
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from circuitclaims.evidence import Evidence
+from circuitclaims.expectations import LONE_VALUE, Band
+from circuitclaims.figures import Plot
+from circuitclaims.judge.results import Citation, ClaimResult, Rule
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.source import ModelSource
+from circuitclaims.plugin import CASE_ARGUMENT, RUNNER_FIXTURE
+
+Subject = ModelSource | tuple[ModelSource, ...]
+"""What one test measures: a source, or several whose models share a seed."""
+
+Bands = Band | Mapping[str, Band]
+PerSubject = Bands | Mapping[Any, Bands]
+
+ID_PATTERN = r"\w[\w.+-]*"
+SUPPLIED = ("model", "seed")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A write-up. `caveat` qualifies all its verdicts; `extension` marks claims that are yours."""
+
+    title: str
+    _: KW_ONLY
+    citation: str = ""
+    url: str | None = None
+    caveat: str = ""
+    extension: bool = False
+    place: str = ""
+
+    def at(self, place: str) -> "Source":
+        """The same write-up, at the section or figure that makes a claim."""
+        return dataclasses.replace(self, place=place)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One claim on one subject: one pytest item, and one row of the results."""
+
+    description: ClaimResult
+    """The result before any measuring."""
+    subject: Subject
+    measure: Callable[..., Any]
+    given: Callable[..., Any] | None
+    note: Callable[[Evidence], str] | None
+    figures: Sequence[Plot]
+    file: Path
+    line: int
+
+    def __repr__(self) -> str:
+        return self.description.id
+
+    @property
+    def sources(self) -> tuple[ModelSource, ...]:
+        return _members(self.subject)
+
+
+def claim(
+    id: str,
+    *,
+    on: Subject | list[Any],
+    expect: PerSubject,
+    source: Source | None = None,
+    published: PerSubject | None = None,
+    given: Callable[..., Any] | None = None,
+    exists: bool = False,
+    chance: float | None = None,
+    headline: str | None = None,
+    note: str | Callable[[Evidence], str] = "",
+    figures: Sequence[Plot] = (),
+) -> Callable[[Callable[..., Any]], Callable[..., None]]:
+    """Declare that a function of `model` measures a claim, which its docstring states.
+
+    docs/api.md describes each argument.
+    """
+    __tracebackhide__ = True
+    subjects = on if isinstance(on, list) else [on]
+    _check_declaration(id, subjects, source, exists, chance, figures)
+    expected = _for_each(id, "expect", expect, subjects)
+    if lacking := [subject for subject in subjects if not expected.get(subject)]:
+        raise InputError(f"{id}: expect says nothing about {_label(lacking[0])}")
+    figures_published = _for_each(id, "published", published or {}, subjects)
+    condition = None if given is None else getattr(given, "__name__", type(given).__name__)
+
+    def declare(measure: Callable[..., Any]) -> Callable[..., None]:
+        __tracebackhide__ = True
+        if "model" not in inspect.signature(measure).parameters:
+            raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
+        code = inspect.unwrap(measure).__code__
+        cases = [
+            Case(
+                description=ClaimResult(
+                    id=f"{id}[{_label(subject)}]",
+                    statement=" ".join((measure.__doc__ or "").split()),
+                    note="" if callable(note) else note,
+                    headline=headline,
+                    source=Citation(**dataclasses.asdict(source)) if source else None,
+                    models=[member.name for member in _members(subject)],
+                    rule=Rule(
+                        expect=expected[subject], given=condition, exists=exists, chance=chance
+                    ),
+                    published=figures_published.get(subject, {}),
+                ),
+                subject=subject,
+                measure=measure,
+                given=given,
+                note=note if callable(note) else None,
+                figures=[plot for plot in figures if plot.only in (None, subject)],
+                file=Path(code.co_filename),
+                line=code.co_firstlineno,
+            )
+            for subject in subjects
+        ]
+        return _as_test(measure, cases)
+
+    return declare
+
+
+def cases_of(candidate: object) -> list[Case]:
+    """The cases of a function that `@claim` made, and none for anything else."""
+    return getattr(candidate, "_claim_cases", []) if inspect.isfunction(candidate) else []
+
+
+def _as_test(measure: Callable[..., Any], cases: list[Case]) -> Callable[..., None]:
+    @functools.wraps(measure)
+    def test(*instance: Any, **fixtures: Any) -> None:
+        __tracebackhide__ = True
+        runner, case = fixtures.pop(RUNNER_FIXTURE), fixtures.pop(CASE_ARGUMENT)
+        runner.run(case, functools.partial(measure, *instance, **fixtures))
+
+    # pytest reads the signature to find fixtures: ours take the place of `model` and `seed`.
+    own = [p for p in inspect.signature(measure).parameters.values() if p.name not in SUPPLIED]
+    ours = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY)
+        for name in (CASE_ARGUMENT, RUNNER_FIXTURE)
+    ]
+    signature = inspect.Signature(sorted([*own, *ours], key=lambda parameter: parameter.kind))
+    # With `__test__`, a claim is collected even if its name lacks the `test` prefix.
+    vars(test).update(__signature__=signature, __test__=True, _claim_cases=cases)
+    pytest.mark.parametrize(CASE_ARGUMENT, cases, ids=repr)(test)
+    pytest.mark.claim(test)
+    return test
+
+
+def _members(subject: Subject) -> tuple[ModelSource, ...]:
+    return subject if isinstance(subject, tuple) else (subject,)
+
+
+def _label(subject: Subject) -> str:
+    return "+".join(member.name for member in _members(subject))
+
+
+def _check_declaration(
+    id: str,
+    subjects: list[Any],
+    source: object,
+    exists: bool,
+    chance: float | None,
+    figures: Sequence[object],
+) -> None:
+    __tracebackhide__ = True
+    if not isinstance(id, str) or not re.fullmatch(ID_PATTERN, id):
+        raise InputError(
+            f"a claim id takes letters, digits and . _ + -, so that -k can find it: {id!r}"
+        )
+    members = [member for subject in subjects for member in _members(subject)]
+    if not members or not all(isinstance(member, ModelSource) for member in members):
+        raise InputError(f"{id}: on takes a Recipe, CustomRecipe or Pretrained, or a list or tuple")
+    if source is not None and not isinstance(source, Source):
+        raise InputError(f"{id}: source must be a Source, got {source!r}")
+    if chance is not None and (exists or not 0 < chance < 1):
+        raise InputError(f"{id}: chance must lie between 0 and 1, and cannot go with exists")
+    if not all(isinstance(plot, Plot) for plot in figures):
+        raise InputError(f"{id}: each of figures must be a function decorated with @figure")
+
+
+def _for_each(
+    id: str, argument: str, value: Any, subjects: list[Subject]
+) -> dict[Subject, dict[str, Band]]:
+    """The bands by subject and then by number, from any of the shorter ways to write them."""
+    __tracebackhide__ = True
+    if not isinstance(value, Mapping) or all(isinstance(key, str) for key in value):
+        value = dict.fromkeys(subjects, value)
+    by_subject = {}
+    for subject, bands in value.items():
+        if subject not in subjects:
+            raise InputError(f"{id}: {argument} names {subject!r}, which is not in on")
+        by_name = dict(bands) if isinstance(bands, Mapping) else {LONE_VALUE: bands}
+        if not all(isinstance(band, Band) for band in by_name.values()):
+            raise InputError(
+                f"{id}: {argument} takes at_least(), about() and the like, or a dict of them; "
+                f"got {bands!r}"
+            )
+        by_subject[subject] = by_name
+    return by_subject

@@ -1,0 +1,88 @@
+"""`baseline.json`: a recorded run over many seeds, which later runs are compared with."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from circuitclaims.judge.regression import compare, differences
+from circuitclaims.judge.results import ClaimResult, Making, Record, Rule, Sample
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.model_zoo.formats import parse_versioned
+
+FORMAT = 1
+FEWEST_SEEDS_TO_RECORD = 32
+DECIMALS = 6
+
+
+class Entry(Sample):
+    rule: Rule
+    models: dict[str, Making]
+
+
+class Baseline(Record):
+    format: int = FORMAT
+    claims: dict[str, Entry]
+
+    @classmethod
+    def read(cls, path: Path) -> "Baseline":
+        """A file that does not exist is an empty baseline."""
+        try:
+            return parse_versioned(cls, path.read_bytes(), "baseline", FORMAT)
+        except FileNotFoundError:
+            return cls(claims={})
+        except OSError as error:
+            raise InputError(f"cannot read the baseline {path}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    def attach(self, claim: ClaimResult, models: Mapping[str, Making], *, gate: bool) -> None:
+        """Put the claim's entry beside its result and, with `gate`, judge the change."""
+        entry = self.claims.get(claim.id)
+        if entry is None:
+            return
+        if entry.rule != claim.rule:
+            claim.stale_baseline = True
+            return
+        claim.baseline = Sample(**entry.model_dump(exclude={"rule", "models"}))
+        if gate and claim.judged:
+            claim.change = compare(entry, claim.sample())
+            claim.regressed = claim.change.kind == "regressed"
+            claim.differences = differences(entry.models, models)
+
+    def to_json(self) -> str:
+        """One line for each fact, sorted by claim, so that a diff shows what changed."""
+        entries = []
+        for claim_id, entry in sorted(self.claims.items()):
+            fields = entry.model_dump(exclude_defaults=True)
+            lines = [f"      {_dump(k)}: {_dump(fields[k])}" for k in _SHORT_FIELDS]
+            for name in ("models", "values"):
+                inner = [f"        {_dump(k)}: {_dump(v)}" for k, v in fields[name].items()]
+                lines.append(f'      "{name}": {_block(inner, 6)}')
+            entries.append(f"    {_dump(claim_id)}: {_block(lines, 4)}")
+        return f'{{\n  "format": {FORMAT},\n  "claims": {_block(entries, 2)}\n}}\n'
+
+
+_SHORT_FIELDS = ("verdict", "held", "usable", "seeds", "rule")
+
+
+def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Making]) -> None:
+    """Replace these claims' entries, and leave every other entry as it is."""
+    baseline = Baseline.read(path)
+    for claim in claims:
+        sample = claim.sample()
+        sample.values = {
+            name: [None if value is None else round(value, DECIMALS) for value in column]
+            for name, column in sample.values.items()
+        }
+        making = {n: Making(settings=models[n].settings, code=models[n].code) for n in claim.models}
+        baseline.claims[claim.id] = Entry(**sample.model_dump(), rule=claim.rule, models=making)
+    write_atomically(path, baseline.to_json())
+
+
+def _dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _block(lines: list[str], indent: int) -> str:
+    return "{\n" + ",\n".join(lines) + "\n" + " " * indent + "}" if lines else "{}"

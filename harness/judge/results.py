@@ -1,0 +1,223 @@
+"""The schema of `results.json`, which holds all that the report needs."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+
+from circuitclaims.expectations import Band, describe
+from circuitclaims.judge.verdicts import WEAK_EVIDENCE_SHARE, Verdict
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.formats import parse_versioned
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Rule(Record):
+    """All that decides a verdict. A baseline entry is stale when this has changed."""
+
+    expect: dict[str, Band] = {}
+    given: str | None = None
+    exists: bool = False
+    chance: float | None = None
+
+    def __str__(self) -> str:
+        parts = [describe(self.expect)]
+        if self.given:
+            parts.append(f"given {self.given}")
+        if self.exists:
+            parts.append("in at least one seed")
+        if self.chance is not None:
+            parts.append(f"more often than chance ({self.chance:.0%})")
+        return "; ".join(parts)
+
+
+class Sample(Record):
+    """What a claim measured over some seeds: the part of a run that the gate compares."""
+
+    verdict: Verdict
+    held: NonNegativeInt
+    usable: NonNegativeInt
+    seeds: NonNegativeInt
+    values: dict[str, list[float | None]]
+    """For each named number, its value in each usable seed."""
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        if not self.held <= self.usable <= self.seeds:
+            raise ValueError("held ≤ usable ≤ seeds does not hold")
+        if any(len(column) != self.usable for column in self.values.values()):
+            raise ValueError(f"there must be one value for each of the {self.usable} usable seeds")
+        return self
+
+    @property
+    def share(self) -> float:
+        return self.held / self.usable if self.usable else 0.0
+
+    def numbers(self, name: str) -> list[float]:
+        return [value for value in self.values.get(name, []) if value is not None]
+
+    def mean(self, name: str) -> float | None:
+        return fmean(numbers) if (numbers := self.numbers(name)) else None
+
+
+class Change(Record):
+    """How a claim moved from its baseline."""
+
+    kind: Literal["regressed", "improved", "drifted", "noise", "steady"]
+    reasons: list[str] = []
+    drifted: bool = False
+    size: float = 0.0
+    """From 0 to 1: the larger of the change in the share that holds, and the shift in ranks."""
+
+
+class SeedResult(Record):
+    label: str
+    usable: bool
+    held: bool
+    values: dict[str, float | None] = {}
+
+
+class Citation(Record):
+    title: str
+    citation: str = ""
+    url: str | None = None
+    caveat: str = ""
+    extension: bool = False
+    place: str = ""
+
+
+class FigureResult(Record):
+    name: str
+    caption: str
+    alt: str
+    inches: float = 4.6
+    """The width."""
+    png: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")] = ""
+    """Base64. Empty when the drawing failed."""
+    error: str | None = None
+
+
+class ClaimResult(Record):
+    id: str
+    verdict: Verdict = "not-run"
+    regressed: bool = False
+    held: NonNegativeInt = 0
+    usable: NonNegativeInt = 0
+    interval: tuple[float, float] | None = None
+    seeds: list[SeedResult] = []
+    control: list[SeedResult] = []
+    statement: str = ""
+    note: str = ""
+    headline: str | None = None
+    source: Citation | None = None
+    models: list[str] = []
+    replicate: str = "seed"
+    rule: Rule = Rule()
+    published: dict[str, Band] = {}
+    baseline: Sample | None = None
+    stale_baseline: bool = False
+    change: Change | None = None
+    differences: list[str] = []
+    """The settings and code that differ from the baseline's."""
+    error: str | None = None
+    figures: list[FigureResult] = []
+
+    @property
+    def name(self) -> str:
+        return self.id.partition("[")[0]
+
+    @property
+    def judged(self) -> bool:
+        return self.verdict not in ("error", "not-run")
+
+    @property
+    def control_held(self) -> int:
+        return sum(seed.held for seed in self.control)
+
+    @property
+    def weak_evidence(self) -> bool:
+        return bool(self.control) and self.control_held / len(self.control) >= WEAK_EVIDENCE_SHARE
+
+    def sample(self) -> Sample:
+        usable = [seed for seed in self.seeds if seed.usable]
+        names = dict.fromkeys(name for seed in usable for name in seed.values)
+        return Sample(
+            verdict=self.verdict,
+            held=sum(seed.held for seed in usable),
+            usable=len(usable),
+            seeds=len(self.seeds),
+            values={name: [seed.values.get(name) for seed in usable] for name in names},
+        )
+
+
+class Making(Record):
+    """How a source makes its models."""
+
+    settings: dict[str, Any] = {}
+    code: dict[str, str] = {}
+
+
+class ModelFile(Record):
+    label: str
+    sha256: str | None = None
+    origin: Literal["trained", "downloaded", "outside"] | None = None
+
+
+class SourceResult(Making):
+    kind: str
+    key: str
+    replicate: str = "seed"
+    note: str = ""
+    stated: list[str] = []
+    overridden: list[str] = []
+    files: list[ModelFile] = []
+
+
+class RunInfo(Record):
+    date: str = ""
+    command: str = ""
+    commit: str | None = None
+    versions: dict[str, str] = {}
+    overrides: list[str] = []
+    partial: str | None = None
+    """Why the run does not cover all of its study's claims."""
+    problems: list[str] = []
+    """Why the run is not complete."""
+    warnings: list[str] = []
+
+
+class Results(Record):
+    format: int = FORMAT
+    complete: bool
+    run: RunInfo = RunInfo()
+    models: dict[str, SourceResult] = {}
+    claims: list[ClaimResult]
+
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        try:
+            return parse_versioned(cls, path.read_bytes(), "results file", FORMAT)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def largest_move_first(claims: Iterable[ClaimResult]) -> list[ClaimResult]:
+    moved = [(c.change.size, c) for c in claims if c.change and c.change.kind != "steady"]
+    return [claim for _, claim in sorted(moved, key=lambda pair: -pair[0])]

@@ -1,0 +1,94 @@
+"""The model that a claim on a `Recipe` receives. It runs through TransformerLens."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuitclaims.measure.lens import new_bridge, shared_bridge
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.recipe import Snapshot
+from circuitclaims.model_zoo.training.batches import checked
+
+Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+
+# All of max3's held-out set at once would take 900 MB.
+EXAMPLES_PER_PASS = 4096
+
+
+class Model:
+    """One seed's weights, under `HookedTransformer`'s names. They are the claim's own to edit."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.weights = snapshot.weights
+        self.task = snapshot.task
+        self.seed = snapshot.seed
+        self.loss_curve = snapshot.loss_curve
+
+    def __repr__(self) -> str:
+        return f"Model({self.task!r}, seed={self.seed})"
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """Tokens [example, position] and answers [example]."""
+        return checked(self.task, self.task.held_out(self.seed))
+
+    def logits(self, tokens: Tensor, hooks: Hooks | None = None) -> Tensor:
+        """The last position's logits [example, vocabulary].
+
+        `hooks` maps a TransformerLens hook's name to a function of the activation, which may
+        return a replacement. It sees at most 4,096 examples at a time.
+        """
+        hooks = hooks or {}
+        bridge = shared_bridge(self.weights)
+        fired: set[str] = set()
+        adapted = [(name, _adapt(name, edit, fired)) for name, edit in hooks.items()]
+        with torch.no_grad():
+            # Cloned, so that the other positions' logits can be freed.
+            parts = [
+                bridge.run_with_hooks(batch, fwd_hooks=adapted)[:, -1].clone()
+                for batch in tokens.split(EXAMPLES_PER_PASS)
+            ]
+        # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
+        if silent := set(hooks) - fired:
+            raise InputError(f"the hook {min(silent)} never fired")
+        return torch.cat(parts)
+
+    def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
+        """The activation at each of these hooks, in order."""
+        seen: dict[str, list[Tensor]] = {name: [] for name in names}
+        self.logits(tokens, {name: parts.append for name, parts in seen.items()})
+        return [torch.cat(seen[name]) for name in names]
+
+    def edited(self, changes: Mapping[str, Tensor]) -> "Model":
+        """A copy with some weights replaced."""
+        for name, weight in changes.items():
+            if name not in self.weights or weight.shape != self.weights[name].shape:
+                raise InputError(f"the model has no {name} of shape {tuple(weight.shape)}")
+        weights = {n: changes.get(n, w).to(w.dtype, copy=True) for n, w in self.weights.items()}
+        return Model(dataclasses.replace(self._snapshot, weights=weights))
+
+    def lens(self) -> Any:
+        """A new `TransformerBridge` with a copy of the weights."""
+        return new_bridge(self.weights)
+
+
+def _adapt(
+    name: str, edit: Callable[[Tensor], Tensor | None], fired: set[str]
+) -> Callable[..., Tensor]:
+    if name.endswith("hook_attn_scores"):
+        raise InputError(
+            f"{name} gives the pattern after softmax in TransformerLens 4, and ignores edits; "
+            "compute scores from hook_q and hook_k"
+        )
+
+    def run(activation: Tensor, hook: object) -> Tensor:
+        fired.add(name)
+        # The inputs of Q, K and V are one tensor, so an edit in place would reach all three.
+        own = activation.clone()
+        replacement = edit(own)
+        return own if replacement is None else replacement
+
+    return run

@@ -1,0 +1,39 @@
+"""Two runs side by side, judged by the gate's own rules."""
+
+from circuitclaims.judge.regression import compare, differences
+from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.report.explain import moves_table
+from circuitclaims.report.tables import Table
+from circuitclaims.report.wording import plural
+
+
+def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
+    """The claims that differ, largest change first, and remarks on the two runs."""
+    before, after = ({claim.id: claim for claim in run.claims} for run in (first, second))
+    moved: list[tuple[float, ClaimResult]] = []
+    apart, same = [], 0
+    for claim_id in before | after:
+        old, new = before.get(claim_id), after.get(claim_id)
+        if old is None or new is None:
+            why = f"only in {'A' if new is None else 'B'}"
+        elif old.rule != new.rule:
+            why = "expectation differs"
+        elif not old.judged or not new.judged:
+            why = "not judged"
+        elif old.sample() == new.sample():
+            same += 1
+            continue
+        else:
+            change = compare(old.sample(), new.sample())
+            update = {"baseline": old.sample(), "change": change}
+            moved.append((change.size, new.model_copy(update=update)))
+            continue
+        apart.append([claim_id, why, old.verdict if old else "", new.verdict if new else ""])
+
+    rows = moves_table([claim for _, claim in sorted(moved, key=lambda pair: -pair[0])]).rows
+    remarks = [f"Identical in both runs: {plural(same, 'claim')}."]
+    remarks += [f"Differs: {text}" for text in differences(first.models, second.models)]
+    remarks += [
+        f"Run {n} is not complete." for n, r in (("A", first), ("B", second)) if not r.complete
+    ]
+    return Table(["claim", "change", "A", "B"], [*rows, *apart]), remarks

@@ -1,0 +1,73 @@
+"""The geometry of a claim's small plot. The template draws it as SVG: Matplotlib is too slow."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import median
+
+from circuitclaims.expectations import Band
+from circuitclaims.judge.results import ClaimResult
+from circuitclaims.report.wording import number
+
+WIDTH = 300
+INSET = 8
+DOT_ROW = 15
+# Dots that would cover each other take these offsets in turn.
+OFFSETS = (0, -4, 4, -8, 8, -2, 2, -6, 6)
+
+
+@dataclass(frozen=True)
+class DotPlot:
+    dots: list[tuple[float, int, bool]]
+    """x, y, and whether the claim holds in that seed."""
+    band: tuple[float, float] | None
+    published: list[float]
+    baseline: tuple[float, float, float] | None
+    """Least, median and greatest."""
+    ends: tuple[str, str]
+
+
+def dot_plot(claim: ClaimResult, name: str) -> DotPlot | None:
+    points = [
+        (v, s.held) for s in claim.seeds if s.usable and (v := s.values.get(name)) is not None
+    ]
+    if not points:
+        return None
+    band = claim.rule.expect.get(name)
+    published = _marks(claim.published.get(name))
+    earlier = claim.baseline.numbers(name) if claim.baseline else []
+    bounds = [bound for bound in ((band.low, band.high) if band else ()) if bound is not None]
+    everything = [*(value for value, _ in points), *published, *earlier, *bounds]
+    low, high = min(everything), max(everything)
+    if low == high:
+        low, high = low - 0.5 * (abs(low) or 1), high + 0.5 * (abs(high) or 1)
+
+    def x(value: float) -> float:
+        return round(INSET + (value - low) / (high - low) * (WIDTH - 2 * INSET), 1)
+
+    crowd: Counter[int] = Counter()
+    dots = []
+    for value, held in points:
+        column = round(x(value) / 6)
+        dots.append((x(value), DOT_ROW + OFFSETS[crowd[column] % len(OFFSETS)], held))
+        crowd[column] += 1
+    shaded = None
+    if band is not None:
+        left, right = (
+            0 if band.low is None else x(band.low),
+            WIDTH if band.high is None else x(band.high),
+        )
+        shaded = (left - 4.0, right + 4.0) if left == right else (float(left), float(right))
+    return DotPlot(
+        dots=dots,
+        band=shaded,
+        published=[x(mark) for mark in published],
+        baseline=(x(min(earlier)), x(median(earlier)), x(max(earlier))) if earlier else None,
+        ends=(number(low), number(high)),
+    )
+
+
+def _marks(band: Band | None) -> list[float]:
+    if band is None:
+        return []
+    marks = (band.low, band.high) if band.centre is None else (band.centre,)
+    return [mark for mark in marks if mark is not None]

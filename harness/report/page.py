@@ -1,0 +1,122 @@
+"""From results to the HTML page."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import TypeVar
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined
+
+from circuitclaims.expectations import LONE_VALUE
+from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_move_first
+from circuitclaims.report import dotplot, wording
+from circuitclaims.report.explain import caveats, moves_table
+
+TITLE = "Replication report"
+UNCITED = Citation(title="Claims without a cited source")
+VERDICTS = {
+    "replicated": "Replicated",
+    "seed-dependent": "Seed-dependent",
+    "not-replicated": "Not replicated",
+    "inconclusive": "Inconclusive",
+    "error": "Error",
+    "not-run": "Not run",
+}
+
+Key = TypeVar("Key")
+
+
+@dataclass(frozen=True)
+class Study:
+    source: Citation
+    claims: list[ClaimResult]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        found = Counter(str(claim.verdict) for claim in self.claims)
+        return {verdict: found[verdict] for verdict in VERDICTS if found[verdict]}
+
+    @property
+    def by_name(self) -> dict[str, list[ClaimResult]]:
+        return _grouped(self.claims, lambda claim: claim.name)
+
+
+@dataclass(frozen=True)
+class Headline:
+    title: str
+    claims: list[ClaimResult]
+
+    @property
+    def effect(self) -> tuple[str, str]:
+        """The answer in words, and the verdict whose colour it takes."""
+        verdicts = {claim.verdict for claim in self.claims}
+        if not all(claim.judged for claim in self.claims):
+            return "Not judged", "error"
+        if len(verdicts) > 1:
+            return "On some models", "seed-dependent"
+        (verdict,) = verdicts
+        words = {"replicated": "Yes", "seed-dependent": "In some seeds", "not-replicated": "No"}
+        return words.get(verdict, VERDICTS[verdict]), verdict
+
+    @property
+    def match(self) -> tuple[str, str]:
+        matches = {c.side == "matches" for claim in self.claims for c in wording.comparisons(claim)}
+        if not matches:
+            return "No figure", "inconclusive"
+        if len(matches) > 1:
+            return "Partly", "seed-dependent"
+        return ("Yes", "replicated") if True in matches else ("No", "not-replicated")
+
+
+def page_body(results: Results) -> str:
+    """A fragment with its own styles, for pytest-html's summary or a page of its own."""
+    claims = results.claims
+    by_source = _grouped(claims, lambda claim: (claim.source or UNCITED).title)
+    studies = [Study(group[0].source or UNCITED, group) for group in by_source.values()]
+    headlines = _grouped((c for c in claims if c.headline), lambda claim: str(claim.headline))
+    return render(
+        "report.html.jinja",
+        results=results,
+        studies=sorted(studies, key=lambda study: study.source.extension),
+        headlines=[Headline(title, group) for title, group in headlines.items()],
+        caveats=caveats(results),
+        moves=moves_table(largest_move_first(claims)),
+    )
+
+
+def whole_page(body: str, title: str = TITLE) -> str:
+    return render("document.html.jinja", body=body, title=title)
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(**context)
+
+
+def resource(name: str) -> str:
+    return files("circuitclaims.report").joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FunctionLoader(resource),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        wording=wording, dotplot=dotplot, VERDICTS=VERDICTS, LONE_VALUE=LONE_VALUE, TITLE=TITLE
+    )
+    return environment
+
+
+def _grouped(
+    claims: Iterable[ClaimResult], key: Callable[[ClaimResult], Key]
+) -> dict[Key, list[ClaimResult]]:
+    groups: dict[Key, list[ClaimResult]] = {}
+    for claim in claims:
+        groups.setdefault(key(claim), []).append(claim)
+    return groups

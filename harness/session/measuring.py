@@ -1,0 +1,64 @@
+"""Call a claim's function on one model, and check what it returns."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+
+from circuitclaims.expectations import LONE_VALUE
+from circuitclaims.judge.results import ClaimResult, SeedResult, finite_or_none
+from circuitclaims.model_zoo.errors import InputError
+
+
+def measure_seed(
+    measure: Callable[..., Any], model: Any, seed: int, label: str, claim: ClaimResult
+) -> SeedResult:
+    __tracebackhide__ = True
+    values = _named_numbers(measure(model=model, **_seed_if_wanted(measure, seed)))
+    for argument, bands in (("expect", claim.rule.expect), ("published", claim.published)):
+        if missing := [name for name in bands if name not in values]:
+            wanted = "a single number" if missing[0] == LONE_VALUE else repr(missing[0])
+            got = "a single number" if LONE_VALUE in values else ", ".join(map(repr, values))
+            raise InputError(f"{argument} names {wanted}, but the claim returned {got}")
+    return SeedResult(
+        label=label,
+        usable=True,
+        held=all(band.holds(values[name]) for name, band in claim.rule.expect.items()),
+        values={name: finite_or_none(value) for name, value in values.items()},
+    )
+
+
+def is_usable(given: Callable[..., Any], model: Any, seed: int) -> bool:
+    __tracebackhide__ = True
+    answer = given(model, **_seed_if_wanted(given, seed))
+    if answer is None:
+        raise InputError("given returned nothing; return True or False")
+    return bool(answer)
+
+
+def _seed_if_wanted(function: Callable[..., Any], seed: int) -> dict[str, int]:
+    return {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
+
+
+def _named_numbers(returned: Any) -> dict[str, float]:
+    if returned is None or (isinstance(returned, Mapping) and not returned):
+        raise InputError("the claim returned nothing; return a number, or a dict of named numbers")
+    numbers = {}
+    for name, value in (
+        returned if isinstance(returned, Mapping) else {LONE_VALUE: returned}
+    ).items():
+        if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+            if np.prod(value.shape) != 1:
+                raise InputError(
+                    f"the claim's {name} has shape {tuple(value.shape)}, not one number"
+                )
+            value = value.item()
+        if not isinstance(name, str) or not isinstance(value, Real):
+            raise InputError(
+                f"the claim must return named numbers, got {name!r}: {repr(value)[:60]}"
+            )
+        numbers[name] = float(value)
+    return numbers

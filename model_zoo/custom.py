@@ -1,0 +1,149 @@
+"""Any `torch.nn.Module`, trained by the user's own function."""
+
+import copy
+import inspect
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from pydantic_core import to_jsonable_python
+
+from circuitclaims.model_zoo import keys
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.overrides import read_value
+from circuitclaims.model_zoo.source import Hardware, TrainableSource
+from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.store import Zoo
+
+SUPPLIED = ("seed", "device")
+
+
+class CustomRecipe(TrainableSource):
+    """`build()` makes an untrained module, and `train(model)` trains it in place.
+
+    Each function also receives whichever of `seed`, `device` and the `settings` it names as
+    parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
+    """
+
+    kind = "custom"
+
+    def __init__(
+        self,
+        name: str,
+        build: Callable[..., torch.nn.Module],
+        train: Callable[..., Iterable[float] | None],
+        *,
+        settings: Mapping[str, Any] | None = None,
+        seeds: int = 5,
+        baseline_seeds: int = 32,
+        stated: Iterable[str] = (),
+        note: str = "",
+    ) -> None:
+        self._build = build
+        self._fit = train
+        self._settings = dict(settings or {})
+        taken = {*inspect.signature(build).parameters, *inspect.signature(train).parameters}
+        if unused := set(self._settings) - (taken - set(SUPPLIED)):
+            raise InputError(
+                f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
+                "other than seed and device"
+            )
+        super().__init__(name, seeds, baseline_seeds, stated, note)
+
+    def setting_values(self) -> dict[str, Any]:
+        return dict(to_jsonable_python(self._settings, fallback=keys.readable_name))
+
+    def overridden(self, changes: Mapping[str, str]) -> Self:
+        changed = copy.copy(self)
+        vars(changed).pop("key", None)
+        changed._settings = self._settings | {
+            name: read_value(name, _kind_of(self._settings[name]), text)
+            for name, text in changes.items()
+        }
+        return changed
+
+    def code_digests(self) -> dict[str, str]:
+        return {"build": keys.code_digest(self._build), "train": keys.code_digest(self._fit)}
+
+    @cached_property
+    def key(self) -> str:
+        settings = keys.value_digest(sorted(self._settings.items()), beside=self._fit)
+        return keys.digest([settings, self.code_digests()])
+
+    @property
+    def chunk_size(self) -> int:
+        return 1
+
+    def load(self, seed: int, zoo: "Zoo") -> torch.nn.Module:
+        weights = zoo.read(self, seed).weights
+        model = self.untrained(seed)
+        model.load_state_dict(weights)
+        return model
+
+    def untrained(self, seed: int) -> torch.nn.Module:
+        with _seeded(seed):
+            return self._new_model(seed, "cpu").eval()
+
+    def _train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: Callable[[float], None]
+    ) -> list[Trained]:
+        return [self._train_one(seed, hardware.device) for seed in seeds]
+
+    def _train_one(self, seed: int, device: str) -> Trained:
+        if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
+            raise InputError(f"its train function has no device parameter, so cannot use {device}")
+        with _seeded(seed), torch.enable_grad():
+            model = self._new_model(seed, device).to(device).train()
+            returned = self._fit(model, **self._arguments(self._fit, seed, device))
+            if isinstance(returned, torch.nn.Module):
+                if returned is not model:
+                    raise InputError("train returned another module; train the one it is given")
+                returned = None
+            losses: Any = [] if returned is None else returned
+            is_one_number = isinstance(losses, float) or getattr(losses, "ndim", None) == 0
+            values = [float(loss) for loss in ([losses] if is_one_number else losses)]
+        # Cloned, because safetensors refuses tied weights and views.
+        weights = {n: w.detach().cpu().contiguous().clone() for n, w in model.state_dict().items()}
+        kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
+        return Trained(weights, [(int(index) + 1, values[index]) for index in kept])
+
+    def _new_model(self, seed: int, device: str) -> torch.nn.Module:
+        model = self._build(**self._arguments(self._build, seed, device))
+        if not isinstance(model, torch.nn.Module):
+            raise InputError(f"build must return a torch.nn.Module, got {type(model).__name__}")
+        return model
+
+    def _arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
+        offered = copy.deepcopy(self._settings) | {"seed": seed, "device": device}
+        return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
+
+
+def _kind_of(default: Any) -> Any:
+    if isinstance(default, bool | str):
+        return type(default)
+    # `weight_decay=0` must still accept 0.1, and `steps=100` must stay an int.
+    if isinstance(default, int) or default is None:
+        return int | float | None
+    if isinstance(default, float):
+        return float | None
+    raise InputError(f"only numbers, booleans and strings can be overridden, not {default!r}")
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.manual_seed(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,40 @@
+"""Reading the versioned JSON files: manifests, baselines and results."""
+
+import json
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from circuitclaims.model_zoo.errors import InputError, first_problem
+
+Document = TypeVar("Document", bound=BaseModel)
+
+
+def parse_versioned(kind: type[Document], contents: bytes, what: str, newest: int) -> Document:
+    try:
+        data = json.loads(contents, object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        hint = "; it has merge conflict markers" if b"<<<<<<<" in contents else ""
+        raise InputError(f"the {what} is not valid JSON ({error}){hint}") from error
+    version = data.get("format") if isinstance(data, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"the {what} is malformed: it has no format number")
+    if version > newest:
+        raise InputError(
+            f"the {what} has format {version}, and this release reads up to {newest}; "
+            "upgrade circuitclaims"
+        )
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise InputError(f"the {what} is malformed: {first_problem(error)}") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A careless merge can repeat a key, and `json` would silently keep the last."""
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"{key!r} appears twice")
+        found[key] = value
+    return found

@@ -1,0 +1,141 @@
+"""A pretrained language model, through TransformerLens."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+
+from circuitclaims.model_zoo import keys
+from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.source import ModelSource
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.store import Zoo
+
+UNTRAINED_SEED = 0
+
+
+class Pretrained(ModelSource):
+    """One model, by its Hugging Face name or from a folder. Claims get a `TransformerBridge`.
+
+    There is one set of weights, so each seed stands for a sample of prompts: a claim takes a
+    `seed` parameter and draws its prompts from it.
+    """
+
+    kind = "pretrained"
+    replicate = "prompt sample"
+
+    def __init__(
+        self,
+        name: str,
+        model: str | Path,
+        *,
+        revision: str = "main",
+        seeds: int = 5,
+        baseline_seeds: int = 32,
+        note: str = "",
+    ) -> None:
+        self._model = model
+        self._revision = revision
+        self._bridges: dict[bool, _Restorable] = {}
+        super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note)
+
+    def setting_values(self) -> dict[str, Any]:
+        # A folder's full path would say whose machine this is.
+        shown = Path(self._model).resolve().name if self._is_local else str(self._model)
+        return {"model": shown, "revision": self._revision}
+
+    def overridden(self, changes: Mapping[str, str]) -> Self:
+        changed = copy.copy(self)
+        for cached in ("key", "_identity"):
+            vars(changed).pop(cached, None)
+        changed._model = changes.get("model", self._model)
+        changed._revision = changes.get("revision", self._revision)
+        changed._bridges = {}
+        return changed
+
+    def code_digests(self) -> dict[str, str]:
+        return {"weights": self._identity}
+
+    @cached_property
+    def key(self) -> str:
+        return keys.digest(self._identity)
+
+    def load(self, seed: int, zoo: "Zoo") -> Any:
+        return self._bridge(trained=True)
+
+    def untrained(self, seed: int) -> Any:
+        return self._bridge(trained=False)
+
+    @property
+    def _is_local(self) -> bool:
+        return isinstance(self._model, Path) or Path(self._model).is_dir()
+
+    @cached_property
+    def _identity(self) -> str:
+        """The commit that the revision names, or a hash of the folder's weights."""
+        if self._is_local:
+            files = sorted(Path(self._model).glob("*.safetensors"))
+            if not files:
+                raise InputError(f"{self.name}: {self._model} is no folder of safetensors weights")
+            total = hashlib.sha256()
+            for file in files:
+                with file.open("rb") as opened:
+                    total.update(hashlib.file_digest(opened, "sha256").digest())
+            return total.hexdigest()
+        from huggingface_hub import hf_hub_download
+
+        try:
+            config = hf_hub_download(str(self._model), "config.json", revision=self._revision)
+        except Exception as error:  # The client's network errors share no base class.
+            raise InputError(
+                f"{self.name}: cannot get {self._model} at {self._revision}: {one_line(error)}"
+            ) from error
+        return Path(config).parent.name
+
+    def _bridge(self, trained: bool) -> Any:
+        if trained not in self._bridges:
+            self._bridges[trained] = _Restorable(self._boot(trained))
+        return self._bridges[trained].restored()
+
+    def _boot(self, trained: bool) -> Any:
+        from transformer_lens.model_bridge import TransformerBridge
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+        name = str(self._model)
+        where: dict[str, Any] = {} if self._is_local else {"revision": self._revision}
+        how: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
+        if trained:
+            module = AutoModelForCausalLM.from_pretrained(
+                name, use_safetensors=True, **where, **how
+            )
+        else:
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(UNTRAINED_SEED)
+                config = AutoConfig.from_pretrained(name, **where)
+                module = AutoModelForCausalLM.from_config(config, **how)
+        tokenizer = AutoTokenizer.from_pretrained(name, **where)
+        return TransformerBridge.boot_transformers(
+            name, hf_model=module.eval(), tokenizer=tokenizer, device="cpu"
+        )
+
+
+class _Restorable:
+    """Loading takes seconds, so one bridge serves every claim and is put back between them."""
+
+    def __init__(self, bridge: Any) -> None:
+        self._bridge = bridge
+        self._pristine = {
+            n: w.detach().clone() for n, w in bridge.original_model.named_parameters()
+        }
+
+    def restored(self) -> Any:
+        self._bridge.reset_hooks(including_permanent=True)
+        with torch.no_grad():
+            for name, weight in self._bridge.original_model.named_parameters():
+                weight.copy_(self._pristine[name])
+        return self._bridge.eval()

@@ -1,0 +1,117 @@
+"""Three ways to fetch a mirror's file: from a folder, a web server or Hugging Face."""
+
+import re
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import httpx
+
+from circuitclaims.model_zoo.errors import InputError, one_line
+
+ATTEMPTS = 3
+SECONDS_OF_SILENCE = 10.0
+SECONDS_BEFORE_RETRY = 0.5
+SLOWEST_BYTES_PER_SECOND = 10_000
+
+Fetch = Callable[[str, int], bytes]
+"""Takes a file's name and the most bytes to accept."""
+
+
+class Unavailable(Exception):
+    """The mirror did not give the file."""
+
+
+class NotFound(Unavailable):
+    """The mirror answered that it has no such file."""
+
+
+def transport_for(address: str) -> Fetch:
+    if address.startswith("hf://"):
+        match = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)/?(?:@(\S+))?", address)
+        if not match:
+            raise InputError(
+                f"write a Hugging Face mirror as hf://owner/repo[@revision]: {address}"
+            )
+        return partial(_from_hub, match[1], match[2])
+    if address.startswith(("http://", "https://")):
+        try:
+            return partial(_from_web, httpx.URL(address))
+        except httpx.InvalidURL as error:
+            raise InputError(f"the mirror's address is not a URL: {error}") from error
+    if "://" in address:
+        scheme = address.partition(":")[0]
+        raise InputError(f"a mirror is a folder or an http, https or hf address, not {scheme}")
+    return partial(_from_folder, Path(address).expanduser().absolute())
+
+
+def _from_folder(folder: Path, name: str, limit: int) -> bytes:
+    try:
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise Unavailable(f"{name} is a link that leaves the mirror")
+        return _read_at_most(folder / name, limit)
+    except FileNotFoundError as error:
+        raise NotFound(f"{folder / name} does not exist") from error
+    except OSError as error:
+        raise Unavailable(one_line(error)) from error
+
+
+def _from_hub(repository: str, revision: str | None, name: str, limit: int) -> bytes:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    # The client has its own timeouts and retries. A fresh cache cannot keep a bad copy.
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            path = hf_hub_download(repository, name, revision=revision, cache_dir=scratch)
+            return _read_at_most(Path(path), limit)
+        except RemoteEntryNotFoundError as error:
+            raise NotFound(f"{repository} has no {name}") from error
+        except Exception as error:  # The client's network errors share no base class.
+            raise Unavailable(one_line(error.__cause__ or error)) from error
+
+
+def _read_at_most(path: Path, limit: int) -> bytes:
+    if path.stat().st_size > limit:
+        raise Unavailable(f"{path.name} is larger than {limit} bytes")
+    return path.read_bytes()
+
+
+def _from_web(base: httpx.URL, name: str, limit: int) -> bytes:
+    url = base.copy_with(path=f"{base.path.rstrip('/')}/{name}")
+    for attempt in range(ATTEMPTS):
+        time.sleep(SECONDS_BEFORE_RETRY * attempt)
+        try:
+            return _get(url, limit)
+        except httpx.HTTPStatusError as error:
+            status = error.response.status_code
+            cause = f"HTTP {status} for {name}"
+            if status < 500 and status != httpx.codes.TOO_MANY_REQUESTS:
+                raise (NotFound if status == httpx.codes.NOT_FOUND else Unavailable)(
+                    cause
+                ) from error
+        except httpx.HTTPError as error:
+            cause = one_line(error)
+    raise Unavailable(f"{cause}, after {ATTEMPTS} attempts")
+
+
+@cache
+def _client() -> httpx.Client:
+    return httpx.Client(follow_redirects=True)
+
+
+def _get(url: httpx.URL, limit: int) -> bytes:
+    started, body = time.monotonic(), bytearray()
+    with _client().stream("GET", url, timeout=SECONDS_OF_SILENCE) as response:
+        response.raise_for_status()
+        for piece in response.iter_bytes():
+            body += piece
+            if len(body) > limit:
+                raise Unavailable(f"the server sent more than {limit} bytes")
+            # A trickle would never trip the timeout, which starts again at every byte.
+            allowed = 2 * SECONDS_OF_SILENCE + len(body) / SLOWEST_BYTES_PER_SECOND
+            if time.monotonic() - started > allowed:
+                raise httpx.ReadTimeout("the server is too slow")
+    return bytes(body)
