@@ -12,8 +12,8 @@ ADHIKARI = Source(
     "Transformers",
     citation="Adhikari, arXiv 2510.25013. One training run.",
     url="https://arxiv.org/abs/2510.25013",
-    caveat="We worked from an excerpt, and assume the model's width and the length of training. "
-    "“Not replicated” means not replicated under these assumptions, and does not mean false.",
+    caveat="We had an excerpt, and assume the width and training length. “Not replicated” means "
+    "under these assumptions, not false.",
 )
 GROSS = Source(
     "Compact Proofs of Model Performance via Mechanistic Interpretability",

@@ -15,8 +15,8 @@ from circuitclaims.model_zoo.recipes import IOI_2L1H
 
 COMPOSITION = ADHIKARI.at("Ablating Q, K and V composition")
 BELOW_GUESSING = (
-    "A drop of 1 means accuracy 0, far below guessing between the two names. So towards_guessing "
-    "gives the drop as a share of the way down to 50%."
+    "A drop of 1 means accuracy 0, far below guessing between the two names. So “towards "
+    "guessing” gives the drop as a share of the way down to 50%."
 )
 
 
@@ -36,11 +36,11 @@ def test_composes(model: Model) -> float:
 
 def count_orderings(evidence: Evidence) -> str:
     found = orderings(evidence)
-    counts = "; ".join(f"{name}: {found.count(name)}" for name in ORDERINGS)
+    counts = "; ".join(f"{name} in {found.count(name)}" for name in ORDERINGS)
     seeds = [seed for seed, name in zip(evidence.seeds, found, strict=True) if name == "Q > V > K"]
     return (
-        f"Orderings among the {len(found)} that solve the task. {counts}. "
-        f"Q > V > K holds in: {', '.join(seeds) or 'none'}. The paper's own abstract changed "
+        f"Orderings among the {len(found)} that solve the task: {counts}. "
+        f"Q > V > K holds in these seeds: {', '.join(seeds) or 'none'}. The paper's own abstract changed "
         "between versions, from query-value to query-key composition."
     )
 
@@ -53,7 +53,7 @@ def count_orderings(evidence: Evidence) -> str:
     expect={"q_minus_v": above(0), "v_minus_k": above(0)},
     chance=1 / 6,
     published={path: about(drop, within=0.05) for path, drop in PUBLISHED_DROPS.items()},
-    headline="Composition matters in the order Q > V > K",
+    headline="Composition ranks Q > V > K",
     note=count_orderings,
     figures=[figures.composition_drops, figures.composition_orderings],
 )

@@ -2,6 +2,8 @@
 
 The names here are the public API, which docs/api.md describes. They load on first use, because
 pytest imports this package in every project of the environment.
+
+PYTEST_DONT_REWRITE stops a warning when our own command imports the package before pytest does.
 """
 
 from importlib import import_module

@@ -19,11 +19,41 @@ _MAX_MODEL = {
 _MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
 _LENGTH_FIVE = "The post gives no data or training for length 5, so it follows length 6."
 
-MAX2 = Recipe("max2", Extremum(2, data="split"), steps=5_000, stated=_MAX_TRAINING)
-MAX3 = Recipe("max3", Extremum(3, data="split"), steps=10_000, stated=_MAX_TRAINING)
-MAX6 = Recipe("max6", Extremum(6), steps=10_000, stated=_MAX_TRAINING | {"held_out_size"})
-MAX5 = Recipe("max5", Extremum(5), steps=10_000, stated=_MAX_MODEL, note=_LENGTH_FIVE)
-MIN5 = Recipe("min5", Extremum(5, target="min"), steps=10_000, stated=_MAX_MODEL, note=_LENGTH_FIVE)
+MAX2 = Recipe(
+    "max2",
+    Extremum(2, data="split"),
+    steps=5_000,
+    stated=_MAX_TRAINING,
+    note="The maximum of 2 tokens.",
+)
+MAX3 = Recipe(
+    "max3",
+    Extremum(3, data="split"),
+    steps=10_000,
+    stated=_MAX_TRAINING,
+    note="The maximum of 3 tokens.",
+)
+MAX6 = Recipe(
+    "max6",
+    Extremum(6),
+    steps=10_000,
+    stated=_MAX_TRAINING | {"held_out_size"},
+    note="The maximum of 6 tokens.",
+)
+MAX5 = Recipe(
+    "max5",
+    Extremum(5),
+    steps=10_000,
+    stated=_MAX_MODEL,
+    note=f"The maximum of 5 tokens. {_LENGTH_FIVE}",
+)
+MIN5 = Recipe(
+    "min5",
+    Extremum(5, target="min"),
+    steps=10_000,
+    stated=_MAX_MODEL,
+    note=f"The minimum of 5 tokens. {_LENGTH_FIVE}",
+)
 
 MAX4 = Recipe(
     "max4",
@@ -33,11 +63,11 @@ MAX4 = Recipe(
     weight_decay=0.01,
     steps=3_000,
     stated=_MAX_TRAINING | {"biases", "weight_decay", "init"},
-    note="The model of Gross et al.",
+    note="The maximum of 4 tokens. This is the model of Gross et al.",
 )
 
 
-def _ioi(name: str, note: str = "", **settings: Any) -> Recipe:
+def _ioi(name: str, note: str, **settings: Any) -> Recipe:
     return Recipe(
         name,
         SymbolicIOI(),
@@ -60,18 +90,21 @@ def _ioi(name: str, note: str = "", **settings: Any) -> Recipe:
     )
 
 
-IOI_1L2H = _ioi("ioi-1l2h", n_heads=2)
-IOI_1L2H_NOPOS = _ioi("ioi-1l2h-nopos", n_heads=2, positions=False)
+IOI_1L2H = _ioi("ioi-1l2h", "IOI with one layer of two heads.", n_heads=2)
+IOI_1L2H_NOPOS = _ioi(
+    "ioi-1l2h-nopos", "IOI with two heads and no positions.", n_heads=2, positions=False
+)
 IOI_1L2H_NOPOS_CLIP = _ioi(
     "ioi-1l2h-nopos-clip",
-    "The paper does not mention clipping. We found it afterwards, among about ten settings tried, "
+    "IOI with two heads, no positions and clipped gradients. "
+    "Our excerpt does not mention clipping. We found it afterwards, among about ten settings tried, "
     "so this recipe is no independent test of the paper.",
     n_heads=2,
     positions=False,
     grad_clip=1.0,
 )
-IOI_1L1H = _ioi("ioi-1l1h")
-IOI_2L1H = _ioi("ioi-2l1h", n_layers=2)
+IOI_1L1H = _ioi("ioi-1l1h", "IOI with a single head.")
+IOI_2L1H = _ioi("ioi-2l1h", "IOI with two layers of one head.", n_layers=2)
 
 BUNDLED = {
     recipe.name: recipe

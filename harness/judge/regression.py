@@ -47,8 +47,9 @@ def compare(then: Sample, now: Sample) -> Change:
         kind = "drifted"
     else:
         kind = "steady" if now.verdict == then.verdict else "noise"
-    sizes = [abs(now.share - then.share), *(size for _, size in shifts.values())]
-    return Change(kind=kind, reasons=falls + rises + drifts, drifted=bool(drifts), size=max(sizes))
+    rank_shift = max((size for _, size in shifts.values()), default=0.0)
+    size = (abs(now.share - then.share) + rank_shift) / 2
+    return Change(kind=kind, reasons=falls + rises + drifts, drifted=bool(drifts), size=size)
 
 
 def differences(then: Mapping[str, Making], now: Mapping[str, Making]) -> list[str]:

@@ -75,7 +75,7 @@ class Change(Record):
     reasons: list[str] = []
     drifted: bool = False
     size: float = 0.0
-    """From 0 to 1: the larger of the change in the share that holds, and the shift in ranks."""
+    """From 0 to 1: the mean of the change in the share that holds and the shift in ranks."""
 
 
 class SeedResult(Record):

@@ -1,6 +1,8 @@
 """The one place that builds TransformerLens models from attention-only weights."""
 
 import functools
+import gc
+import importlib
 from typing import Any, NamedTuple
 
 import torch
@@ -44,8 +46,22 @@ def _kept(architecture: Architecture) -> tuple[Any, Weights]:
     return bridge, bridge.state_dict()
 
 
+@functools.cache
+def _import_transformer_lens() -> None:
+    """Late, since it takes seconds and hundreds of megabytes, and training does not need it."""
+    # It makes millions of objects that never die, which the collector would keep walking.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        importlib.import_module("transformer_lens.model_bridge")
+        gc.freeze()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def _boot(architecture: Architecture) -> Any:
-    # Imported late: it takes seconds and hundreds of megabytes, and training does not need it.
+    _import_transformer_lens()
     from transformer_lens.config import TransformerBridgeConfig
     from transformer_lens.model_bridge import TransformerBridge
 

@@ -45,10 +45,11 @@ class Model:
         bridge = shared_bridge(self.weights)
         fired: set[str] = set()
         adapted = [(name, _adapt(name, edit, fired)) for name, edit in hooks.items()]
+        if not any("unembed" in name for name in hooks):
+            adapted.append(("unembed.hook_in", lambda residual, hook: residual[:, -1:]))
         with torch.no_grad():
-            # Cloned, so that the other positions' logits can be freed.
             parts = [
-                bridge.run_with_hooks(batch, fwd_hooks=adapted)[:, -1].clone()
+                bridge.run_with_hooks(batch, fwd_hooks=adapted)[:, -1].contiguous()
                 for batch in tokens.split(EXAMPLES_PER_PASS)
             ]
         # TransformerLens accepts names that it never calls, and an ablation then shows no effect.

@@ -1,0 +1,44 @@
+"""Running the bundled claims in a process of their own, for the benchmarks."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from circuitclaims.judge.results import Results
+
+
+class Run(NamedTuple):
+    results: Results
+    output: str
+    status: int
+    seconds: float
+    peak_megabytes: float
+    """Of the largest single process."""
+
+
+def run_claims(zoo: Path, *options: str, environment: Mapping[str, str] | None = None) -> Run:
+    with tempfile.TemporaryDirectory() as scratch:
+        log = Path(scratch) / "log"
+        command = [sys.executable, "-m", "circuitclaims.cli", "run", f"--zoo-dir={zoo}", *options]
+        started = time.perf_counter()
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [*command, "-pno:cacheprovider"],
+                cwd=scratch,
+                env={**os.environ, **(environment or {})},
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        results = Path(scratch) / "reports" / "results.json"
+        if not results.exists():
+            sys.exit(log.read_text())
+        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        exit_code = os.waitstatus_to_exitcode(status)
+        return Run(Results.read(results), log.read_text(), exit_code, seconds, megabytes)

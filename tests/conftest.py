@@ -1,0 +1,128 @@
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+# pytester unloads every module that a run imports, and these cannot be imported twice.
+import circuitclaims.claims.max_measures
+import circuitclaims.model_zoo.custom
+import circuitclaims.model_zoo.pretrained
+import circuitclaims.session.finish
+import circuitclaims.session.start
+import circuitclaims.sweep.run  # noqa: F401
+from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.recipe import Recipe
+from circuitclaims.model_zoo.store import Zoo
+
+REPOSITORY = Path(__file__).parent.parent
+
+PRELUDE = """
+import os
+import pytest
+import torch
+from circuitclaims import *
+from circuitclaims.model_zoo.extremum import Extremum
+
+TINY = Recipe("tiny", Extremum(2, 8), d_model=8, steps=5, batch_size=16, baseline_seeds=32)
+OTHER = Recipe("other", Extremum(3, 8), d_model=8, steps=5, batch_size=16, baseline_seeds=32)
+"""
+
+
+class Project:
+    """A user's folder, with a zoo of its own."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+        self.zoo = self.path / "zoo"
+        self.baseline = self.path / "baseline.json"
+        self.report = self.path / "reports" / "report.html"
+        self.results_file = self.path / "reports" / "results.json"
+
+    def write(self, source, name="test_study.py"):
+        (self.path / name).write_text(PRELUDE + textwrap.dedent(source), encoding="utf-8")
+
+    def run(self, *arguments):
+        return self.pytester.runpytest_inprocess(*arguments)
+
+    def run_apart(self, *arguments):
+        return self.pytester.runpytest_subprocess(*arguments, timeout=600)
+
+    @property
+    def results(self):
+        def refuse(constant):
+            raise ValueError(f"{constant} is not strict JSON")
+
+        return json.loads(self.results_file.read_bytes(), parse_constant=refuse)
+
+    @property
+    def claims(self):
+        return {claim["id"]: claim for claim in self.results["claims"]}
+
+    @property
+    def checkpoints(self):
+        return sorted(self.zoo.glob("*/*.safetensors"))
+
+
+@pytest.fixture(autouse=True)
+def private_zoo(monkeypatch, tmp_path):
+    monkeypatch.setenv("CIRCUITCLAIMS_ZOO", str(tmp_path / "default-zoo"))
+
+
+@pytest.fixture(scope="session")
+def lazy_imports_done():
+    """Loads what the libraries import on first use, before pytester can unload it."""
+    from circuitclaims import Evidence, Model, figure
+    from circuitclaims.measure import accuracy
+    from circuitclaims.model_zoo.source import Hardware
+
+    recipe = Recipe("warm-up", Extremum(2, 8), steps=1)
+    recipe.train([0], Hardware())
+    accuracy(Model(recipe.untrained(0)))
+    plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
+    plot.render(Evidence({}, print), "seed")
+
+
+@pytest.fixture
+def project(lazy_imports_done, private_zoo, pytester, monkeypatch):
+    monkeypatch.setenv("CIRCUITCLAIMS_ZOO", str(pytester.path / "zoo"))
+    # A test may rewrite a file within one tick of the clock.
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    return Project(pytester)
+
+
+@pytest.fixture
+def tiny():
+    return Recipe("tiny", Extremum(2, 8), d_model=8, steps=5, batch_size=16)
+
+
+@pytest.fixture
+def warned():
+    return []
+
+
+@pytest.fixture
+def zoo(tmp_path, warned):
+    return Zoo(tmp_path / "zoo", warned.append)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `circuitclaims`, and gives its status and everything that it printed."""
+    from circuitclaims.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def reference():
+    folder = REPOSITORY.parent / "shared" / "reference"
+    if not folder.is_dir():
+        pytest.skip("the reference model is not beside this checkout")
+    return folder

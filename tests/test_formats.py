@@ -1,0 +1,52 @@
+"""What a release stored must open in every later one. Never regenerate tests/samples."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from circuitclaims import load_model
+from circuitclaims.judge.baseline import Baseline
+from circuitclaims.judge.results import Results
+from circuitclaims.model_zoo.checkpoint import Checkpoint
+from circuitclaims.model_zoo.manifest import Manifest
+from circuitclaims.report.page import page_body
+
+SAMPLES = Path(__file__).parent / "samples" / "format-1"
+
+
+def assert_whole(stored, loaded):
+    """Later releases may add fields, and may lose none."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_whole(value, loaded[key])
+    elif isinstance(stored, list):
+        for value, counterpart in zip(stored, loaded, strict=True):
+            assert_whole(value, counterpart)
+    else:
+        assert stored == loaded
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("baseline.json", Baseline.read),
+        ("results.json", Results.read),
+        ("manifest.json", lambda path: Manifest.parse(path.read_bytes())),
+    ],
+)
+def test_json_samples_open_whole(name, read):
+    assert_whole(json.loads((SAMPLES / name).read_bytes()), read(SAMPLES / name).model_dump())
+
+
+def test_the_sample_results_draw():
+    page = page_body(Results.read(SAMPLES / "results.json"))
+    assert "One seed is enough to draw." in page
+    assert "data:image/png;base64,iVBOR" in page
+
+
+def test_the_sample_checkpoint_opens_by_its_path():
+    path = SAMPLES / "checkpoint.safetensors"
+    checkpoint = Checkpoint.from_bytes(path.read_bytes())
+    assert (checkpoint.metadata["recipe"], checkpoint.metadata["seed"]) == ("sample", 123)
+    assert load_model(path).W_E.tolist() == checkpoint.weights["embed.W_E"].tolist()

@@ -1,0 +1,161 @@
+"""The max study's measurements, on models whose answers are known."""
+
+import json
+
+import pytest
+import torch
+from built import judged, max_circuit, scrambled
+from safetensors.torch import load_file
+
+from circuitclaims import Model
+from circuitclaims.claims import max_measures as measures
+from circuitclaims.measure import accuracy, positive_share
+from circuitclaims.measure.attribution import decompose_logit
+from circuitclaims.measure.circuits import strictly_positive_share
+from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.recipe import Snapshot
+
+SHUFFLED = torch.tensor([7, 12, 1, 14, 4, 9, 2, 11, 15, 0, 6, 13, 3, 10, 8, 5])
+
+
+def test_a_perfect_max_circuit():
+    model = max_circuit()
+    assert accuracy(model) == 1
+    assert measures.monotonicity(model) == pytest.approx(1)
+    assert measures.copying(model) == pytest.approx(1)
+    for name in ("query_independent", "copying_diagonal", "size_axis", "size_axis_attention"):
+        assert judged(f"max.{name}[max3]", model).values["value"] == pytest.approx(1)
+    assert judged("max.top_contributor[max3]", model).values["value"] == 1
+    assert judged("max.ov_writes_axis[max3]", model).values["value"] == pytest.approx(1)
+    assert judged("ext.qk_reads_axis[max3]", model).values["value"] > 0.99
+    assert judged("ext.sign_flip_gives_min[max3]", model).values["value"] == 1
+    assert judged("proof.linear_gap[max4]", model).values["value"] == pytest.approx(1)
+    assert judged("proof.rank_one[max4]", model).held
+
+
+def test_only_repeats_of_the_maximum_lower_a_perfect_share():
+    # The two tokens are equal in 1 of 16 sequences, and the first then gets half.
+    assert measures.contributions(max_circuit(2)).share == pytest.approx(1 - 1 / 32, abs=0.01)
+
+
+def test_the_variance_on_pc1():
+    # The sizes' squared deviations sum to 340, and the one-hot part adds 1 to each of 15 axes.
+    share = measures.principal_components(max_circuit()).variance_shares[0]
+    assert share == pytest.approx(341 / 355)
+
+
+def test_the_mirror():
+    for_max, for_min = max_circuit(), max_circuit(target="min")
+    assert accuracy(for_min) == 1
+    assert measures.monotonicity(for_min) == pytest.approx(-1)
+    assert judged("min.mirror[max5+min5]", (for_max, for_min)).held
+    assert not judged("min.mirror[max5+min5]", (for_max, for_max)).held
+    assert not judged("min.mirror[max5+min5]", (for_max, max_circuit(target="min", copy=-1))).held
+
+
+def test_an_anti_copier():
+    model = max_circuit(copy=-10)
+    assert measures.copying(model) == pytest.approx(-1)
+    assert judged("max.copying_diagonal[max3]", model).values["value"] == 0
+    assert accuracy(model) == 0
+
+
+def test_shuffled_keys():
+    squared_gaps = float(((SHUFFLED - torch.arange(16)) ** 2).sum())
+    expected = 1 - 6 * squared_gaps / (16 * 255)
+    assert measures.monotonicity(max_circuit(sizes=SHUFFLED)) == pytest.approx(expected)
+
+
+def test_uniform_attention_shares_the_logit_among_tokens_that_all_write_it():
+    model = leaking()
+    assert measures.contributions(model).share == pytest.approx(1 / 3)
+    assert measures.contributions(model).ratio == pytest.approx(1 / 2)
+
+
+def leaking():
+    model = max_circuit(sharpness=0)
+    model.weights["blocks.0.attn.W_O"][0, :16, :16] = 1
+    return model
+
+
+@pytest.mark.parametrize(
+    ("claim_id", "broken"),
+    [
+        ("max.accuracy[max3]", max_circuit(sizes=SHUFFLED)),
+        ("max.monotonicity[max3]", max_circuit(sizes=SHUFFLED)),
+        ("max.monotonicity[max3]", max_circuit(sharpness=0)),
+        ("max.copying[max3]", max_circuit(copy=-10)),
+        ("max.logit_share[max3]", leaking()),
+        ("max.size_axis[max3]", max_circuit(sizes=SHUFFLED)),
+    ],
+)
+def test_a_headline_claim_fails_on_a_model_built_to_break_it(claim_id, broken):
+    assert judged(claim_id, max_circuit(d_vocab=64)).held
+    assert not judged(claim_id, broken).held
+
+
+def test_the_strict_copying_score_drops_complex_pairs():
+    circuit = torch.tensor([[3.0, -4, 0], [4, 3, 0], [0, 0, 10]], dtype=torch.float64)
+    assert positive_share(circuit) == pytest.approx(16 / 20)
+    assert strictly_positive_share(circuit) == pytest.approx(10 / 20)
+
+
+@pytest.mark.parametrize("heads", [1, 3])
+def test_the_logit_decomposition_adds_up(heads):
+    model = scrambled(Extremum(5, 11), seed=heads, d_model=12, n_heads=heads)
+    tokens, answers = model.held_out()
+    parts = decompose_logit(model, tokens, answers)
+    expected = model.logits(tokens).gather(1, answers[:, None])[:, 0].double()
+    total = parts.by_position.sum(1) + parts.direct + parts.biases
+    torch.testing.assert_close(total, expected, atol=2e-4, rtol=1e-5)
+
+
+def test_the_reference_model(reference):
+    expected = json.loads((reference / "max2.json").read_text())
+    model = Model(Snapshot(load_file(reference / "max2.safetensors"), Extremum(2, data="split"), 0))
+    for name, claim, number, tolerance in [
+        ("accuracy", "accuracy", "value", 0.005),
+        ("logit_share", "logit_share", "share", 0.005),
+        ("monotonicity", "monotonicity", "value", 1e-4),
+        ("copying", "copying", "score", 1e-4),
+        ("pc1_value", "size_axis", "value", 1e-4),
+        ("pc1_attention", "size_axis_attention", "value", 1e-4),
+        ("pc1_variance", "size_axis_variance", "value", 1e-4),
+    ]:
+        measured = judged(f"max.{claim}[max2]", model).values[number]
+        assert measured == pytest.approx(expected[name], abs=tolerance), name
+
+
+@pytest.mark.parametrize(("length", "held_out"), [(2, 1229), (3, 78644)])
+def test_the_split_keeps_held_out_sequences_out_of_training(length, held_out):
+    task = Extremum(length, data="split")
+    tokens, answers = task.held_out(0)
+    unseen = set(map(tuple, tokens.tolist()))
+    assert len(unseen) == held_out
+    assert (answers == tokens.max(1)).all()
+    assert unseen.isdisjoint(map(tuple, next(task.training_data(0))[0].tolist()))
+    assert unseen != set(map(tuple, task.held_out(1)[0].tolist()))
+
+
+@pytest.mark.parametrize("hook", ["attn.hook_result", "hook_mlp_out", "attn.hook_attn_scores"])
+def test_a_hook_that_would_mislead_is_refused(hook):
+    with pytest.raises(ValueError, match=hook):
+        accuracy(max_circuit(), {f"blocks.0.{hook}": lambda activation: activation * 0})
+
+
+def test_an_edit_in_place_stays_on_its_own_path_and_run():
+    model = max_circuit()
+    tokens, _ = model.held_out()
+    (keys,), seen = model.activations(tokens, ["blocks.0.attn.hook_k"]), []
+    hooks = {"blocks.0.attn.q.hook_in": torch.Tensor.zero_, "blocks.0.attn.hook_k": seen.append}
+    assert accuracy(model, hooks) < 0.9
+    assert torch.equal(seen[0], keys)
+    assert accuracy(model) == 1
+
+
+def test_a_lens_keeps_its_weights_when_another_model_runs():
+    model = scrambled(Extremum(3, 16), seed=0, d_model=18)
+    tokens, _ = model.held_out()
+    bridge, expected = model.lens(), model.logits(tokens)
+    accuracy(max_circuit())
+    torch.testing.assert_close(bridge(tokens)[:, -1], expected, atol=1e-4, rtol=1e-4)

@@ -1,0 +1,163 @@
+"""Train or download, against a real web server on loopback."""
+
+import hashlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from circuitclaims.model_zoo import transports
+from circuitclaims.model_zoo.mirror import Mirror
+from circuitclaims.model_zoo.provision import cut_into_chunks, provision
+from circuitclaims.model_zoo.source import Hardware
+from circuitclaims.model_zoo.store import Zoo, entry_name
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Serves the mirror under /files/, and under Hugging Face's path for owner/repo@v1."""
+
+    def do_GET(self):
+        server = self.server
+        name = self.path.removeprefix("/files/").removeprefix("/owner/repo/resolve/v1/")
+        server.requests.append(name)
+        fault = server.faults.get(name, []).pop(0) if server.faults.get(name) else None
+        file = server.folder / name.lstrip("/")
+        if fault == "stall":
+            server.closing.wait(30)
+            return
+        if isinstance(fault, int) or not file.is_file():
+            self.send_response(fault or 404)
+            self.send_header("X-Error-Code", "EntryNotFound")
+            self.end_headers()
+            return
+        body = file.read_bytes() * (2 if fault == "oversize" else 1)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write({"truncate": body[:50], "corrupt": body[::-1]}.get(fault, body))
+
+    do_HEAD = do_GET
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def published(tmp_path, tiny, command):
+    origin = Zoo(tmp_path / "origin", print)
+    provision(cut_into_chunks([(tiny, [0, 1])]), origin, Hardware(), print)
+    assert command("zoo", "publish", tmp_path / "site", f"--zoo-dir={origin.folder}")[0] == 0
+    return tmp_path / "site"
+
+
+@pytest.fixture
+def server(published, monkeypatch):
+    monkeypatch.setattr(transports, "SECONDS_BEFORE_RETRY", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.folder, server.faults, server.requests = published, {}, []
+        server.closing = threading.Event()
+        server.address = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+def origins(zoo, recipe, address, seeds=(0, 1, 2)):
+    provision(cut_into_chunks([(recipe, seeds)]), zoo, Hardware(), print, Mirror(str(address)))
+    assert all(zoo.has(recipe, seed) for seed in seeds)
+    return [zoo.provenance(recipe, seed)["origin"] for seed in seeds]
+
+
+def test_what_the_mirror_has_is_downloaded_and_the_rest_trained(zoo, tiny, server, warned):
+    assert origins(zoo, tiny, f"{server.address}/files/", (1, 2)) == ["downloaded", "trained"]
+    assert server.requests == ["manifest.json", entry_name(tiny, 1)]
+    assert not warned
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "attempts"),
+    [
+        (404, "HTTP 404", 1),
+        (500, "HTTP 500", 3),
+        ("truncate", "without sending complete message body", 3),
+        ("stall", "ReadTimeout", 3),
+        ("corrupt", "sha256 differs", 1),
+        ("oversize", "sent more than", 1),
+    ],
+)
+def test_a_faulty_download_warns_and_trains(
+    zoo, tiny, server, warned, monkeypatch, fault, cause, attempts
+):
+    if fault == "stall":
+        monkeypatch.setattr(transports, "SECONDS_OF_SILENCE", 1.0)
+    server.faults[entry_name(tiny, 0)] = [fault] * 10
+    assert origins(zoo, tiny, f"{server.address}/files") == ["trained", "downloaded", "trained"]
+    assert server.requests.count(entry_name(tiny, 0)) == attempts
+    (warning,) = warned
+    assert cause in warning
+
+
+def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
+    server.faults[entry_name(tiny, 0)] = [500, "truncate"]
+    assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
+    assert not warned
+
+
+def test_an_unreachable_mirror_warns_once(zoo, tiny, warned, monkeypatch):
+    monkeypatch.setattr(transports, "SECONDS_BEFORE_RETRY", 0)
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        address = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        assert origins(zoo, tiny, address) == ["trained"] * 3
+    (warning,) = warned
+    assert "ConnectError" in warning
+
+
+@pytest.mark.parametrize("name", ["../outside.safetensors", "/outside", "a/../../b"])
+def test_a_manifest_cannot_name_a_path_outside(zoo, tiny, published, warned, name):
+    manifest = json.loads((published / "manifest.json").read_text())
+    manifest["files"][name] = manifest["files"][entry_name(tiny, 0)]
+    (published / "manifest.json").write_text(json.dumps(manifest))
+    assert origins(zoo, tiny, published) == ["trained"] * 3
+    assert "is not a path inside a zoo" in warned[0]
+
+
+def test_another_model_with_a_matching_hash_is_refused(zoo, tiny, published, warned):
+    manifest = json.loads((published / "manifest.json").read_text())
+    first, second = entry_name(tiny, 0), entry_name(tiny, 1)
+    manifest["files"][first] = manifest["files"][second]
+    (published / first).write_bytes((published / second).read_bytes())
+    (published / "manifest.json").write_text(json.dumps(manifest))
+    assert origins(zoo, tiny, published, [0]) == ["trained"]
+    assert "another model" in warned[0]
+
+
+def test_publishing_again_keeps_earlier_models_and_strangers_files(zoo, tiny, published, command):
+    provision(cut_into_chunks([(tiny, [5])]), zoo, Hardware(), print)
+    command("zoo", "publish", published, f"--zoo-dir={zoo.folder}")
+    assert len(json.loads((published / "manifest.json").read_text())["files"]) == 3
+    (published / "manifest.json").write_text('{"name": "a web app"}')
+    status, output = command("zoo", "publish", published, f"--zoo-dir={zoo.folder}")
+    assert (status, "will not overwrite" in output) == (2, True)
+
+
+def test_hugging_face_through_its_own_client_and_into_the_report(project, server, tmp_path):
+    project.write('@claim("t.any", on=TINY, expect=above(0))\ndef test_any(model):\n    return 1\n')
+    ours = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    ours |= {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path / "hf")}
+    arguments = ["-m", "pytest", "--zoo-mirror=hf://owner/repo@v1", "--zoo-seeds=0:3"]
+    done = subprocess.run([sys.executable, *arguments], env=ours, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert "downloading tiny" in done.stdout
+    files = project.results["models"]["tiny"]["files"]
+    assert [file["origin"] for file in files] == ["downloaded", "downloaded", "trained"]
+    assert "2 downloaded from a mirror" in project.report.read_text(encoding="utf-8")

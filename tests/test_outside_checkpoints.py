@@ -1,0 +1,149 @@
+"""Other people's files, as people really save them."""
+
+import io
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from built import scrambled
+from safetensors.torch import save
+
+from circuitclaims import Recipe
+from circuitclaims.model_zoo import importing
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.outside import Outside
+
+RECIPE = Recipe("two", Extremum(3, 7), d_model=6, n_heads=2, n_layers=2)
+MODEL = scrambled(RECIPE.task, seed=0, d_model=6, n_heads=2, n_layers=2)
+WEIGHTS = MODEL.weights
+MASKS = {
+    "blocks.0.attn.mask": torch.ones(3, 3).bool(),
+    "blocks.0.attn.IGNORE": -torch.tensor(1e999),
+}
+
+
+def pickled(value, **options):
+    buffer = io.BytesIO()
+    torch.save(value, buffer, **options)
+    return buffer.getvalue()
+
+
+def prefixed(prefix):
+    return {prefix + name: weight for name, weight in WEIGHTS.items()}
+
+
+def loaded(tmp_path, contents, name="model.pt"):
+    (tmp_path / name).write_bytes(contents)
+    return Outside(RECIPE, tmp_path / name).load(0, None).weights
+
+
+FORMS = {
+    "plain.safetensors": lambda: save(WEIGHTS),
+    "plain.pth": lambda: pickled(WEIGHTS),
+    "legacy.pt": lambda: pickled(WEIGHTS, _use_new_zipfile_serialization=False),
+    "wrapped.pt": lambda: pickled({"epoch": 3, "state_dict": WEIGHTS}),
+    "nested.PT": lambda: pickled({"model": prefixed("module._orig_mod."), "optimizer": {}}),
+    "masks.safetensors": lambda: save(WEIGHTS | MASKS),
+    "double.safetensors": lambda: save({n: w.double() for n, w in WEIGHTS.items()}),
+    "bridge.pt": lambda: pickled(MODEL.lens().state_dict()),
+    "parameters.pt": lambda: pickled(MODEL.lens().tl_parameters()),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_weights(tmp_path, name):
+    torch.testing.assert_close(loaded(tmp_path, FORMS[name](), name), WEIGHTS, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_without_biases(tmp_path, dtype):
+    saved = {name: weight.to(dtype) for name, weight in WEIGHTS.items() if ".b_" not in name}
+    expected = {name: saved.get(name, 0 * weight).float() for name, weight in WEIGHTS.items()}
+    torch.testing.assert_close(loaded(tmp_path, save(saved)), expected, rtol=0, atol=0)
+
+
+def zipped_zeros():
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data", bytes(importing.LARGEST_FILE + 1))
+    return buffer.getvalue()
+
+
+FAULTS = {
+    "LayerNorm weights": lambda: save(WEIGHTS | {"blocks.0.ln1.w": torch.ones(6)}),
+    "MLP weights": lambda: save(WEIGHTS | {"blocks.0.mlp.W_in": torch.ones(6, 24)}),
+    r"has shape \(7, 5\)": lambda: save(WEIGHTS | {"embed.W_E": torch.ones(7, 5)}),
+    "NaN": lambda: save(WEIGHTS | {"unembed.b_U": torch.full((7,), torch.nan)}),
+    "not floating-point": lambda: save(WEIGHTS | {"unembed.b_U": torch.ones(7).long()}),
+    "lacks blocks.1.attn.W_V": lambda: save(
+        {n: w for n, w in WEIGHTS.items() if "1.attn.W_V" not in n}
+    ),
+    "does not: 'extra'": lambda: save(WEIGHTS | {"extra": torch.ones(1)}),
+    "twice": lambda: pickled(WEIGHTS | prefixed("module.")),
+    "Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
+    "is empty": lambda: b"",
+    "truncated or damaged": lambda: save(WEIGHTS)[:-10],
+    "truncated, damaged": lambda: pickled(WEIGHTS)[:-200],
+    "not a weight file": lambda: b"<html>Sign in</html>",
+    "not a state dict": lambda: pickled([1, 2]),
+    "Python object": lambda: pickled(torch.nn.Linear(2, 2)),
+    "limit of 64 MiB": zipped_zeros,
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_fault_is_named(tmp_path, cause):
+    with pytest.raises(InputError, match=f"model.pt: .*{cause}"):
+        loaded(tmp_path, FAULTS[cause]())
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge.pt").open("wb") as file:
+        file.truncate(importing.LARGEST_FILE + 1)
+    with pytest.raises(InputError, match="limit of 64 MiB"):
+        Outside(RECIPE, tmp_path / "huge.pt")
+
+
+def test_a_pickle_runs_no_code(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    with pytest.raises(InputError):
+        loaded(tmp_path, pickled({"model": Touch()}))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_folder_stands_in_for_the_seeds(project, tiny):
+    project.write("""
+        @claim("t.sign", on=[TINY, OTHER], expect=at_least(0))
+        def test_sign(model):
+            return model.weights["embed.W_E"].abs().sum() * model.weights["unembed.b_U"][0].round()
+
+        @claim("t.pair", on=(TINY, OTHER), expect=above(0))
+        def test_pair(model):
+            return 1
+    """)
+    project.run("--claims-record", "--zoo-seeds=5")
+    folder = project.pytester.mkdir("theirs")
+    for name, bias in (("a.pt", 1), ("b.pt", -1)):
+        torch.save(tiny.untrained(0).weights | {"unembed.b_U": torch.ones(8) * bias}, folder / name)
+
+    project.run("--zoo-checkpoint=tiny=theirs/a.pt").assert_outcomes(passed=1, deselected=2)
+    project.run("--zoo-checkpoint=tiny=theirs").assert_outcomes(failed=1, deselected=2)
+    (claim,) = project.claims.values()
+    assert [(seed["label"], seed["held"]) for seed in claim["seeds"]] == [
+        ("a.pt", True), ("b.pt", False)
+    ]  # fmt: skip
+    assert not claim["regressed"]
+
+
+def test_the_reference_model_is_judged_without_training(project, reference):
+    checkpoint = f"--zoo-checkpoint=max2={reference / 'max2.safetensors'}"
+    assert project.run("--pyargs", "circuitclaims.claims", checkpoint).ret == 0
+    assert project.claims["max.copying[max2]"]["verdict"] == "replicated"
+    assert project.claims["max.size_axis_variance[max2]"]["verdict"] == "not-replicated"
+    assert str(reference) not in project.report.read_text(encoding="utf-8")
+    assert not project.zoo.exists()

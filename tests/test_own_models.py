@@ -1,0 +1,108 @@
+"""The user's own training function, and pretrained models."""
+
+import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+
+from circuitclaims import CustomRecipe
+from circuitclaims.model_zoo.errors import InputError
+
+CUSTOM = '''
+import helpers
+from torch import nn
+
+GOAL = 3.0
+
+def build(width):
+    model = nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.Linear(width, width))
+    model[2].weight = model[0].weight
+    return model
+
+def train(model, seed, scale):
+    """Sets one bias."""
+    model[2].bias.data.fill_(helpers.adjust(GOAL * scale) + seed)
+    return [2.0, 1.0]
+
+OWN = CustomRecipe("own", build, train, settings={"width": 4, "scale": 1}, seeds=2)
+
+@claim("t.own", on=OWN, expect=at_least(1))
+def test_own(model, seed):
+    value = model[2].bias[0].item() - seed
+    model[2].bias.data.zero_()
+    return value
+'''
+
+
+@pytest.fixture
+def own(project):
+    (project.path / "helpers.py").write_text("def adjust(x):\n    return x\n")
+    project.write(CUSTOM)
+    return project
+
+
+def measured(project, *arguments):
+    run = project.run(*arguments)
+    run.assert_outcomes(passed=1)
+    return project.claims["t.own[own]"]["seeds"][0]["values"][
+        "value"
+    ], "training" in run.stdout.str()
+
+
+def test_a_custom_model_is_cached_until_its_training_changes(own):
+    assert measured(own) == (3, True)
+    assert [seed["held"] for seed in own.claims["t.own[own]"]["control"]] == [False, False]
+    assert len(own.checkpoints) == 2
+    own.write(CUSTOM.replace("Sets one bias.", "Other words.").replace("(1))", "(2))"))
+    assert measured(own) == (3, False)
+    own.write(CUSTOM.replace("GOAL = 3.0", "GOAL = 4.0"))
+    assert measured(own) == (4, True)
+    (own.path / "helpers.py").write_text("def adjust(x):\n    return x + 10\n")
+    assert measured(own) == (14, True)
+    assert measured(own, "--zoo-set=scale=0.5") == (12, True)
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("return [1.0, float('nan')]", "own seed 123 diverged"),
+        ("return build(4)", "train returned another module"),
+        ("raise KeyError('oops')", "KeyError: 'oops' (at test_study.py:"),
+    ],
+)
+def test_failed_training_is_an_error(own, ending, message):
+    own.write(CUSTOM.replace("return [2.0, 1.0]", ending))
+    own.run().assert_outcomes(failed=1)
+    assert message in own.claims["t.own[own]"]["error"]
+    assert not own.checkpoints
+
+
+def test_a_setting_that_nothing_reads_is_refused():
+    with pytest.raises(InputError, match="'lr' must be a parameter"):
+        CustomRecipe("own", lambda: None, lambda model: None, settings={"lr": 1})
+
+
+def test_a_pretrained_model_from_a_folder(project):
+    folder = project.path / "little"
+    config = GPT2Config(vocab_size=4, n_positions=8, n_embd=8, n_layer=1, n_head=2)
+    config.bos_token_id = config.eos_token_id = 0
+    model = GPT2LMHeadModel(config)
+    model.transformer.wte.weight.data.fill_(0.5)
+    model.save_pretrained(folder)
+    words = Tokenizer(models.WordLevel({"<s>": 0, "a": 1, "b": 2, "c": 3}, unk_token="<s>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
+    tokenizer.save_pretrained(folder)
+    project.write(f"""
+        @claim("t.lm", on=Pretrained("little", {str(folder)!r}, seeds=3), expect=between(0.5, 0.5))
+        def test_lm(model, seed):
+            embedded = model.run_with_cache(torch.tensor([[seed % 4]]))[1]["hook_embed"].mean()
+            model.W_E.data.zero_()
+            model.add_hook("hook_embed", lambda x, hook: x + 1, is_permanent=True)
+            return embedded
+    """)
+    project.run_apart().assert_outcomes(passed=1)
+    claim = project.claims["t.lm[little]"]
+    assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 3)
+    page = project.report.read_text(encoding="utf-8")
+    assert "Its replicates are samples of prompts" in page
+    assert str(folder) not in page

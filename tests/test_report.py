@@ -1,0 +1,209 @@
+"""The report is safe to share, and reads in a real browser."""
+
+import csv
+import getpass
+import io
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+from built import CASES
+from playwright.sync_api import Error, sync_playwright
+
+from circuitclaims.session.privacy import scrub
+
+ATTACK = "<MID> <script>window.attacked = 1</script> <img src=x> a|b"
+HOSTILE = f'''
+TEXT = {ATTACK!r}
+SOURCE = Source(TEXT, citation=TEXT, url="javascript:alert(1)", caveat=TEXT).at(TEXT)
+
+@figure(caption=TEXT, alt='"' + TEXT)
+def picture(canvas, evidence):
+    canvas.subplots().plot(evidence.example().weights["unembed.b_U"].tolist())
+
+@claim("t.text", on=TINY, source=SOURCE, expect={{TEXT: above(0)}}, headline=TEXT, note=TEXT,
+       published={{TEXT: about(1, within=0)}}, figures=[picture])
+def test_text(model):
+    """=1+1 {ATTACK}"""
+    return {{TEXT: 1}}
+
+@claim("t.error", on=TINY, expect=above(0))
+def test_error(model):
+    import getpass, socket
+    print(os.getcwd())
+    who = f"{{getpass.getuser()}}@{{socket.gethostname()}} {{os.environ['GITHUB_REPOSITORY']}}"
+    raise RuntimeError(f"{{TEXT}} in {{__file__}} as {{who}}")
+'''
+
+
+@pytest.fixture
+def hostile(project, monkeypatch):
+    monkeypatch.setenv("GITHUB_REPOSITORY", "private-lab/secret-study")
+    project.write(HOSTILE)
+    project.run(project.path / "test_study.py").assert_outcomes(passed=1, failed=1)
+    return project
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    with sync_playwright() as playwright:
+        try:
+            launched = playwright.chromium.launch(executable_path=found)
+        except Error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip("needs Chromium: run `playwright install chromium`")
+        yield launched
+        launched.close()
+
+
+def visit(browser, path, *, javascript=True, width=390):
+    """Opens a page, and checks what must be true of every page."""
+    page = browser.new_page(
+        java_script_enabled=javascript, viewport={"width": width, "height": 900}
+    )
+    complaints, requests = [], []
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(path.as_uri())
+    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+    assert complaints == []
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(
+        "[...document.querySelectorAll('.cc img')].every(i => i.naturalWidth && i.alt)"
+    )
+    assert page.evaluate("window.attacked") is None
+    return page
+
+
+def test_the_bundled_report_in_chromium(project, browser, command):
+    # Short training keeps this quick: the page is under test here, and not the verdicts.
+    quick = ["--zoo-seeds=3", "--zoo-set=steps=300", "--zoo-set=held_out_size=500"]
+    quick += [
+        f"--zoo-set={name}.steps=10" for name in ("max2", "max3", "max4", "max5", "max6", "min5")
+    ]
+    project.run("--pyargs", "circuitclaims.claims", *quick, "--zoo-set=max3.data=sampled")
+    claims = project.results["claims"]
+    figures = [figure for claim in claims for figure in claim["figures"]]
+    assert {claim["id"] for claim in claims} == CASES.keys()
+    assert [claim["error"] for claim in claims if claim["error"]] == []
+    assert [figure["error"] for figure in figures] == [None] * sum(
+        len(c.figures) for c in CASES.values()
+    )
+    assert project.report.stat().st_size < 5e6
+
+    alone = project.path / "alone.html"
+    assert command("report", project.results_file, "--out", alone)[0] == 0
+    for path, javascript, width in [
+        (project.report, True, 390),
+        (project.report, False, 390),
+        (project.report, False, 1280),
+        (alone, False, 390),
+    ]:
+        page = visit(browser, path, javascript=javascript, width=width)
+        assert page.locator(".case").count() == len(CASES)
+        assert page.locator(".cc img").count() == len(figures)
+        assert page.locator(".headline:not(.heading)").count() == 5
+        assert page.locator(".alert").first.bounding_box()["y"] < 300
+        assert page.locator("#results-table .col-testId").count() == len(CASES) * javascript
+        anchors = "[...document.querySelectorAll('.cc a[href^=\"#\"]')]"
+        assert page.evaluate(
+            f"{anchors}.every(a => document.getElementById(decodeURIComponent(a.hash.slice(1))))"
+        )
+
+
+@pytest.mark.parametrize("javascript", [True, False])
+def test_text_stays_text_in_the_page(hostile, browser, javascript):
+    page = visit(browser, hostile.report, javascript=javascript)
+    for selector in (
+        ".study h2 >> nth=0",
+        ".headline a",
+        "h3 >> nth=0",
+        ".note",
+        "figcaption",
+        ".fault",
+    ):
+        assert ATTACK in page.locator(selector).inner_text()
+    assert "Shown: seed 123, the first usable one" in page.locator("figcaption").inner_text()
+    assert page.locator("a[href^=javascript]").count() == 0
+    if javascript:
+        assert ATTACK in page.locator(".log:visible").inner_text()
+
+
+def test_nothing_about_the_machine_is_shared(hostile):
+    error = hostile.claims["t.error[tiny]"]["error"]
+    assert "…/test_study.py" in error
+    assert not {getpass.getuser(), socket.gethostname()} & set(error.replace("@", " ").split())
+    for file in (hostile.report, hostile.results_file):
+        text = file.read_text(encoding="utf-8")
+        for secret in (hostile.path.name, sys.prefix, "private-lab", f"@{socket.gethostname()}"):
+            assert secret not in text
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("no file '/home/ada/My Work/x.pt'", "no file '…/x.pt'"),
+        (r"C:\Users\ada\x.pt is empty", "…/x.pt is empty"),
+        ("404 for https://ada:pw@lab.example/zoo", "404 for (address)"),
+        ("claims/test_a.py: 3/4 </script>", "claims/test_a.py: 3/4 </script>"),
+    ],
+)
+def test_scrubbing(text, shared):
+    assert scrub(text) == shared
+
+
+def test_text_stays_text_in_tables(hostile, command):
+    rows = list(
+        csv.DictReader(io.StringIO(command("report", hostile.results_file, "--format=csv")[1]))
+    )
+    assert rows[0]["statement"] == f"'=1+1 {ATTACK}"
+    markdown = command("report", hostile.results_file, "--format=markdown")[1]
+    assert r"\<MID\> \<script\>window.attacked = 1\</script\> \<img src=x\> a\|b" in markdown
+
+
+def test_redrawing_needs_no_torch(hostile):
+    hostile.report.unlink()
+    program = (
+        "import sys; from circuitclaims.cli import main;"
+        "assert main(['report', 'reports/results.json']) == 0; assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert "t.text" in hostile.report.read_text(encoding="utf-8")
+
+
+def test_a_tampered_figure_is_refused(hostile, command):
+    results = hostile.results
+    results["claims"][0]["figures"][0]["png"] = '" onerror="alert(1)'
+    hostile.results_file.write_text(json.dumps(results))
+    status, output = command("report", hostile.results_file)
+    assert (status, "claims.0.figures.0.png" in output) == (2, True)
+
+
+def test_a_broken_figure_fails_the_test_and_keeps_the_verdict(project):
+    project.write("""
+        @figure(caption="c", alt="a")
+        def broken(canvas, evidence):
+            evidence.values("absent")
+
+        @claim("t.drawn", on=TINY, expect=above(0), figures=[broken])
+        def test_drawn(model):
+            return 1
+    """)
+    project.run().assert_outcomes(failed=1)
+    assert project.claims["t.drawn[tiny]"]["verdict"] == "replicated"
+    assert "could not be drawn: KeyError" in project.report.read_text(encoding="utf-8")
+
+
+def test_the_sweeps_matrix_in_chromium(hostile, browser, command):
+    command("sweep", "--claims=.", "--vary=steps=5", "--vary=d_model=8")
+    page = visit(browser, hostile.path / "reports" / "sweep.html", javascript=False)
+    assert page.locator("td.is-replicated, td.is-error").count() == 2
+    assert ATTACK in page.locator(".alert").inner_text()

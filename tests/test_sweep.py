@@ -1,0 +1,143 @@
+"""Sweeps, on local processes and on a real Dask cluster."""
+
+import csv
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from distributed import LocalCluster
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.sweep.grid import parse_grid
+
+STUDY = """
+from pathlib import Path
+
+def build():
+    return torch.nn.Linear(1, 1)
+
+def train(model, seed, lr):
+    # Whichever worker first finds this file takes it and dies.
+    try:
+        Path(os.environ["POISON"]).unlink()
+    except FileNotFoundError:
+        model.bias.data += lr
+    else:
+        os.kill(os.getpid(), 9)
+
+OWN = CustomRecipe("own", build, train, settings={"lr": 0.1})
+
+@claim("t.own", on=OWN, expect=at_least(-5))
+def test_own(model):
+    return model.bias
+
+@claim("t.moved", on=TINY, expect=above(0))
+def test_moved(model):
+    return model.weights["unembed.b_U"].abs().max()
+"""
+GRID = ["sweep", "--claims=.", "--vary=lr=0,0.01", "--zoo-seeds=2"]
+
+
+@pytest.fixture
+def study(project, monkeypatch):
+    monkeypatch.setenv("POISON", str(project.path / "poison"))
+    project.write(STUDY)
+    return project
+
+
+def cells(project):
+    return json.loads((project.path / "reports" / "sweep.json").read_bytes())["cells"]
+
+
+def start(*arguments):
+    return subprocess.Popen(
+        [sys.executable, "-m", "circuitclaims.cli", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        # A test run in the background would otherwise pass on its deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+
+
+def finish(process):
+    output = process.communicate(timeout=600)[0]
+    return process.returncode, output
+
+
+def test_the_grid():
+    assert parse_grid(["a=1..2,5", "betas=(0.9,0.95)"]) == [
+        {"a": a, "betas": "(0.9,0.95)"} for a in "125"
+    ]
+    for axes in (["a"], ["a=1,,2"], ["a=3..1"], ["a=1", "a=2"]):
+        with pytest.raises(InputError):
+            parse_grid(axes)
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--vary=stepz=1,2", "unknown setting 'stepz'"),
+        ("--vary=steps=5,0", "steps: Input should be greater than 0"),
+        ("--workers=0", "--workers must be 1 or more"),
+        ("-knothing", "no claim is selected"),
+    ],
+)
+def test_bad_input_stops_before_training(study, command, option, cause):
+    status, output = command(*GRID, option)
+    assert (status, cause in output, study.checkpoints) == (2, True, [])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_failed_cells_do_not_lose_the_others(study):
+    (study.path / "poison").touch()
+    status, output = finish(start(*GRID, "--vary=n_heads=1,3", "--vary=d_model=6,8", "--workers=1"))
+    assert status == 1
+    assert "8 cells × 2 claims" in output
+    assert "crashed or was killed" in output
+    with (study.path / "reports" / "sweep.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert ["does not divide" in row["error"] for row in rows if not row["claim"]] == [True] * 2
+    assert {(row["lr"], row["verdict"]) for row in rows if row["claim"] == "t.moved[tiny]"} == {
+        ("0", "not-replicated"),
+        ("0.01", "replicated"),
+    }
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
+    arguments = ["sweep", "--claims=.", "-kt.moved", "--vary=steps=5,10000000", "--workers=1"]
+    sweep = start(*arguments)
+    next(line for line in sweep.stdout if line.startswith("steps=5:"))
+    sweep.send_signal(signal.SIGINT)
+    assert finish(sweep)[0] == 130
+    assert [cell["results"] is not None for cell in cells(study)] == [True, False]
+
+    status, output = finish(start(*arguments[:3], "--vary=steps=5,6"))
+    assert (status, "5 are in the zoo and 5 to train" in output) == (0, True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_dask_gives_the_local_results_even_when_a_worker_is_killed(study, tmp_path, monkeypatch):
+    assert finish(start(*GRID, "--workers=1"))[0] == 0
+    local = cells(study)
+
+    (study.path / "poison").touch()
+    # The workers start elsewhere, where they can see neither the test file nor a zoo.
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path)
+        patch.setenv("CIRCUITCLAIMS_ZOO", str(tmp_path / "unused"))
+        cluster = LocalCluster(
+            n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        )
+    with cluster:
+        status, output = finish(
+            start(*GRID, "--scheduler", cluster.scheduler_address, "--zoo-dir=z2")
+        )
+    assert (status, "8 to train" in output) == (0, True), output
+    assert not (study.path / "poison").exists()
+    assert not (tmp_path / "unused").exists()
+    assert cells(study) == local
