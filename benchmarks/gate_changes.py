@@ -34,11 +34,8 @@ EDITS = {
     ),
     "optimiser step removed": (LOOP, "optimizer.step()", "pass"),
 }
-ARITHMETIC = {
-    "AVX2": {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"},
-    # On a processor without AVX-512 the first changes nothing, and this one does.
-    "no vector kernels in torch": {"ATEN_CPU_CAPABILITY": "default"},
-}
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+UNVECTORISED = {"ATEN_CPU_CAPABILITY": "default"}
 
 
 def show(name: str, run: Run) -> None:
@@ -72,19 +69,23 @@ def changes(scratch: Path) -> None:
 
 
 def other_arithmetic(scratch: Path) -> None:
-    hashes = []
-    for name, environment in ARITHMETIC.items():
-        run = run_claims(scratch / name, environment=environment)
-        show(name, run)
-        hashes.append(
-            {file.sha256 for model in run.results.models.values() for file in model.files}
-        )
-    print(f"{len(hashes[0] - hashes[1])} of {len(hashes[0])} checkpoints differ between the two.")
+    first = run_claims(scratch / "avx2", environment=AVX2)
+    show("all claims under AVX2", first)
+    # On a processor without AVX-512 that changes no rounding, and this does.
+    second = run_claims(scratch / "plain", "-k", BOTH, environment=UNVECTORISED)
+    show("without torch's vector kernels", second)
+    moved = [
+        sum(old.values != new.values for old, new in zip(before.seeds, after.seeds, strict=True))
+        for before in first.results.claims
+        for after in second.results.claims
+        if before.id == after.id
+    ]
+    print(f"{sum(moved)} measurements differ between the two.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--arithmetic", action="store_true", help="full runs with other rounding")
+    parser.add_argument("--arithmetic", action="store_true", help="runs with other rounding")
     with tempfile.TemporaryDirectory() as scratch:
         (other_arithmetic if parser.parse_args().arithmetic else changes)(Path(scratch))
 

@@ -66,9 +66,7 @@ def shifts(claims: list[ClaimResult], rng: random.Random) -> None:
             caught += [
                 regresses(claim, rng.sample(lowered, 5)) for _ in range(TRIALS_FOR_EACH_CLAIM)
             ]
-        print(
-            f"A shift that leaves {tenths_held}0% holding is caught in {sum(caught) / len(caught):.0%}"
-        )
+        print(f"A shift down to {tenths_held}0% holding: caught in {sum(caught) / len(caught):.0%}")
 
 
 def count_thresholds() -> None:

@@ -49,7 +49,7 @@ def bound_seconds() -> float:
 
 
 def plugin_milliseconds() -> float:
-    """The import is all that the plugin does in a project without claims, besides adding options."""
+    """In a project without claims, the plugin only gets imported and adds its options."""
     command = [sys.executable, "-X", "importtime", "-c", "import pytest, circuitclaims.plugin"]
     timings = []
     for _ in range(9):

@@ -47,7 +47,7 @@ def floor_rate(recipe: Recipe) -> float:
                 products.append(partial(func, *inputs, **(kwargs or {})))
             return func(*args, **(kwargs or {}))
 
-    with Recorder():
+    with Recorder():  # type: ignore[no-untyped-call]
         recipe.overridden({"steps": "1"}).train(range(recipe.chunk_size), Hardware())
     times = []
     for _ in range(STEPS):

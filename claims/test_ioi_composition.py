@@ -40,8 +40,8 @@ def count_orderings(evidence: Evidence) -> str:
     seeds = [seed for seed, name in zip(evidence.seeds, found, strict=True) if name == "Q > V > K"]
     return (
         f"Orderings among the {len(found)} that solve the task: {counts}. "
-        f"Q > V > K holds in these seeds: {', '.join(seeds) or 'none'}. The paper's own abstract changed "
-        "between versions, from query-value to query-key composition."
+        f"Q > V > K holds in these seeds: {', '.join(seeds) or 'none'}. The paper's own abstract "
+        "changed between versions, from query-value to query-key composition."
     )
 
 

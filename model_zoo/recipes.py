@@ -97,8 +97,8 @@ IOI_1L2H_NOPOS = _ioi(
 IOI_1L2H_NOPOS_CLIP = _ioi(
     "ioi-1l2h-nopos-clip",
     "IOI with two heads, no positions and clipped gradients. "
-    "Our excerpt does not mention clipping. We found it afterwards, among about ten settings tried, "
-    "so this recipe is no independent test of the paper.",
+    "Our excerpt does not mention clipping. We found it afterwards, among about ten settings "
+    "tried, so this recipe is no independent test of the paper.",
     n_heads=2,
     positions=False,
     grad_clip=1.0,

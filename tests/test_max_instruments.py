@@ -137,7 +137,7 @@ def test_the_split_keeps_held_out_sequences_out_of_training(length, held_out):
     assert unseen != set(map(tuple, task.held_out(1)[0].tolist()))
 
 
-@pytest.mark.parametrize("hook", ["attn.hook_result", "hook_mlp_out", "attn.hook_attn_scores"])
+@pytest.mark.parametrize("hook", ["attn.hook_result", "attn.hook_q_input", "attn.hook_attn_scores"])
 def test_a_hook_that_would_mislead_is_refused(hook):
     with pytest.raises(ValueError, match=hook):
         accuracy(max_circuit(), {f"blocks.0.{hook}": lambda activation: activation * 0})

@@ -85,7 +85,7 @@ def visit(browser, path, *, javascript=True, width=390):
 
 def test_the_bundled_report_in_chromium(project, browser, command):
     # Short training keeps this quick: the page is under test here, and not the verdicts.
-    quick = ["--zoo-seeds=3", "--zoo-set=steps=300", "--zoo-set=held_out_size=500"]
+    quick = ["--zoo-seeds=8", "--zoo-set=steps=500", "--zoo-set=held_out_size=500"]
     quick += [
         f"--zoo-set={name}.steps=10" for name in ("max2", "max3", "max4", "max5", "max6", "min5")
     ]

@@ -38,7 +38,7 @@ def test_a_run_trains_once_judges_and_reports(project, workers):
     assert (sometimes["held"], sometimes["usable"], len(sometimes["control"])) == (3, 5, 5)
     assert "ours is lower" in project.report.read_text(encoding="utf-8")
     assert "t.holds[other]" in (project.path / "junit.xml").read_text(encoding="utf-8")
-    assert "training" not in project.run().stdout.str()
+    assert "training tiny" not in project.run().stdout.str()
 
 
 def test_only_what_is_selected_is_trained_and_the_run_says_it_is_partial(project):

@@ -35,7 +35,7 @@ def scrub(text: str) -> str:
     with suppress(KeyError, OSError):
         names[getpass.getuser()] = "(user)"
     for name, stand_in in names.items():
-        if len(name) > 2:
+        if len(name) > 1:
             text = re.sub(rf"\b{re.escape(name)}\b", stand_in, text)
     return text
 

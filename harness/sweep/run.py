@@ -1,8 +1,12 @@
 """Train what the grid lacks, and judge each cell as soon as its models are stored."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from functools import partial
+from queue import SimpleQueue
+
+import torch
 
 from circuitclaims.declaring import Case
 from circuitclaims.model_zoo.errors import InputError, one_line
@@ -30,6 +34,8 @@ class Sweeper:
             raise InputError("a sweep takes neither --claims-record nor --zoo-checkpoint")
         require_writable(options.out, "the sweep")
         self.out = options.out
+        self._stored: SimpleQueue[str] = SimpleQueue()
+        self._ended = False
         self.hardware = Hardware(options.device, options.compiled)
         self._mirror = Mirror(options.mirror) if options.mirror else None
         self._zoo = Zoo(zoo_folder(options.zoo_dir), lambda text: say(f"warning: {text}"))
@@ -59,29 +65,39 @@ class Sweeper:
                 self._train_and_judge(submit)
                 self._sweep.complete = True
             finally:
+                self._ended = True
                 self._sweep.write(self.out)
 
     def _train_and_judge(self, submit: workers.Submit) -> None:
         workers.send_own_code_by_value()
-        jobs: dict[Future[Outcomes], tuple[str, Chunk]] = {}
+        # Judging shares the cores with the workers, and more threads would only spin.
+        torch.set_num_threads(1)
+        total = 0
         for name, whole in list(self._missing.items()):
             chunk = whole.still_to_train(self._zoo, self._mirror, self._say)
             if chunk.seeds:
-                jobs[submit(workers.pack(chunk, self.hardware))] = name, chunk
+                job = submit(workers.pack(chunk, self.hardware))
+                job.add_done_callback(partial(self._store, name, chunk))
+                total += 1
             else:
                 del self._missing[name]
         self._judge_ready_cells()
-        total = len(jobs)
-        for done, job in enumerate(as_completed(jobs), start=1):
-            name, chunk = jobs.pop(job)
-            try:
-                outcomes = job.result()
-            except Exception as error:  # Whatever became of one worker, the other cells go on.
-                outcomes = dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
-            chunk.store(outcomes, self._zoo)
-            del self._missing[name]
+        for done in range(1, total + 1):
+            chunk = self._missing.pop(self._stored.get())
             self._say(f"[{done}/{total}] finished training {chunk}")
             self._judge_ready_cells()
+
+    def _store(self, name: str, chunk: Chunk, job: Future[Outcomes]) -> None:
+        """Runs as the job ends, so that an interruption while judging loses no finished model."""
+        try:
+            outcomes = job.result()
+        except Exception as error:  # Whatever became of one worker, the other cells go on.
+            outcomes = dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
+        try:
+            if not self._ended:
+                chunk.store(outcomes, self._zoo)
+        finally:
+            self._stored.put(name)
 
     def _judge_ready_cells(self) -> None:
         for cell, names in self._awaited:
