@@ -41,7 +41,10 @@ def test_accuracy(model: Model) -> float:
 
 def name_the_solvers(evidence: Evidence) -> str:
     solvers = [s for s, value in zip(evidence.seeds, evidence.values(), strict=True) if value == 1]
-    return f"Seeds that solve the task with one head: {', '.join(solvers) or 'none'}. {SECOND_HAND}"
+    return (
+        "A seed can miss this band by doing worse, as well as better. Seeds that solve the task "
+        f"with one head: {', '.join(solvers) or 'none'}. {SECOND_HAND}"
+    )
 
 
 @claim(
@@ -53,7 +56,7 @@ def name_the_solvers(evidence: Evidence) -> str:
     note=name_the_solvers,
 )
 def test_one_head_fails(model: Model) -> float:
-    """A single head does little better than guessing between the two names."""
+    """A single head ends up near 50%, as if guessing between the two names."""
     return accuracy(model)
 
 
@@ -102,16 +105,28 @@ def test_additive(model: Model) -> float:
     return logit_lens(model).lead(Attention(model).name_head, "sum")
 
 
+def compare_by_cosine(evidence: Evidence) -> str:
+    pairs = zip(
+        evidence.values("cosine_correct"), evidence.values("cosine_difference"), strict=True
+    )
+    return (
+        "The verdict reads the paper's alignment as a dot product, which favours a long direction "
+        "such as a difference. By cosine, the correct name beats the difference in "
+        f"{sum(correct > difference for correct, difference in pairs)} of {len(evidence.seeds)}, "
+        "and there that reading of the claim fails."
+    )
+
+
 @claim(
     "ioi.contrastive",
     on=IOI_1L2H,
     source=LENS,
     given=solves_task,
     expect={"lead": above(0)},
-    note="A dot product favours long directions, such as a difference. The cosines do not.",
+    note=compare_by_cosine,
 )
 def test_contrastive(model: Model) -> dict[str, float]:
-    """The subject head's has its largest dot product with correct minus incorrect."""
+    """The subject head's output has its largest dot product with correct minus incorrect."""
     lens, head = logit_lens(model), Attention(model).subject_head
     cosines = {f"cosine_{name}": float(values[head]) for name, values in lens.cosines.items()}
     return {"lead": lens.lead(head, "difference")} | cosines

@@ -1,4 +1,4 @@
-"""The max post's min model: the same circuit with one sign flipped."""
+"""The max post's min model, which should reverse the ranking and keep the copying."""
 
 from circuitclaims import Model, about, at_least, at_most, claim
 from circuitclaims.claims import max_figures as figures

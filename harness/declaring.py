@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -100,6 +101,12 @@ def claim(
         if "model" not in inspect.signature(measure).parameters:
             raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
         code = inspect.unwrap(measure).__code__
+        for hidden in cases_of(sys._getframe(1).f_locals.get(measure.__name__)):
+            if hidden.line != code.co_firstlineno:
+                raise InputError(
+                    f"{id}: its function {measure.__name__} would replace that of {hidden!r} "
+                    f"at line {hidden.line}; give it another name"
+                )
         cases = [
             Case(
                 description=ClaimResult(

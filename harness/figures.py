@@ -60,6 +60,8 @@ class Plot:
         with matplotlib.rc_context(style):
             canvas = Figure(figsize=self.size, dpi=DOTS_PER_INCH, layout="constrained")
             self.draw(canvas, evidence)
+            if not canvas.axes:
+                raise InputError("nothing was drawn; use canvas.subplots(), and not pyplot")
             buffer = io.BytesIO()
             canvas.savefig(buffer, format="png", metadata={"Software": None})
         return buffer.getvalue()

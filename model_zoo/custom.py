@@ -100,7 +100,13 @@ class CustomRecipe(TrainableSource):
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         with _seeded(seed), torch.enable_grad():
             model = self._new_model(seed, device).to(device).train()
+            unsaved = _unsaved_attributes(model)
             returned = self._fit(model, **self._arguments(self._fit, seed, device))
+            if lost := dict(unsaved.items() - _unsaved_attributes(model).items()):
+                raise InputError(
+                    f"train changed {min(lost)}, which is not in the state dict and would be lost; "
+                    "keep it with register_buffer"
+                )
             if isinstance(returned, torch.nn.Module):
                 if returned is not model:
                     raise InputError("train returned another module; train the one it is given")
@@ -122,6 +128,16 @@ class CustomRecipe(TrainableSource):
     def _arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
         offered = copy.deepcopy(self._settings) | {"seed": seed, "device": device}
         return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
+
+
+def _unsaved_attributes(model: torch.nn.Module) -> dict[str, str]:
+    """A digest of each plain number or tensor, which loading would set back to its first value."""
+    return {
+        f"{path or 'model'}.{name}": keys.value_digest(value, beside=type(model))
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | torch.Tensor) and name != "training" and name[0] != "_"
+    }
 
 
 def _kind_of(default: Any) -> Any:

@@ -6,12 +6,15 @@ import functools
 import hashlib
 import inspect
 import json
+import os
+import re
 import sys
 import sysconfig
 import textwrap
 import typing
+from collections.abc import Mapping
+from logging import Logger
 from pathlib import Path, PurePath
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,8 @@ from circuitclaims.model_zoo.training.batches import blocks
 
 PROBE_SEED = 0
 PROBE_EXAMPLES = 1024
+# One of their classes may serve as `build`, which does not make them the user's code.
+MODEL_LIBRARIES = ("torch", "transformers", "transformer_lens")
 
 
 def digest(value: Any) -> str:
@@ -39,8 +44,15 @@ def trainer_digest(folder: Path = Path(training.__file__).parent) -> str:
 
 def task_digest(task: Task) -> str:
     """The task's source and its first examples: data may also come from files or libraries."""
-    examples = next(blocks(task, PROBE_SEED, PROBE_EXAMPLES))
-    return digest([code_digest(type(task)), [part.tolist() for part in examples]])
+    first, again = (
+        [part.tolist() for part in next(blocks(task, PROBE_SEED, PROBE_EXAMPLES))] for _ in range(2)
+    )
+    if first != again:
+        raise InputError(
+            f"{type(task).__name__}.training_data gives other examples for the same seed; "
+            "draw from a generator made from the seed, such as np.random.default_rng(seed)"
+        )
+    return digest([code_digest(type(task)), first])
 
 
 def code_digest(code: Any) -> str:
@@ -63,7 +75,8 @@ def readable_name(value: Any) -> str:
 class _Describer:
     def __init__(self, home: str) -> None:
         self._home = home
-        self._seen: set[int] = set()
+        # The objects are kept, so that no id is used again.
+        self._seen: dict[int, Any] = {}
 
     def describe(self, value: Any) -> Any:
         if value is None or isinstance(value, bool | int | float | str | bytes | range | PurePath):
@@ -72,10 +85,16 @@ class _Describer:
             return [self.describe(item) for item in value]
         if isinstance(value, set | frozenset):
             return sorted(json.dumps(self.describe(item)) for item in value)
-        if isinstance(value, dict):
+        if isinstance(value, Mapping) and value is not os.environ:
             return self.describe(list(value.items()))
-        if isinstance(value, torch.Tensor | np.ndarray | np.generic):
-            return digest(ascii(value.tolist()))
+        if isinstance(value, torch.Tensor):
+            return self.describe(
+                (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+            )
+        if isinstance(value, np.ndarray | np.generic):
+            if value.dtype == object:
+                return self.describe(value.tolist())
+            return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
         if isinstance(value, functools.partial):
             return self.describe([value.func, value.args, value.keywords])
         if inspect.ismethod(value):
@@ -86,16 +105,26 @@ class _Describer:
         if dataclasses.is_dataclass(value):
             fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
             return self.describe([type(value), fields])
-        is_own = isinstance(value, SimpleNamespace) or self._is_followed(type(value).__module__)
-        if not is_own or id(value) in self._seen:
+        return self._describe_object(value)
+
+    def _describe_object(self, value: Any) -> Any:
+        # These differ from run to run in ways that have nothing to do with training.
+        is_ambient = inspect.ismodule(value) or isinstance(value, Logger) or value is os.environ
+        if is_ambient or id(value) in self._seen:
             return type(value).__name__
-        self._seen.add(id(value))
-        return self.describe([type(value), getattr(value, "__dict__", None)])
+        self._seen[id(value)] = value
+        state = dict(getattr(value, "__dict__", {}))
+        is_network = isinstance(value, torch.nn.Module)
+        if is_network or not self._is_followed(type(value).__module__):
+            state = {name: item for name, item in state.items() if not name.startswith("_")}
+        if is_network:
+            state |= {"children": dict(value.named_children()), "state": value.state_dict()}
+        return self.describe([type(value), state or re.sub(r"0x[0-9a-fA-F]+", "", repr(value))])
 
     def _describe_code(self, code: Any) -> Any:
         if id(code) in self._seen or not self._is_followed(code.__module__):
             return code.__name__
-        self._seen.add(id(code))
+        self._seen[id(code)] = code
         try:
             tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
         except (OSError, TypeError, SyntaxError) as error:
@@ -119,9 +148,11 @@ class _Describer:
         return [canonical(tree), used]
 
     def _is_followed(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        if package in MODEL_LIBRARIES:
+            return False
         if module == self._home:
             return True
-        package = module.partition(".")[0]
         beside_home = package == self._home.partition(".")[0] and package != "circuitclaims"
         return beside_home or is_uninstalled(module)
 

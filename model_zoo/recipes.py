@@ -17,7 +17,7 @@ _MAX_MODEL = {
     "target",
 }
 _MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
-_LENGTH_FIVE = "The post gives no data or training for length 5, so it follows length 6."
+_LENGTH_FIVE = "The post's set-up leaves out length 5, so we follow length 6."
 
 MAX2 = Recipe(
     "max2",

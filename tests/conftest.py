@@ -3,6 +3,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 
 # pytester unloads every module that a run imports, and these cannot be imported twice.
 import circuitclaims.claims.max_measures
@@ -14,6 +15,9 @@ import circuitclaims.sweep.run  # noqa: F401
 from circuitclaims.model_zoo.extremum import Extremum
 from circuitclaims.model_zoo.recipe import Recipe
 from circuitclaims.model_zoo.store import Zoo
+
+# More threads only slow models this small, and badly so beside other workers.
+torch.set_num_threads(1)
 
 REPOSITORY = Path(__file__).parent.parent
 

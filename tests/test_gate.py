@@ -108,6 +108,12 @@ def test_overrides_are_recorded_only_into_another_file(recorded):
     assert entry.models["tiny"].settings["steps"] == 2
 
 
+def test_a_recorded_claim_that_is_gone_is_named(recorded):
+    assert "this run lacks" not in recorded.run("-k", "t.level").stdout.str()
+    recorded.write(STUDY.replace('"t.level"', '"t.renamed"'))
+    assert "claims that this run lacks: t.level[tiny]" in recorded.run().stdout.str()
+
+
 def test_an_edited_expectation_is_stale(recorded):
     recorded.write(STUDY.replace("at_least(0.5)", "at_least(0.6)"))
     run = recorded.run()

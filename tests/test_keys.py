@@ -80,3 +80,10 @@ def test_a_task_retrains_for_its_code_and_its_data_but_not_for_words_or_claims(
     assert trains(TASK.replace("while True", "while 1"))
     monkeypatch.setenv("COLUMN", "1")
     assert trains(TASK)
+
+
+def test_a_task_that_ignores_its_seed_is_refused(project):
+    project.write(TASK.replace("default_rng(seed)", "default_rng()"))
+    assert (
+        "First.training_data gives other examples for the same seed" in project.run().stderr.str()
+    )

@@ -1,6 +1,9 @@
 """The user's own training function, and pretrained models."""
 
+from argparse import Namespace
+
 import pytest
+import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
@@ -66,6 +69,7 @@ def test_a_custom_model_is_cached_until_its_training_changes(own):
     [
         ("return [1.0, float('nan')]", "own seed 123 diverged"),
         ("return build(4)", "train returned another module"),
+        ("model[1].eps = 0.5", "train changed 1.eps, which is not in the state dict"),
         ("raise KeyError('oops')", "KeyError: 'oops' (at test_study.py:"),
     ],
 )
@@ -74,6 +78,27 @@ def test_failed_training_is_an_error(own, ending, message):
     own.run().assert_outcomes(failed=1)
     assert message in own.claims["t.own[own]"]["error"]
     assert not own.checkpoints
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: Namespace(lr=x),
+        lambda x: torch.nn.HuberLoss(delta=x),
+        lambda x: torch.nn.Sequential(torch.nn.Dropout(x)),
+        lambda x: torch.utils.data.TensorDataset(torch.full((3,), x)),
+        lambda x: torch.relu if x < 0.2 else torch.tanh,
+        lambda x: torch.float16 if x < 0.2 else torch.float64,
+    ],
+)
+def test_a_library_object_that_training_reads_is_in_the_key(make):
+    def key(value):
+        def train(model):
+            return value
+
+        return CustomRecipe("own", torch.nn.Identity, train).key
+
+    assert key(make(0.1)) == key(make(0.1)) != key(make(0.4))
 
 
 def test_a_setting_that_nothing_reads_is_refused():

@@ -126,7 +126,7 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
         ".study h2 >> nth=0",
         ".headline a",
         "h3 >> nth=0",
-        ".note",
+        ".note >> nth=0",
         "figcaption",
         ".fault",
     ):

@@ -214,6 +214,19 @@ def test_a_faulty_declaration_is_named(project, arguments, message):
     assert message in run.stdout.str()
 
 
+def test_a_claim_cannot_hide_another_under_the_same_function_name(project):
+    project.write(STUDY.replace("test_sometimes", "test_holds"))
+    run = project.run()
+    run.assert_outcomes(errors=1)
+    assert "would replace that of t.holds[tiny]" in run.stdout.str()
+
+
+def test_given_must_answer_yes_or_no(project):
+    project.write(STUDY.replace('"t.sometimes",', '"t.sometimes", given=accuracy,'))
+    project.run()
+    assert "given must return True or False" in project.claims["t.sometimes[tiny]"]["error"]
+
+
 def test_a_duplicate_id_names_both_places(project):
     project.write(STUDY)
     project.write(STUDY, "test_twin.py")

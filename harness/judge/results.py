@@ -144,7 +144,9 @@ class ClaimResult(Record):
 
     @property
     def weak_evidence(self) -> bool:
-        return bool(self.control) and self.control_held / len(self.control) >= WEAK_EVIDENCE_SHARE
+        if not self.control or self.verdict == "not-replicated":
+            return False
+        return self.control_held / len(self.control) >= WEAK_EVIDENCE_SHARE
 
     def sample(self) -> Sample:
         usable = [seed for seed in self.seeds if seed.usable]

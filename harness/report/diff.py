@@ -1,6 +1,7 @@
 """Two runs side by side, judged by the gate's own rules."""
 
-from circuitclaims.judge.regression import compare, differences
+from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
+from circuitclaims.judge.regression import FEWEST_SEEDS_TO_GATE, compare, differences
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report.explain import moves_table
 from circuitclaims.report.tables import Table
@@ -36,4 +37,11 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
     remarks += [
         f"Run {n} is not complete." for n, r in (("A", first), ("B", second)) if not r.complete
     ]
+    if any(_too_few_seeds(before[claim.id], claim) for _, claim in moved):
+        remarks.append("With so few seeds, even a large change can be within seed noise.")
     return Table(["claim", "change", "A", "B"], [*rows, *apart]), remarks
+
+
+def _too_few_seeds(old: ClaimResult, new: ClaimResult) -> bool:
+    fewer, more = sorted([len(old.seeds), len(new.seeds)])
+    return fewer < FEWEST_SEEDS_TO_GATE or more < FEWEST_SEEDS_TO_RECORD

@@ -34,9 +34,12 @@ def measure_seed(
 def is_usable(given: Callable[..., Any], model: Any, seed: int) -> bool:
     __tracebackhide__ = True
     answer = given(model, **_seed_if_wanted(given, seed))
-    if answer is None:
-        raise InputError("given returned nothing; return True or False")
-    return bool(answer)
+    if isinstance(answer, torch.Tensor | np.generic) and answer.ndim == 0:
+        answer = answer.item()
+    # An accuracy of 0.02 is true too, so a number here is a slip.
+    if not isinstance(answer, bool):
+        raise InputError(f"given must return True or False, got {repr(answer)[:60]}")
+    return answer
 
 
 def _seed_if_wanted(function: Callable[..., Any], seed: int) -> dict[str, int]:

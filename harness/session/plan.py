@@ -50,7 +50,16 @@ class Plan:
         replicate = self.sources[case.sources[0].name].replicate
         return case.description.model_copy(update={"replicate": replicate}, deep=True)
 
-    def warnings(self) -> list[str]:
+    def warnings(self, whole_study: bool) -> list[str]:
+        recorded = {
+            claim_id for baseline in self.baselines.values() for claim_id in baseline.claims
+        }
+        gone = sorted(recorded - set(map(repr, self.cases))) if whole_study else []
+        advice = "if that is intended, delete their entries"
+        vanished = [f"the baseline has claims that this run lacks: {', '.join(gone)}; {advice}"]
+        return self._size_warnings() + (vanished if gone else [])
+
+    def _size_warnings(self) -> list[str]:
         fewest = min(len(self.seeds(case)) for case in self.cases)
         if self.options.recording and fewest < FEWEST_SEEDS_TO_RECORD:
             return [

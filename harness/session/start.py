@@ -35,14 +35,15 @@ def start(session: pytest.Session) -> None:
         return
     if config.getoption("setuponly", False):
         return
-    for warning in plan.warnings():
+    partial = _why_partial(session, plan.cases)
+    for warning in plan.warnings(whole_study=partial is None):
         send("warning", warning)
     announcement = {
         "claims": {node: plan.blank_result(case).model_dump() for node, case in cases.items()},
         "models": {name: model.model_dump() for name, model in plan.models.items()},
         "baselines": {repr(case): str(plan.baseline_path(case)) for case in plan.cases},
         "file": str(plan.cases[0].file),
-        "partial": _why_partial(session, plan.cases),
+        "partial": partial,
     }
     send("plan", announcement)
 

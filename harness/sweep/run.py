@@ -9,7 +9,7 @@ from queue import SimpleQueue
 import torch
 
 from circuitclaims.declaring import Case
-from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.errors import InputError, one_line, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.mirror import Mirror
 from circuitclaims.model_zoo.overrides import Override, apply_overrides
@@ -123,7 +123,7 @@ def _chunks_of(cell: Cell, cases: Sequence[Case], options: Options) -> list[Chun
             source.key  # noqa: B018 - finding the key runs the task, which may refuse the settings.
         return needed_chunks(cases, sources, options.seeds)
     except Exception as error:
-        cell.error = scrub(one_line(error))
+        cell.error = scrub(with_place(error))
         return []
 
 
@@ -132,4 +132,4 @@ def _reject_hopeless_values(cells: Sequence[Cell]) -> None:
     working = {item for cell in cells if cell.error is None for item in cell.settings.items()}
     for cell in cells:
         if not working >= cell.settings.items():
-            raise InputError(str(cell.error))
+            raise InputError(f"{cell.label}: {cell.error}")
