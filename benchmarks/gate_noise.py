@@ -6,7 +6,7 @@ Usage: python benchmarks/gate_noise.py
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import quantiles
 
 from runs import run_claims
@@ -16,32 +16,49 @@ from circuitclaims.judge.results import ClaimResult, Sample, SeedResult
 from circuitclaims.judge.verdicts import verdict_of
 from circuitclaims.model_zoo.store import zoo_folder
 
+Pools = dict[str, list[ClaimResult]]
+
 RUNS = 1000
 TRIALS_FOR_EACH_CLAIM = 40
 POOLS = {"not ioi": (64, 5), "ioi": (128, 32)}
 """By selection: how many fresh seeds there are, and how many a default run takes."""
 
 
-def regresses(claim: ClaimResult, seeds: Sequence[SeedResult]) -> bool:
-    if claim.baseline is None:
-        raise ValueError(f"{claim.id} has no baseline entry")
+def sample_of(claim: ClaimResult, seeds: Sequence[SeedResult]) -> Sample:
     held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
     verdict = verdict_of(held, usable, exists=claim.rule.exists, chance=claim.rule.chance)
-    now = claim.model_copy(update={"seeds": list(seeds), "verdict": verdict}).sample()
-    return compare(claim.baseline, now).kind == "regressed"
+    return claim.model_copy(update={"seeds": list(seeds), "verdict": verdict}).sample()
 
 
-def false_alarms(pools: dict[str, list[ClaimResult]], rng: random.Random) -> None:
-    failing, culprits = 0, Counter[str]()
-    for _ in range(RUNS):
-        flagged = []
-        for selection, (size, taken) in POOLS.items():
-            # All claims share the draw, as they share their seeds in a real run.
-            drawn = rng.sample(range(size), taken)
-            flagged += [c.id for c in pools[selection] if regresses(c, [c.seeds[i] for i in drawn])]
-        failing += bool(flagged)
-        culprits.update(flagged)
-    print(f"False alarms: {failing} of {RUNS} runs. {dict(culprits.most_common())}")
+def regresses(claim: ClaimResult, seeds: Sequence[SeedResult], then: Sample | None = None) -> bool:
+    then = then or claim.baseline
+    if then is None:
+        raise ValueError(f"{claim.id} has no baseline entry")
+    return compare(then, sample_of(claim, seeds)).kind == "regressed"
+
+
+def against_the_baseline(fresh: Pools, rng: random.Random) -> Iterator[str]:
+    for selection, (size, taken) in POOLS.items():
+        # All claims share the draw, as they share their seeds in a real run.
+        drawn = rng.sample(range(size), taken)
+        yield from (c.id for c in fresh[selection] if regresses(c, [c.seeds[i] for i in drawn]))
+
+
+def against_any_baseline(fresh: Pools, recorded: Pools, rng: random.Random) -> Iterator[str]:
+    """The baseline is drawn anew too, so that the luck of one recording averages out."""
+    for selection, (size, taken) in POOLS.items():
+        drawn = rng.sample(range(2 * size), size + taken)
+        for claim, twin in zip(fresh[selection], recorded[selection], strict=True):
+            both = claim.seeds + twin.seeds
+            seeds = [both[i] for i in drawn]
+            if regresses(claim, seeds[size:], sample_of(claim, seeds[:size])):
+                yield claim.id
+
+
+def count_alarms(title: str, one_run: Callable[[], Iterator[str]]) -> None:
+    runs = [list(one_run()) for _ in range(RUNS)]
+    culprits = Counter(claim_id for flagged in runs for claim_id in flagged).most_common()
+    print(f"False alarms {title}: {sum(map(bool, runs))} of {RUNS} runs. {culprits}", flush=True)
 
 
 def shifts(claims: list[ClaimResult], rng: random.Random) -> None:
@@ -82,14 +99,18 @@ def count_thresholds() -> None:
 
 
 def main() -> None:
-    pools = {}
+    fresh: Pools = {}
+    recorded: Pools = {}
     for selection, (size, _) in POOLS.items():
         run = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds=1000:{1000 + size}")
-        pools[selection] = run.results.claims
+        fresh[selection] = run.results.claims
+        again = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds={size}")
+        recorded[selection] = again.results.claims
         print(f"All {size} fresh seeds of {selection!r} at once: exit {run.status}", flush=True)
     rng = random.Random(0)
-    false_alarms(pools, rng)
-    shifts(pools["not ioi"], rng)
+    count_alarms("against the baseline", lambda: against_the_baseline(fresh, rng))
+    shifts(fresh["not ioi"], rng)
+    count_alarms("against any baseline", lambda: against_any_baseline(fresh, recorded, rng))
     count_thresholds()
 
 

@@ -205,5 +205,5 @@ def test_a_broken_figure_fails_the_test_and_keeps_the_verdict(project):
 def test_the_sweeps_matrix_in_chromium(hostile, browser, command):
     command("sweep", "--claims=.", "--vary=steps=5", "--vary=d_model=8")
     page = visit(browser, hostile.path / "reports" / "sweep.html", javascript=False)
-    assert page.locator("td.is-replicated, td.is-error").count() == 2
+    assert page.locator(".overview td.is-replicated, .overview td.is-error").count() == 2
     assert ATTACK in page.locator(".alert").inner_text()
