@@ -1,11 +1,10 @@
 """The measurements of the max and min studies. docs/methods.md defines each."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.stats import spearmanr
+from scipy.stats import rankdata
 from torch import Tensor
 
 from circuitclaims import Model
@@ -18,9 +17,9 @@ DECOMPOSITION_STREAM = 4
 
 
 def spearman(first: Tensor, second: Tensor) -> float:
-    if len(first.unique()) == 1 or len(second.unique()) == 1:
-        return math.nan
-    return float(spearmanr(first.numpy(), second.numpy()).statistic)
+    """NaN when either is constant. `spearmanr` is far slower, for a p-value that nobody reads."""
+    ranks = rankdata(torch.stack([first.double(), second.double()]).numpy(), axis=1)
+    return float(torch.corrcoef(torch.from_numpy(ranks))[0, 1])
 
 
 def rise_with_value(by_token: Tensor) -> float:

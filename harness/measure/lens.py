@@ -43,6 +43,8 @@ def shared_bridge(weights: Weights) -> Any:
 @functools.lru_cache(maxsize=16)
 def _kept(architecture: Architecture) -> tuple[Any, Weights]:
     bridge = _boot(architecture)
+    # As in training: after this is freed, glibc keeps each pass's memory for the next.
+    torch.empty(30 * 2**20, dtype=torch.uint8)
     return bridge, bridge.state_dict()
 
 
