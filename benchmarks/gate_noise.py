@@ -110,6 +110,7 @@ def main() -> None:
     rng = random.Random(0)
     count_alarms("against the baseline", lambda: against_the_baseline(fresh, rng))
     shifts(fresh["not ioi"], rng)
+    rng.seed(0)
     count_alarms("against any baseline", lambda: against_any_baseline(fresh, recorded, rng))
     count_thresholds()
 
