@@ -1,16 +1,23 @@
 """Sweeps, on local processes and on a real Dask cluster."""
 
 import csv
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from distributed import LocalCluster
 
+from circuitclaims.model_zoo import keys
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.provision import Chunk
+from circuitclaims.model_zoo.source import Hardware
+from circuitclaims.sweep import workers
 from circuitclaims.sweep.grid import parse_grid
 
 STUDY = """
@@ -118,6 +125,24 @@ def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
 
     status, output = finish(start(*arguments[:3], "--vary=steps=5,6"))
     assert (status, "5 are in the zoo and 5 to train" in output) == (0, True)
+
+
+def test_threads_of_one_worker_can_start_jobs_together(tiny):
+    job = workers.pack(Chunk(tiny, [0]), Hardware())
+    alone = workers.train_packed(job)
+
+    def let_another_thread_run(phase, info):
+        time.sleep(0.001)
+
+    # A new worker has no digest yet, and a collection can switch threads while it parses.
+    keys.trainer_digest.cache_clear()
+    gc.callbacks.append(let_another_thread_run)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            together = list(threads.map(workers.train_packed, [job] * 4))
+    finally:
+        gc.callbacks.remove(let_another_thread_run)
+    assert together == [alone] * 4
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

@@ -21,7 +21,8 @@ SECONDS_TO_CONNECT = 15
 
 Submit = Callable[[bytes], Future[Outcomes]]
 
-# Training seeds the process's own random generators, and a Dask worker may have several threads.
+# A Dask worker may have several threads. Training seeds the process's own random generators, and
+# a digest calls `ast.parse`, which Python 3.11 cannot run in two threads at once.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -37,12 +38,14 @@ def pack(chunk: Chunk, hardware: Hardware) -> bytes:
 
 
 def train_packed(job: bytes) -> Outcomes:
-    unpacked: tuple[Chunk, Hardware, str] = pickle.loads(job)
-    chunk, hardware, trainer = unpacked
-    if trainer != keys.trainer_digest():
-        raise TrainingError("the worker has other training code; install the same circuitclaims")
-    hardware.require_present()
     with _ONE_AT_A_TIME:
+        unpacked: tuple[Chunk, Hardware, str] = pickle.loads(job)
+        chunk, hardware, trainer = unpacked
+        if trainer != keys.trainer_digest():
+            raise TrainingError(
+                "the worker has other training code; install the same circuitclaims"
+            )
+        hardware.require_present()
         torch.set_num_threads(1)
         return chunk.train(hardware)
 
