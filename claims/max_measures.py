@@ -16,14 +16,18 @@ DECOMPOSED_SEQUENCES = 4096
 DECOMPOSITION_STREAM = 4
 
 
-def spearman(first: Tensor, second: Tensor) -> float:
-    """NaN when either is constant. `spearmanr` is far slower, for a p-value that nobody reads."""
-    ranks = rankdata(torch.stack([first.double(), second.double()]).numpy(), axis=1)
-    return float(torch.corrcoef(torch.from_numpy(ranks))[0, 1])
+def spearman(first: Tensor, rows: Tensor) -> Tensor:
+    """Of `first` with each row, and NaN for a constant. `spearmanr` is slow, for its p-values."""
+    ranks = rankdata(torch.vstack([first.double(), rows.double()]).numpy(), axis=1)
+    return torch.corrcoef(torch.from_numpy(ranks))[0, 1:]
+
+
+def rises_with_value(rows: Tensor) -> Tensor:
+    return spearman(torch.arange(rows.shape[-1]), rows)
 
 
 def rise_with_value(by_token: Tensor) -> float:
-    return spearman(torch.arange(len(by_token)), by_token)
+    return float(rises_with_value(by_token))
 
 
 def sought_directions(model: Model, query_position: int = -1) -> Tensor:

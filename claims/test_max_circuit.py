@@ -1,6 +1,5 @@
 """The max post's mechanism: rank the keys by size, and copy the winner."""
 
-import numpy as np
 import torch
 
 from circuitclaims import Model, about, above, at_least, between, claim
@@ -10,7 +9,7 @@ from circuitclaims.claims.max_measures import (
     copying,
     monotonicity,
     qk_table,
-    rise_with_value,
+    rises_with_value,
 )
 from circuitclaims.claims.sources import BLOG
 from circuitclaims.measure import accuracy, ov_circuit
@@ -56,7 +55,7 @@ def test_monotonicity(model: Model) -> float:
 @claim("max.query_independent", on=[MAX2, MAX3, MAX6], source=QK, expect=at_least(0.98))
 def test_query_independent(model: Model) -> float:
     """That ranking holds whatever the query's value: this is the worst query's correlation."""
-    return float(np.min([rise_with_value(row) for row in qk_table(model)]))
+    return float(rises_with_value(qk_table(model)).min())
 
 
 @claim(

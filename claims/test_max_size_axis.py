@@ -8,6 +8,7 @@ from circuitclaims.claims.max_measures import (
     attention_received,
     principal_components,
     rise_with_value,
+    rises_with_value,
     spearman,
 )
 from circuitclaims.claims.sources import BLOG
@@ -43,7 +44,7 @@ def test_size_axis(model: Model) -> float:
 )
 def test_size_axis_attention(model: Model) -> float:
     """The further a token lies along PC1, the more attention it receives."""
-    return spearman(principal_components(model).coordinates[0], attention_received(model))
+    return float(spearman(principal_components(model).coordinates[0], attention_received(model)))
 
 
 @claim(
@@ -63,7 +64,7 @@ def test_size_axis_variance(model: Model) -> float:
 def test_size_axis_alone(model: Model) -> float:
     """No other component orders the tokens: this is the strongest one's rank correlation."""
     others = principal_components(model).coordinates[1:]
-    return float(np.nanmax([abs(rise_with_value(component)) for component in others]))
+    return float(np.nanmax(rises_with_value(others).abs().numpy()))
 
 
 @claim("max.ov_writes_axis", on=[MAX3, MAX6], source=SIZE_AXIS, expect=at_least(0.80))

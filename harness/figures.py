@@ -45,6 +45,7 @@ class Plot:
 
     def _png(self, evidence: Evidence) -> bytes:
         import matplotlib
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
         from matplotlib.figure import Figure
         from matplotlib.rcsetup import cycler
 
@@ -59,11 +60,13 @@ class Plot:
         }
         with matplotlib.rc_context(style):
             canvas = Figure(figsize=self.size, dpi=DOTS_PER_INCH, layout="constrained")
+            renderer = FigureCanvasAgg(canvas)
             self.draw(canvas, evidence)
             if not canvas.axes:
                 raise InputError("nothing was drawn; use canvas.subplots(), and not pyplot")
             buffer = io.BytesIO()
-            canvas.savefig(buffer, format="png", metadata={"Software": None})
+            # `savefig` would lay the figure out twice, which doubles the time.
+            renderer.print_png(buffer, metadata={"Software": None})
         return buffer.getvalue()
 
 

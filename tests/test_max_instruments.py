@@ -159,3 +159,18 @@ def test_a_lens_keeps_its_weights_when_another_model_runs():
     bridge, expected = model.lens(), model.logits(tokens)
     accuracy(max_circuit())
     torch.testing.assert_close(bridge(tokens)[:, -1], expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_hook_may_run_another_model_of_the_same_shape():
+    model, donor = (scrambled(Extremum(3, 16), seed=seed, d_model=18) for seed in (0, 1))
+    tokens, name = model.held_out()[0], "blocks.0.attn.hook_pattern"
+    (beforehand,) = donor.activations(tokens, [name])
+    patched = model.logits(tokens, {name: lambda _: donor.activations(tokens, [name])[0]})
+    assert torch.equal(patched, model.logits(tokens, {name: lambda _: beforehand}))
+    assert not torch.equal(patched, model.logits(tokens))
+
+
+def test_a_hook_that_raises_is_gone_from_the_next_run():
+    with pytest.raises(ZeroDivisionError):
+        accuracy(max_circuit(), {"blocks.0.attn.hook_z": lambda z: 1 / 0})
+    assert accuracy(max_circuit()) == 1

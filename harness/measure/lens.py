@@ -3,10 +3,13 @@
 import functools
 import gc
 import importlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 
+from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.training.init import Weights
 
 
@@ -33,19 +36,38 @@ def new_bridge(weights: Weights) -> Any:
     return bridge
 
 
-def shared_bridge(weights: Weights) -> Any:
-    """The same, but only until the next call: booting costs far more than loading."""
-    bridge, state = _kept(Architecture.of(weights))
-    _load(weights, bridge, state)
-    return bridge
+@contextmanager
+def borrowed_bridge(weights: Weights, hooks: Mapping[str, Callable[..., Any]]) -> Iterator[Any]:
+    """A bridge with these weights and hooks, for a while: booting costs far more than loading."""
+    architecture = Architecture.of(weights)
+    idle = _idle_bridges(architecture)
+    # None is idle when a hook runs another model of the same shape, as in activation patching.
+    kept = idle.pop() if idle else _Kept(architecture)
+    with ExitStack() as undo:
+        undo.callback(idle.append, kept)
+        _load(weights, kept.bridge, kept.state)
+        for name, hook in hooks.items():
+            if name not in kept.hook_points:
+                raise InputError(f"the model has no hook {name}; model.lens().hook_dict lists them")
+            kept.hook_points[name].add_hook(hook)
+            undo.callback(kept.hook_points[name].remove_hooks)
+        yield kept.bridge
+
+
+class _Kept:
+    """A bridge, with the two tables that it would otherwise build again for every pass."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.bridge = _boot(architecture)
+        self.state = self.bridge.state_dict()
+        self.hook_points = self.bridge.hook_dict
+        # As in training: after this is freed, glibc keeps each pass's memory for the next.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
 
 
 @functools.lru_cache(maxsize=16)
-def _kept(architecture: Architecture) -> tuple[Any, Weights]:
-    bridge = _boot(architecture)
-    # As in training: after this is freed, glibc keeps each pass's memory for the next.
-    torch.empty(30 * 2**20, dtype=torch.uint8)
-    return bridge, bridge.state_dict()
+def _idle_bridges(architecture: Architecture) -> list[_Kept]:
+    return []
 
 
 @functools.cache

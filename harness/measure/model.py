@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from circuitclaims.measure.lens import new_bridge, shared_bridge
+from circuitclaims.measure.lens import borrowed_bridge, new_bridge
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipe import Snapshot
 from circuitclaims.model_zoo.training.batches import checked
@@ -42,16 +42,12 @@ class Model:
         return a replacement. It sees at most 4,096 examples at a time.
         """
         hooks = hooks or {}
-        bridge = shared_bridge(self.weights)
         fired: set[str] = set()
-        adapted = [(name, _adapt(name, edit, fired)) for name, edit in hooks.items()]
+        adapted = {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
         if not any("unembed" in name for name in hooks):
-            adapted.append(("unembed.hook_in", lambda residual, hook: residual[:, -1:]))
-        with torch.no_grad():
-            parts = [
-                bridge.run_with_hooks(batch, fwd_hooks=adapted)[:, -1].contiguous()
-                for batch in tokens.split(EXAMPLES_PER_PASS)
-            ]
+            adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
+        with borrowed_bridge(self.weights, adapted) as bridge, torch.no_grad():
+            parts = [bridge(batch)[:, -1].contiguous() for batch in tokens.split(EXAMPLES_PER_PASS)]
         # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
         if silent := set(hooks) - fired:
             raise InputError(f"the hook {min(silent)} never fired")
