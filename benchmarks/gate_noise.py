@@ -8,6 +8,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from statistics import quantiles
+from typing import NamedTuple
 
 from runs import run_claims
 
@@ -18,10 +19,17 @@ from circuitclaims.model_zoo.store import zoo_folder
 
 Pools = dict[str, list[ClaimResult]]
 
+
+class Seeds(NamedTuple):
+    fresh: int
+    recorded: int
+    default: int
+
+
 RUNS = 1000
 TRIALS_FOR_EACH_CLAIM = 40
-POOLS = {"not ioi": (64, 5), "ioi": (128, 32)}
-"""By selection: how many fresh seeds there are, and how many a default run takes."""
+# Runs drawn from a pool only a few times their size all share that pool's luck.
+POOLS = {"not ioi": Seeds(64, 64, 5), "ioi": Seeds(512, 128, 32)}
 
 
 def sample_of(claim: ClaimResult, seeds: Sequence[SeedResult]) -> Sample:
@@ -38,16 +46,17 @@ def regresses(claim: ClaimResult, seeds: Sequence[SeedResult], then: Sample | No
 
 
 def against_the_baseline(fresh: Pools, rng: random.Random) -> Iterator[str]:
-    for selection, (size, taken) in POOLS.items():
+    for selection, counts in POOLS.items():
         # All claims share the draw, as they share their seeds in a real run.
-        drawn = rng.sample(range(size), taken)
+        drawn = rng.sample(range(counts.fresh), counts.default)
         yield from (c.id for c in fresh[selection] if regresses(c, [c.seeds[i] for i in drawn]))
 
 
 def against_any_baseline(fresh: Pools, recorded: Pools, rng: random.Random) -> Iterator[str]:
     """The baseline is drawn anew too, so that the luck of one recording averages out."""
-    for selection, (size, taken) in POOLS.items():
-        drawn = rng.sample(range(2 * size), size + taken)
+    for selection, counts in POOLS.items():
+        size = counts.recorded
+        drawn = rng.sample(range(counts.fresh + size), size + counts.default)
         for claim, twin in zip(fresh[selection], recorded[selection], strict=True):
             both = claim.seeds + twin.seeds
             seeds = [both[i] for i in drawn]
@@ -101,12 +110,12 @@ def count_thresholds() -> None:
 def main() -> None:
     fresh: Pools = {}
     recorded: Pools = {}
-    for selection, (size, _) in POOLS.items():
-        run = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds=1000:{1000 + size}")
+    for selection, counts in POOLS.items():
+        run = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds=1000:{1000 + counts.fresh}")
         fresh[selection] = run.results.claims
-        again = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds={size}")
+        again = run_claims(zoo_folder(), "-k", selection, f"--zoo-seeds={counts.recorded}")
         recorded[selection] = again.results.claims
-        print(f"All {size} fresh seeds of {selection!r} at once: exit {run.status}", flush=True)
+        print(f"All the fresh seeds of {selection!r} at once: exit {run.status}", flush=True)
     rng = random.Random(0)
     count_alarms("against the baseline", lambda: against_the_baseline(fresh, rng))
     shifts(fresh["not ioi"], rng)

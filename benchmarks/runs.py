@@ -25,12 +25,14 @@ def run_claims(zoo: Path, *options: str, environment: Mapping[str, str] | None =
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "log"
         command = [sys.executable, "-m", "circuitclaims.cli", "run", f"--zoo-dir={zoo}", *options]
+        # A user's second run finds compiled bytecode, unless this variable forbids it.
+        inherited = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
         started = time.perf_counter()
         with log.open("w") as output:
             process = subprocess.Popen(
                 [*command, "-pno:cacheprovider"],
                 cwd=scratch,
-                env={**os.environ, **(environment or {})},
+                env={**inherited, **(environment or {})},
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )
