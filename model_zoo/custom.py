@@ -60,21 +60,21 @@ class CustomRecipe(TrainableSource):
         return dict(to_jsonable_python(self._settings, fallback=keys.readable_name))
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
-        changed = copy.copy(self)
-        vars(changed).pop("key", None)
+        changed = self._copy_to_change()
         changed._settings = self._settings | {
             name: read_value(name, _kind_of(self._settings[name]), text)
             for name, text in changes.items()
         }
         return changed
 
+    @cached_property
     def code_digests(self) -> dict[str, str]:
         return {"build": keys.code_digest(self._build), "train": keys.code_digest(self._fit)}
 
     @cached_property
     def key(self) -> str:
         settings = keys.value_digest(sorted(self._settings.items()), beside=self._fit)
-        return keys.digest([settings, self.code_digests()])
+        return keys.digest([settings, self.code_digests])
 
     @property
     def chunk_size(self) -> int:

@@ -34,7 +34,7 @@ class Mirror:
             name = entry_name(source, seed)
             try:
                 contents = self._checked(name, listed[name])
-                verified(contents, source, seed)
+                verified(contents, name)
             except (NotFound, InputError) as error:
                 zoo.warn(f"the mirror's {name} is unusable ({error}); training it")
             except Unavailable as error:

@@ -58,6 +58,7 @@ class Outside(ModelSource):
     def overridden(self, changes: Mapping[str, str]) -> Self:
         raise InputError("override the recipe before files stand in for it")
 
+    @property
     def code_digests(self) -> dict[str, str]:
         return {}
 

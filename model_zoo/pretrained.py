@@ -1,6 +1,5 @@
 """A pretrained language model, through TransformerLens."""
 
-import copy
 import hashlib
 from collections.abc import Mapping
 from functools import cached_property
@@ -50,14 +49,13 @@ class Pretrained(ModelSource):
         return {"model": shown, "revision": self._revision}
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
-        changed = copy.copy(self)
-        for cached in ("key", "_identity"):
-            vars(changed).pop(cached, None)
+        changed = self._copy_to_change()
         changed._model = changes.get("model", self._model)
         changed._revision = changes.get("revision", self._revision)
         changed._bridges = {}
         return changed
 
+    @property
     def code_digests(self) -> dict[str, str]:
         return {"weights": self._identity}
 

@@ -1,6 +1,5 @@
 """A task and settings for the stacked trainer."""
 
-import copy
 import dataclasses
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -82,19 +81,19 @@ class Recipe(TrainableSource):
             for key, value in changes.items()
             if key not in for_task
         }
-        changed = copy.copy(self)
-        vars(changed).pop("key", None)
+        changed = self._copy_to_change()
         changed.task = dataclasses.replace(typing.cast(Any, self.task), **for_task)
         changed.settings = _validated(self.settings.model_dump() | for_settings)
         return changed
 
+    @cached_property
     def code_digests(self) -> dict[str, str]:
         return {"trainer": keys.trainer_digest(), "task": keys.task_digest(self.task)}
 
     @cached_property
     def key(self) -> str:
         sizes = [self.task.d_vocab, self.task.length]
-        return keys.digest([self.setting_values(), sizes, self.code_digests()])
+        return keys.digest([self.setting_values(), sizes, self.code_digests])
 
     @property
     def chunk_size(self) -> int:

@@ -1,10 +1,12 @@
 """What the harness knows about where models come from."""
 
+import copy
 import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -82,6 +84,7 @@ class ModelSource(ABC):
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
 
+    @property
     @abstractmethod
     def code_digests(self) -> dict[str, str]:
         """A digest of each piece of code that shapes the models."""
@@ -102,6 +105,14 @@ class ModelSource(ABC):
     def provenance(self, seed: int, zoo: "Zoo") -> dict[str, str]:
         """The `sha256` and `origin` of a seed's file, when it has one."""
         return {}
+
+    def _copy_to_change(self) -> Self:
+        """A copy that has forgotten its key, and whatever else it had worked out."""
+        changed = copy.copy(self)
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(changed, name)
+        return changed
 
 
 class TrainableSource(ModelSource):

@@ -53,7 +53,7 @@ class Zoo:
         except FileNotFoundError:
             reason = self.failure(source, seed) or f"{source.name} seed {seed} is not in the zoo"
             raise TrainingError(reason) from None
-        return verified(contents, source, seed)
+        return verified(contents, entry_name(source, seed))
 
     def has(self, source: TrainableSource, seed: int, *, repair: bool = False) -> bool:
         """Whether a sound checkpoint is stored. With `repair`, a damaged one is set aside."""
@@ -120,9 +120,11 @@ class Zoo:
             self.warn(f"{entry_name(source, seed)} is damaged: {damage}. Set aside as {aside.name}")
 
 
-def verified(contents: bytes, source: TrainableSource, seed: int) -> Checkpoint:
+def verified(contents: bytes, entry: str) -> Checkpoint:
+    """Raises unless the checkpoint is whole, and has the key and seed in the name `entry`."""
     checkpoint = Checkpoint.from_bytes(contents)
-    if (checkpoint.metadata.get("key"), checkpoint.metadata.get("seed")) != (source.key, seed):
+    key, seed = checkpoint.metadata.get("key"), checkpoint.metadata.get("seed")
+    if not entry.endswith(f"-{key}/seed-{seed}.safetensors"):
         raise DamagedCheckpoint("it holds another model than its name says")
     return checkpoint
 

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from circuitclaims.model_zoo.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
 from circuitclaims.model_zoo.manifest import ENTRY_PATTERN, MANIFEST_NAME, Listed, Manifest
+from circuitclaims.model_zoo.store import verified
 
 _STEM = ENTRY_PATTERN.removesuffix(r"\.safetensors")
 _SIDE_FILE = rf"{_STEM}\.(?:lock|failed|downloaded)"
@@ -23,17 +23,13 @@ def checkpoints(zoo: Path) -> list[Path]:
     return sorted(_own_files(zoo, ENTRY_PATTERN))
 
 
-def read_sound(path: Path) -> tuple[bytes, Checkpoint]:
-    """Raises unless the checkpoint is whole and stands under its own key and seed."""
+def read_sound(path: Path) -> bytes:
     try:
         contents = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from error
-    checkpoint = Checkpoint.from_bytes(contents)
-    key, seed = checkpoint.metadata.get("key"), checkpoint.metadata.get("seed")
-    if not path.parent.name.endswith(f"-{key}") or path.stem != f"seed-{seed}":
-        raise DamagedCheckpoint("it holds another model than its name says")
-    return contents, checkpoint
+    verified(contents, path.as_posix())
+    return contents
 
 
 def publish(zoo: Path, destination: Path) -> tuple[int, list[str]]:
@@ -53,7 +49,7 @@ def publish(zoo: Path, destination: Path) -> tuple[int, list[str]]:
     for path in paths:
         name = path.relative_to(zoo).as_posix()
         try:
-            contents, _ = read_sound(path)
+            contents = read_sound(path)
         except InputError as error:
             faults.append(f"{name}: {error}")
             continue

@@ -124,7 +124,7 @@ def needed_chunks(
 
 def _describe(source: ModelSource, options: Options) -> SourceResult:
     try:
-        key, code = source.key, source.code_digests()
+        key, code = source.key, source.code_digests
     except InputError:
         raise
     except Exception as error:  # Finding a key runs the user's task.
