@@ -31,5 +31,12 @@ def dotted_names(tree: ast.AST) -> Iterator[tuple[str, ...]]:
             yield (node.id, *parts)
 
 
+def imports(tree: ast.AST) -> Iterator[tuple[ast.Import | ast.ImportFrom, ast.alias]]:
+    """Every name that the code imports, with its statement."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            yield from ((node, alias) for alias in node.names)
+
+
 def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

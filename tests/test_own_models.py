@@ -1,5 +1,6 @@
 """The user's own training function, and pretrained models."""
 
+import sys
 from argparse import Namespace
 
 import pytest
@@ -62,6 +63,39 @@ def test_a_custom_model_is_cached_until_its_training_changes(own):
     (own.path / "helpers.py").write_text("def adjust(x):\n    return x + 10\n")
     assert measured(own) == (14, True)
     assert measured(own, "--zoo-set=scale=0.5") == (12, True)
+
+
+@pytest.mark.parametrize(
+    ("statement", "call"),
+    [
+        ("import tools.maths", "tools.maths.adjust"),
+        ("import tools.maths as maths", "maths.adjust"),
+        ("from tools import maths", "maths.adjust"),
+        ("from tools.maths import adjust as fix", "fix"),
+    ],
+)
+@pytest.mark.parametrize("has_init", [True, False])
+def test_a_helper_imported_inside_the_function_is_in_the_key(own, statement, call, has_init):
+    tools = own.pytester.mkpydir("tools") if has_init else own.pytester.mkdir("tools")
+    source = CUSTOM.replace('"""Sets one bias."""', statement).replace("helpers.adjust", call)
+    own.write(source)
+    (tools / "maths.py").write_text("def adjust(x):\n    return x\n")
+    assert measured(own) == (3, True)
+    assert measured(own) == (3, False)
+    (tools / "maths.py").write_text("def adjust(x):\n    return x + 10\n")
+    assert measured(own) == (13, True)
+
+
+def test_finding_a_key_imports_no_library():
+    def train(model):
+        import this
+
+        import not_installed
+
+        return this, not_installed
+
+    assert CustomRecipe("own", torch.nn.Identity, train).key
+    assert "this" not in sys.modules
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import cloudpickle
 import torch
 
 from circuitclaims.model_zoo import keys
+from circuitclaims.model_zoo.describing import is_uninstalled
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.provision import Chunk, Outcomes
 from circuitclaims.model_zoo.source import Hardware
@@ -29,7 +30,7 @@ _ONE_AT_A_TIME = threading.Lock()
 def send_own_code_by_value() -> None:
     """A worker cannot import the user's test files, so their functions travel with the job."""
     for name, module in list(sys.modules.items()):
-        if name != "__main__" and keys.is_uninstalled(name) and module.__name__ == name:
+        if name != "__main__" and is_uninstalled(name) and module.__name__ == name:
             cloudpickle.register_pickle_by_value(module)
 
 
