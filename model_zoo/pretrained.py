@@ -10,6 +10,7 @@ import torch
 
 from circuitclaims.model_zoo import keys
 from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.restoring import Restorable
 from circuitclaims.model_zoo.source import ModelSource
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Pretrained(ModelSource):
     ) -> None:
         self._model = model
         self._revision = revision
-        self._bridges: dict[bool, _Restorable] = {}
+        self._bridges: dict[bool, Restorable] = {}
         super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note)
 
     def setting_values(self) -> dict[str, Any]:
@@ -96,9 +97,11 @@ class Pretrained(ModelSource):
         return Path(config).parent.name
 
     def _bridge(self, trained: bool) -> Any:
-        if trained not in self._bridges:
-            self._bridges[trained] = _Restorable(self._boot(trained))
-        return self._bridges[trained].restored()
+        if trained not in self._bridges or not self._bridges[trained].restore():
+            # Dropped first, so that two copies never fill the memory.
+            self._bridges.pop(trained, None)
+            self._bridges[trained] = Restorable(self._boot(trained))
+        return self._bridges[trained].bridge
 
     def _boot(self, trained: bool) -> Any:
         from transformer_lens.model_bridge import TransformerBridge
@@ -120,20 +123,3 @@ class Pretrained(ModelSource):
         return TransformerBridge.boot_transformers(
             name, hf_model=module.eval(), tokenizer=tokenizer, device="cpu"
         )
-
-
-class _Restorable:
-    """Loading takes seconds, so one bridge serves every claim and is put back between them."""
-
-    def __init__(self, bridge: Any) -> None:
-        self._bridge = bridge
-        self._pristine = {
-            n: w.detach().clone() for n, w in bridge.original_model.named_parameters()
-        }
-
-    def restored(self) -> Any:
-        self._bridge.reset_hooks(including_permanent=True)
-        with torch.no_grad():
-            for name, weight in self._bridge.original_model.named_parameters():
-                weight.copy_(self._pristine[name])
-        return self._bridge.eval()

@@ -158,8 +158,26 @@ def test_a_pretrained_model_from_a_folder(project):
             model.W_E.data.zero_()
             model.add_hook("hook_embed", lambda x, hook: x + 1, is_permanent=True)
             return embedded
+
+        @claim("t.edits", on=Pretrained("edited", {str(folder)!r}, seeds=6), expect=at_most(0))
+        def test_edits(model, seed):
+            embedded = model.run_with_cache(torch.tensor([[1]]))[1]["hook_embed"].mean()
+            traces = [
+                embedded != 0.5,
+                model.compatibility_mode,
+                model.cfg.use_attn_result,
+                any(weight.grad is not None for weight in model.parameters()),
+            ]
+            [
+                lambda: model(torch.tensor([[1]])).sum().backward(),
+                lambda: model.enable_compatibility_mode(disable_warnings=True),
+                lambda: model.set_use_attn_result(True),
+                lambda: model.embed.hook_in.register_forward_hook(lambda *_: 1 / 0),
+            ][seed % 4]()
+            return sum(map(bool, traces))
     """)
-    project.run_apart().assert_outcomes(passed=1)
+    project.run_apart().assert_outcomes(passed=2)
+    assert project.claims["t.edits[edited]"]["held"] == 6
     claim = project.claims["t.lm[little]"]
     assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 3)
     page = project.report.read_text(encoding="utf-8")
