@@ -1,6 +1,7 @@
-"""Reading the versioned JSON files: manifests, baselines and results."""
+"""Reading the versioned JSON files: manifests, baselines, results and sweeps."""
 
 import json
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -8,6 +9,15 @@ from pydantic import BaseModel, ValidationError
 from circuitclaims.model_zoo.errors import InputError, first_problem
 
 Document = TypeVar("Document", bound=BaseModel)
+
+
+def read_versioned(kind: type[Document], path: Path, what: str, newest: int) -> Document:
+    try:
+        return parse_versioned(kind, path.read_bytes(), what, newest)
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def parse_versioned(kind: type[Document], contents: bytes, what: str, newest: int) -> Document:

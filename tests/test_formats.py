@@ -11,6 +11,7 @@ from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.checkpoint import Checkpoint
 from circuitclaims.model_zoo.manifest import Manifest
 from circuitclaims.report.page import page_body
+from circuitclaims.sweep.output import Sweep
 
 SAMPLES = Path(__file__).parent / "samples" / "format-1"
 
@@ -32,6 +33,7 @@ def assert_whole(stored, loaded):
     [
         ("baseline.json", Baseline.read),
         ("results.json", Results.read),
+        ("sweep.json", Sweep.read),
         ("manifest.json", lambda path: Manifest.parse(path.read_bytes())),
     ],
 )
@@ -43,6 +45,15 @@ def test_the_sample_results_draw():
     page = page_body(Results.read(SAMPLES / "results.json"))
     assert "One seed is enough to draw." in page
     assert "data:image/png;base64,iVBOR" in page
+
+
+def test_the_sample_sweep_draws(command, tmp_path):
+    sweep = SAMPLES / "sweep.json"
+    assert command("report", sweep, f"--out={tmp_path / 'page.html'}")[0] == 0
+    assert "Sensitivity sweep" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "1,max.copying[max2],not-replicated,0,1,1" in command("report", sweep, "--format=csv")[1]
+    status, output = command("diff", SAMPLES / "results.json", sweep)
+    assert (status, "sweep.json holds a sweep" in output) == (2, True)
 
 
 def test_the_sample_checkpoint_opens_by_its_path():

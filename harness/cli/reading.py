@@ -10,14 +10,14 @@ from circuitclaims.model_zoo.files import require_writable, write_atomically
 
 
 def add_commands(commands: Any) -> None:
-    report = commands.add_parser("report", help="draw the report again from results.json")
+    report = commands.add_parser("report", help="draw results.json or sweep.json again")
     report.add_argument("results", type=Path)
     report.add_argument("--format", choices=("html", "markdown", "csv"), default="html")
     report.add_argument(
         "--out",
         type=Path,
         metavar="FILE",
-        help="default: report.html beside the results, or standard output for a table",
+        help="default: the page beside the results, or standard output for a table",
     )
     report.set_defaults(handler=_report)
 
@@ -33,25 +33,29 @@ def _report(arguments: argparse.Namespace) -> int:
     from circuitclaims.report.explain import caveats, tally
     from circuitclaims.report.page import page_body, whole_page
     from circuitclaims.report.tables import markdown_text, verdict_table
+    from circuitclaims.sweep.output import Sweep, holds_sweep
 
-    results, out = Results.read(arguments.results), arguments.out
-    if arguments.format == "html":
-        text, out = (
-            whole_page(page_body(results)),
-            out or arguments.results.with_name("report.html"),
-        )
-    elif arguments.format == "markdown":
-        remarks = "".join(
-            f"{markdown_text(line)}\n\n" for line in [*caveats(results), tally(results)]
-        )
-        text = remarks + verdict_table(results).markdown()
+    path, out = arguments.results, arguments.out
+    if holds_sweep(path):
+        sweep = Sweep.read(path)
+        page, page_name, table = sweep.page(), "sweep.html", sweep.table()
+        warnings, summary = [] if sweep.complete else ["This sweep did not finish."], []
     else:
-        text = verdict_table(results).csv()
-        sys.stderr.writelines(f"{line}\n" for line in caveats(results))
+        results = Results.read(path)
+        page, page_name = whole_page(page_body(results)), "report.html"
+        table, warnings, summary = verdict_table(results), caveats(results), [tally(results)]
+    if arguments.format == "html":
+        text, out = page, out or path.with_name(page_name)
+    elif arguments.format == "markdown":
+        remarks = "".join(f"{markdown_text(line)}\n\n" for line in [*warnings, *summary])
+        text = remarks + table.markdown()
+    else:
+        text = table.csv()
+        sys.stderr.writelines(f"{line}\n" for line in warnings)
     if out is None:
         _print(text)
         return 0
-    if out.is_dir() or out.resolve() == arguments.results.resolve():
+    if out.is_dir() or out.resolve() == path.resolve():
         raise InputError(f"--out must name a file other than the results, got {out}")
     require_writable(out.parent, "the report")
     write_atomically(out, text)
@@ -63,7 +67,10 @@ def _diff(arguments: argparse.Namespace) -> int:
     from circuitclaims.judge.results import Results
     from circuitclaims.report.diff import diff
     from circuitclaims.report.tables import markdown_text
+    from circuitclaims.sweep.output import holds_sweep
 
+    for path in filter(holds_sweep, (arguments.first, arguments.second)):
+        raise InputError(f"{path} holds a sweep; diff compares the results.json of two runs")
     table, remarks = diff(Results.read(arguments.first), Results.read(arguments.second))
     if arguments.format == "markdown":
         shown, remarks = table.markdown(), [f"- {markdown_text(remark)}" for remark in remarks]

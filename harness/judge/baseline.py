@@ -8,7 +8,7 @@ from circuitclaims.judge.regression import compare, differences
 from circuitclaims.judge.results import ClaimResult, Making, Record, Rule, Sample
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import write_atomically
-from circuitclaims.model_zoo.formats import parse_versioned
+from circuitclaims.model_zoo.formats import read_versioned
 
 FORMAT = 1
 FEWEST_SEEDS_TO_RECORD = 32
@@ -28,13 +28,11 @@ class Baseline(Record):
     def read(cls, path: Path) -> "Baseline":
         """A file that does not exist is an empty baseline."""
         try:
-            return parse_versioned(cls, path.read_bytes(), "baseline", FORMAT)
-        except FileNotFoundError:
-            return cls(claims={})
-        except OSError as error:
-            raise InputError(f"cannot read the baseline {path}: {error.strerror}") from error
+            return read_versioned(cls, path, "baseline", FORMAT)
         except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            if isinstance(error.__cause__, FileNotFoundError):
+                return cls(claims={})
+            raise
 
     def attach(self, claim: ClaimResult, models: Mapping[str, Making], *, gate: bool) -> None:
         """Put the claim's entry beside its result and, with `gate`, judge the change."""

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validat
 
 from circuitclaims.expectations import Band, describe
 from circuitclaims.judge.verdicts import WEAK_EVIDENCE_SHARE, Verdict
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.formats import parse_versioned
+from circuitclaims.model_zoo.formats import read_versioned
 
 FORMAT = 1
 
@@ -205,12 +204,7 @@ class Results(Record):
 
     @classmethod
     def read(cls, path: Path) -> "Results":
-        try:
-            return parse_versioned(cls, path.read_bytes(), "results file", FORMAT)
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+        return read_versioned(cls, path, "results file", FORMAT)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"

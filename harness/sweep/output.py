@@ -1,9 +1,15 @@
 """A sweep's results, and its JSON, CSV and HTML files."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from circuitclaims.judge.results import ClaimResult, Record, Results
 from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.model_zoo.formats import read_versioned
 from circuitclaims.report.page import render, whole_page
 from circuitclaims.report.tables import Cell as TableCell
 from circuitclaims.report.tables import Table
@@ -34,7 +40,11 @@ class Sweep(Record):
     format: int = FORMAT
     complete: bool = False
     command: str
-    cells: list[Cell]
+    cells: Annotated[list[Cell], Field(min_length=1)]
+
+    @classmethod
+    def read(cls, path: Path) -> "Sweep":
+        return read_versioned(cls, path, "sweep", FORMAT)
 
     def rows(self) -> dict[str, list[ClaimResult | None]]:
         by_cell = [{claim.id: claim for claim in cell.claims} for cell in self.cells]
@@ -43,11 +53,13 @@ class Sweep(Record):
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / "sweep.json", self.model_dump_json() + "\n")
-        write_atomically(folder / "sweep.csv", self._table().csv())
-        page = whole_page(render("sweep.html.jinja", sweep=self), "Sensitivity sweep")
-        write_atomically(folder / "sweep.html", page)
+        write_atomically(folder / "sweep.csv", self.table().csv())
+        write_atomically(folder / "sweep.html", self.page())
 
-    def _table(self) -> Table:
+    def page(self) -> str:
+        return whole_page(render("sweep.html.jinja", sweep=self), "Sensitivity sweep")
+
+    def table(self) -> Table:
         """A row for each cell, claim and named number."""
         rows: list[list[TableCell]] = []
         for cell in self.cells:
@@ -69,3 +81,10 @@ class Sweep(Record):
                     rows.append([*start, *counts, name, sample.mean(name), claim.error])
         columns = ["claim", "verdict", "held", "usable", "seeds", "number", "mean", "error"]
         return Table([*self.cells[0].settings, *columns], rows)
+
+
+def holds_sweep(path: Path) -> bool:
+    """False for a file that cannot be read, too: reading it as results will say why."""
+    with suppress(OSError, ValueError, TypeError):
+        return "cells" in json.loads(path.read_bytes())
+    return False
