@@ -15,7 +15,7 @@ def read_versioned(kind: type[Document], path: Path, what: str, newest: int) -> 
     try:
         return parse_versioned(kind, path.read_bytes(), what, newest)
     except OSError as error:
-        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from error
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 

@@ -18,6 +18,7 @@ from circuitclaims.model_zoo.training.init import Weights, is_bias, weight_shape
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
 LARGEST_FILE = 64 * 2**20
+OLD_PYTORCH_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
 WRAPPERS = ("state_dict", "model_state_dict", "model")
 WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
 MASK_BUFFERS = (".mask", ".IGNORE", ".causal_mask")
@@ -119,6 +120,11 @@ def _read_pickle(contents: bytes) -> Any:
             raise InputError(
                 f"it holds a Python object ({needed[1]}) that could run code when loaded; "
                 "save model.state_dict() alone"
+            ) from error
+        if "zipfile format" in str(error) and OLD_PYTORCH_MAGIC in contents[:32]:
+            raise InputError(
+                f"it is in PyTorch's format from before 1.6, which torch {torch.__version__} "
+                "cannot read safely; ask for it as safetensors, or in the current format"
             ) from error
         raise InputError("the file is truncated, damaged or not a weight file") from error
 

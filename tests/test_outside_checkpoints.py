@@ -1,6 +1,7 @@
 """Other people's files, as people really save them."""
 
 import io
+import pickle
 import zipfile
 from pathlib import Path
 
@@ -42,7 +43,6 @@ def loaded(tmp_path, contents, name="model.pt"):
 FORMS = {
     "plain.safetensors": lambda: save(WEIGHTS),
     "plain.pth": lambda: pickled(WEIGHTS),
-    "legacy.pt": lambda: pickled(WEIGHTS, _use_new_zipfile_serialization=False),
     "wrapped.pt": lambda: pickled({"epoch": 3, "state_dict": WEIGHTS}),
     "nested.PT": lambda: pickled({"model": prefixed("module._orig_mod."), "optimizer": {}}),
     "masks.safetensors": lambda: save(WEIGHTS | MASKS),
@@ -55,6 +55,17 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_gives_the_same_weights(tmp_path, name):
     torch.testing.assert_close(loaded(tmp_path, FORMS[name](), name), WEIGHTS, rtol=0, atol=0)
+
+
+def test_pytorchs_old_format_loads_where_torch_can_read_it_safely(tmp_path):
+    contents = pickled(WEIGHTS, _use_new_zipfile_serialization=False)
+    try:
+        torch.load(io.BytesIO(contents), weights_only=True)
+    except pickle.UnpicklingError:
+        with pytest.raises(InputError, match=r"format from before 1\.6"):
+            loaded(tmp_path, contents)
+    else:
+        torch.testing.assert_close(loaded(tmp_path, contents), WEIGHTS, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

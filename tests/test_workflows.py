@@ -304,7 +304,9 @@ def test_a_run_that_judges_nothing_leaves_the_report_alone(project, arguments):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers):
+def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers, monkeypatch):
+    # A variable, since xdist's workers do not inherit -B.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     folder = tmp_path / "plain"
     folder.mkdir()
     (folder / "test_plain.py").write_text(
@@ -315,7 +317,7 @@ def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers):
         "    assert ours == {'circuitclaims', 'circuitclaims.plugin'}\n"
     )
     others_off = [f"-pno:{name}" for name in ("cacheprovider", "hypothesispytest", "jaxtyping")]
-    arguments = [sys.executable, "-B", "-m", "pytest", f"-n{workers}", *others_off]
+    arguments = [sys.executable, "-m", "pytest", f"-n{workers}", *others_off]
     done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["test_plain.py"]
