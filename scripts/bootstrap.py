@@ -33,10 +33,13 @@ def prefer_cpu_torch() -> None:
     if succeeds("-m", "pip", "show", "torch", silent=True):
         return
     print("Installing torch's CPU build", flush=True)
-    install = ("-m", "pip", "install", "--no-deps", "--retries=1", CPU_TORCH)
-    if not any(
-        succeeds(*install, *where, silent=True) for where in ((), ("--index-url", CPU_INDEX))
-    ):
+    install, index = (
+        ("-m", "pip", "install", "--no-deps", "--retries=1"),
+        f"--index-url={CPU_INDEX}",
+    )
+    # The baseline's release comes first, but it has no build for a newer Python.
+    choices = ([CPU_TORCH], [CPU_TORCH, index], ["torch<3", index])
+    if not any(succeeds(*install, *choice, silent=True) for choice in choices):
         print("It is not available here, so pip will take the default build", flush=True)
 
 
