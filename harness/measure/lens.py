@@ -1,8 +1,10 @@
 """The one place that builds TransformerLens models from attention-only weights."""
 
+import atexit
 import functools
 import gc
 import importlib
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
@@ -79,6 +81,9 @@ def _import_transformer_lens() -> None:
     try:
         importlib.import_module("transformer_lens.model_bridge")
         gc.freeze()
+        if "triton" in sys.modules:
+            # It comes with torch's CUDA build, and prints a page of leaks if left frozen at exit.
+            atexit.register(gc.unfreeze)
     finally:
         if collecting:
             gc.enable()
