@@ -68,6 +68,10 @@ class Case:
     def sources(self) -> tuple[ModelSource, ...]:
         return _members(self.subject)
 
+    @property
+    def takes_seed(self) -> bool:
+        return "seed" in inspect.signature(self.measure).parameters
+
 
 def claim(
     id: str,

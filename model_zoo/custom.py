@@ -2,9 +2,7 @@
 
 import copy
 import inspect
-import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,9 +10,12 @@ import numpy as np
 import torch
 from pydantic_core import to_jsonable_python
 
+from circuitclaims.model_zoo import custom_checks as checks
 from circuitclaims.model_zoo import keys
+from circuitclaims.model_zoo.checkpoint import first_twins
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.overrides import read_value
+from circuitclaims.model_zoo.randomness import Generator, seeded
 from circuitclaims.model_zoo.source import Hardware, TrainableSource
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
 
@@ -48,6 +49,7 @@ class CustomRecipe(TrainableSource):
         self._build = build
         self._fit = train
         self._settings = dict(settings or {})
+        self._generators: list[Generator] = []
         taken = {*inspect.signature(build).parameters, *inspect.signature(train).parameters}
         if unused := set(self._settings) - (taken - set(SUPPLIED)):
             raise InputError(
@@ -69,7 +71,9 @@ class CustomRecipe(TrainableSource):
 
     @cached_property
     def code_digests(self) -> dict[str, str]:
-        return {"build": keys.code_digest(self._build), "train": keys.code_digest(self._fit)}
+        # The generators are noted on the way, since a sweep's worker cannot read the source.
+        functions = {"build": self._build, "train": self._fit}
+        return {name: keys.code_digest(code, self._generators) for name, code in functions.items()}
 
     @cached_property
     def key(self) -> str:
@@ -86,8 +90,15 @@ class CustomRecipe(TrainableSource):
         model.load_state_dict(weights)
         return model
 
+    def require_distinct(self, seeds: Sequence[int], zoo: "Zoo") -> None:
+        if twins := first_twins((str(seed), zoo.read(self, seed).weights) for seed in seeds):
+            raise InputError(
+                f"seeds {' and '.join(twins)} of {self.name} have the same weights, so they are "
+                "one model; remove any fixed seed from build and train"
+            )
+
     def untrained(self, seed: int) -> torch.nn.Module:
-        with _seeded(seed):
+        with seeded(seed):
             return self._new_model(seed, "cpu").eval()
 
     def _train(
@@ -98,22 +109,13 @@ class CustomRecipe(TrainableSource):
     def _train_one(self, seed: int, device: str) -> Trained:
         if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
-        with _seeded(seed), torch.enable_grad():
+        checks.require_new_weights(self.untrained(seed), self.untrained(seed))
+        with checks.no_draws_from(self._generators), seeded(seed), torch.enable_grad():
+            torch.cuda.manual_seed_all(seed)
             model = self._new_model(seed, device).to(device).train()
-            unsaved = _unsaved_attributes(model)
-            returned = self._fit(model, **self._arguments(self._fit, seed, device))
-            if lost := dict(unsaved.items() - _unsaved_attributes(model).items()):
-                raise InputError(
-                    f"train changed {min(lost)}, which is not in the state dict and would be lost; "
-                    "keep it with register_buffer"
-                )
-            if isinstance(returned, torch.nn.Module):
-                if returned is not model:
-                    raise InputError("train returned another module; train the one it is given")
-                returned = None
-            losses: Any = [] if returned is None else returned
-            is_one_number = isinstance(losses, float) or getattr(losses, "ndim", None) == 0
-            values = [float(loss) for loss in ([losses] if is_one_number else losses)]
+            with checks.nothing_unsaved(model):
+                returned = self._fit(model, **self._arguments(self._fit, seed, device))
+                values = checks.losses_in(returned, model)
         # Cloned, because safetensors refuses tied weights and views.
         weights = {n: w.detach().cpu().contiguous().clone() for n, w in model.state_dict().items()}
         kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
@@ -130,16 +132,6 @@ class CustomRecipe(TrainableSource):
         return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
 
 
-def _unsaved_attributes(model: torch.nn.Module) -> dict[str, str]:
-    """A digest of each plain number or tensor, which loading would set back to its first value."""
-    return {
-        f"{path or 'model'}.{name}": keys.value_digest(value, beside=type(model))
-        for path, module in model.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, int | float | torch.Tensor) and name != "training" and name[0] != "_"
-    }
-
-
 def _kind_of(default: Any) -> Any:
     if isinstance(default, bool | str):
         return type(default)
@@ -149,17 +141,3 @@ def _kind_of(default: Any) -> Any:
     if isinstance(default, float):
         return float | None
     raise InputError(f"only numbers, booleans and strings can be overridden, not {default!r}")
-
-
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            torch.manual_seed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)

@@ -24,6 +24,7 @@ import numpy as np
 import torch
 
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.randomness import Generator
 from circuitclaims.model_zoo.syntax import canonical, dotted_names, imports
 
 # One of their classes may serve as `build`, which does not make them the user's code.
@@ -35,6 +36,10 @@ class Describer:
         self._home = home
         # The objects are kept, so that no id is used again.
         self._seen: dict[int, Any] = {}
+
+    def generators(self) -> list[Generator]:
+        """The random generators that it has met."""
+        return [value for value in self._seen.values() if isinstance(value, Generator)]
 
     def describe(self, value: Any) -> Any:
         if value is None or isinstance(value, bool | int | float | str | bytes | range | PurePath):
@@ -57,6 +62,8 @@ class Describer:
             return self.describe([value.func, value.args, value.keywords])
         if inspect.ismethod(value):
             return self.describe([value.__func__, value.__self__])
+        if inspect.isfunction(value) and {"dispatch", "registry"} <= vars(value).keys():
+            return self.describe(list(vars(value)["registry"].values()))
         value = inspect.unwrap(value) if callable(value) else value
         if inspect.isfunction(value) or inspect.isclass(value):
             return self._describe_code(value)
@@ -67,11 +74,18 @@ class Describer:
 
     def _describe_object(self, value: Any) -> Any:
         # These differ from run to run in ways that have nothing to do with training.
-        is_ambient = inspect.ismodule(value) or isinstance(value, Logger) or value is os.environ
-        if is_ambient or id(value) in self._seen:
+        is_ambient = isinstance(value, Logger) or value is os.environ
+        is_library = inspect.ismodule(value) and not self._is_followed(value.__name__)
+        if is_ambient or is_library or id(value) in self._seen:
             return type(value).__name__
         self._seen[id(value)] = value
+        if inspect.ismodule(value):
+            # It is used whole, as by `getattr(module, name)`, so anything in it may run.
+            return self.describe({n: v for n, v in vars(value).items() if _is_code_or_data(n, v)})
         state = dict(getattr(value, "__dict__", {}))
+        if self._is_followed(type(value).__module__):
+            slots = inspect.getmembers_static(type(value), inspect.ismemberdescriptor)
+            state |= {name: getattr(value, name, None) for name, _ in slots}
         is_network = isinstance(value, torch.nn.Module)
         if is_network or not self._is_followed(type(value).__module__):
             state = {name: item for name, item in state.items() if not name.startswith("_")}
@@ -102,7 +116,7 @@ class Describer:
             name, value = first, scope[first]
             while attributes and inspect.ismodule(value) and self._is_followed(value.__name__):
                 name, value = f"{name}.{attributes[0]}", getattr(value, attributes.pop(0), None)
-            if name not in used and not name.startswith("__") and not _is_annotation(value):
+            if name not in used and _is_code_or_data(name, value):
                 used[name] = self.describe(value)
         return [canonical(tree), used]
 
@@ -159,6 +173,7 @@ def _lies_outside_libraries(file: object, spec: ModuleSpec | None) -> bool:
     return not installed and not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _is_annotation(value: Any) -> bool:
-    """The classes behind type hints differ between Python and NumPy versions."""
-    return type(value).__module__ == "typing" or typing.get_origin(value) is not None
+def _is_code_or_data(name: str, value: Any) -> bool:
+    """Not a type hint, whose classes differ between Python and NumPy versions, nor `__file__`."""
+    is_hint = type(value).__module__ == "typing" or typing.get_origin(value) is not None
+    return not is_hint and not name.startswith("__")

@@ -10,6 +10,7 @@ from typing import Any
 from circuitclaims.model_zoo import training
 from circuitclaims.model_zoo.describing import Describer
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.randomness import Generator
 from circuitclaims.model_zoo.syntax import canonical
 from circuitclaims.model_zoo.task import Task
 from circuitclaims.model_zoo.training.batches import blocks
@@ -41,16 +42,23 @@ def task_digest(task: Task) -> str:
     return digest([code_digest(type(task)), first])
 
 
-def code_digest(code: Any) -> str:
-    """A function or class, with the helpers and constants of the user's own that it names."""
-    return value_digest(code, beside=code)
+def code_digest(code: Any, generators: list[Generator] | None = None) -> str:
+    """A function or class, with the helpers and constants of the user's own that it names.
+
+    The random generators among those are added to `generators`.
+    """
+    return value_digest(code, code, generators)
 
 
-def value_digest(value: Any, beside: Any) -> str:
+def value_digest(value: Any, beside: Any, generators: list[Generator] | None = None) -> str:
     """Any value. Code is followed when it is in the package of `beside`, or in none."""
     while isinstance(beside, functools.partial):
         beside = beside.func
-    return digest(Describer(beside.__module__).describe(value))
+    describer = Describer(beside.__module__)
+    description = describer.describe(value)
+    if generators is not None:
+        generators += describer.generators()
+    return digest(description)
 
 
 def readable_name(value: Any) -> str:

@@ -7,7 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from circuitclaims.model_zoo import importing, keys
-from circuitclaims.model_zoo.checkpoint import METADATA_KEY, Checkpoint, header_metadata
+from circuitclaims.model_zoo.checkpoint import (
+    METADATA_KEY,
+    Checkpoint,
+    first_twins,
+    header_metadata,
+)
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipe import Recipe, Snapshot
 from circuitclaims.model_zoo.source import ModelSource
@@ -38,6 +43,9 @@ class Outside(ModelSource):
                 raise InputError(f"cannot read {file}: {error.strerror}") from error
             except InputError as error:
                 raise InputError(f"cannot judge {file}: {error}") from error
+        models = zip(self._files, self._snapshots, strict=True)
+        if twins := first_twins((file.name, snapshot.weights) for file, snapshot in models):
+            raise InputError(f"{' and '.join(twins)} hold the same model, which would count twice")
         note = (
             "Judged from files. How they were trained is not known here, so the held-out "
             "sequences may be among their training data. A bias that a file lacks counts as zero."

@@ -23,11 +23,12 @@ class Pretrained(ModelSource):
     """One model, by its Hugging Face name or from a folder. Claims get a `TransformerBridge`.
 
     There is one set of weights, so each seed stands for a sample of prompts: a claim takes a
-    `seed` parameter and draws its prompts from it.
+    `seed` parameter and draws its prompts from it. A claim without one is measured once.
     """
 
     kind = "pretrained"
     replicate = "prompt sample"
+    has_one_model = True
 
     def __init__(
         self,
@@ -92,7 +93,8 @@ class Pretrained(ModelSource):
             config = hf_hub_download(str(self._model), "config.json", revision=self._revision)
         except Exception as error:  # The client's network errors share no base class.
             raise InputError(
-                f"{self.name}: cannot get {self._model} at {self._revision}: {one_line(error)}"
+                f"{self.name}: there is no folder {Path(self._model).absolute()}, and Hugging Face "
+                f"did not give {self._model} at {self._revision}: {one_line(error)}"
             ) from error
         return Path(config).parent.name
 

@@ -51,6 +51,8 @@ class ModelSource(ABC):
     kind: ClassVar[str]
     replicate: ClassVar[str] = "seed"
     """What differs from one measurement to the next, in the report's words."""
+    has_one_model: ClassVar[bool] = False
+    """If so, a measurement that takes no seed has nothing to vary."""
 
     def __init__(
         self, name: str, seeds: int, baseline_seeds: int, stated: Iterable[str], note: str
@@ -101,6 +103,9 @@ class ModelSource(ABC):
     @abstractmethod
     def untrained(self, seed: int) -> Any:
         """The control: the same architecture before training."""
+
+    def require_distinct(self, seeds: Sequence[int], zoo: "Zoo") -> None:  # noqa: B027
+        """Raise if one model would be counted as several, where a source lets that happen."""
 
     def provenance(self, seed: int, zoo: "Zoo") -> dict[str, str]:
         """The `sha256` and `origin` of a seed's file, when it has one."""

@@ -117,6 +117,13 @@ def test_a_huge_file_is_refused_unread(tmp_path):
         Outside(RECIPE, tmp_path / "huge.pt")
 
 
+def test_one_model_in_two_files_is_refused(tmp_path):
+    (tmp_path / "a.pt").write_bytes(pickled(WEIGHTS))
+    (tmp_path / "b.safetensors").write_bytes(save(WEIGHTS))
+    with pytest.raises(InputError, match=r"a\.pt and b\.safetensors hold the same model"):
+        Outside(RECIPE, tmp_path)
+
+
 def test_a_pickle_runs_no_code(tmp_path):
     class Touch:
         def __reduce__(self):

@@ -8,7 +8,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
-from circuitclaims import CustomRecipe
+from circuitclaims import CustomRecipe, load_model
 from circuitclaims.model_zoo.errors import InputError
 
 CUSTOM = '''
@@ -104,6 +104,7 @@ def test_finding_a_key_imports_no_library():
         ("return [1.0, float('nan')]", "own seed 123 diverged"),
         ("return build(4)", "train returned another module"),
         ("model[1].eps = 0.5", "train changed 1.eps, which is not in the state dict"),
+        ("return {'train': [1.0]}", "train must return nothing or its losses"),
         ("raise KeyError('oops')", "KeyError: 'oops' (at test_study.py:"),
     ],
 )
@@ -112,6 +113,79 @@ def test_failed_training_is_an_error(own, ending, message):
     own.run().assert_outcomes(failed=1)
     assert message in own.claims["t.own[own]"]["error"]
     assert not own.checkpoints
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (
+            "    model = nn",
+            "    torch.manual_seed(4)\n    model = nn",
+            "123 and 0 of own have the same",
+        ),
+        ("    return model\n", "    return SHARED\n", "build returns the same 0.weight each time"),
+        ("[2.0, 1.0]", "[NUMPY.random()]", "a random generator that all seeds share"),
+        ("[2.0, 1.0]", "[len(next(iter(LOADER)))]", "a random generator that all seeds share"),
+    ],
+)
+def test_seeds_that_are_not_independent_are_an_error(own, old, new, message):
+    shared = (
+        "SHARED = torch.nn.Sequential(torch.nn.Linear(1, 1))\n"
+        "NUMPY = __import__('numpy').random.default_rng(0)\n"
+        "LOADER = torch.utils.data.DataLoader([1, 2], shuffle=True, generator=torch.Generator())\n"
+    )
+    own.write(shared + CUSTOM.replace(old, new).replace(" + seed", ""))
+    own.run().assert_outcomes(failed=1)
+    assert message in own.claims["t.own[own]"]["error"]
+
+
+def test_global_and_idle_generators_are_no_fault(own):
+    extra = "from random import uniform\nIDLE = torch.Generator()\n"
+    own.write(extra + CUSTOM.replace("[2.0, 1.0]", "[uniform(1, 2) + bool(IDLE)]"))
+    assert measured(own) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("helper", "call"),
+    [
+        ("def adjust(x):\n    return x + 0", "getattr(helpers, 'adjust')"),
+        (
+            "class Add:\n    __slots__ = ('n',)\n    def __call__(self, x):\n"
+            "        return x + self.n\nadjust = Add()\nadjust.n = + 0",
+            "helpers.adjust",
+        ),
+        (
+            "import functools\n@functools.singledispatch\ndef adjust(x): ...\n"
+            "@adjust.register\ndef _(x: float):\n    return x + 0",
+            "helpers.adjust",
+        ),
+    ],
+)
+def test_code_that_is_reached_indirectly_is_in_the_key(own, helper, call):
+    own.write(CUSTOM.replace("helpers.adjust", call))
+    (own.path / "helpers.py").write_text(helper)
+    assert [measured(own), measured(own)] == [(3, True), (3, False)]
+    (own.path / "helpers.py").write_text(helper.replace("+ 0", "+ 10"))
+    assert measured(own) == (13, True)
+
+
+def test_a_transformer_lens_model_with_an_mlp_can_be_the_module(zoo):
+    from transformer_lens import TransformerBridge, TransformerBridgeConfig
+
+    tokens = torch.tensor([[0, 1, 2]])
+
+    def build():
+        sizes = {"d_model": 8, "d_head": 4, "n_layers": 1, "n_ctx": 3, "d_vocab": 4, "d_mlp": 8}
+        return TransformerBridge.boot_native(TransformerBridgeConfig(**sizes, device="cpu"))
+
+    def train(model):
+        model(tokens).square().mean().backward()
+        torch.optim.SGD(model.parameters(), lr=0.1).step()
+
+    recipe = CustomRecipe("lens", build, train)
+    by_hand = recipe.untrained(0)
+    train(by_hand)
+    assert torch.equal(load_model(recipe, 0, zoo_dir=zoo.folder)(tokens), by_hand(tokens))
 
 
 @pytest.mark.parametrize(
@@ -175,8 +249,13 @@ def test_a_pretrained_model_from_a_folder(project):
                 lambda: model.embed.hook_in.register_forward_hook(lambda *_: 1 / 0),
             ][seed % 4]()
             return sum(map(bool, traces))
+
+        @claim("t.once", on=Pretrained("once", {str(folder)!r}), expect=above(0))
+        def test_once(model):
+            return model.W_E.mean()
     """)
-    project.run_apart().assert_outcomes(passed=2)
+    project.run_apart().assert_outcomes(passed=3)
+    assert project.claims["t.once[once]"]["usable"] == 1
     assert project.claims["t.edits[edited]"]["held"] == 6
     claim = project.claims["t.lm[little]"]
     assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 3)

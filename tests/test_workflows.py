@@ -1,5 +1,6 @@
 """Whole runs, as a user makes them."""
 
+import random
 import re
 import subprocess
 import sys
@@ -107,6 +108,26 @@ def test_one_claims_edits_never_reach_another(project):
             return model.logits(model.held_out()[0]).abs().max()
     """)
     project.run().assert_outcomes(passed=2)
+
+
+def test_a_claims_random_numbers_depend_on_its_seed_alone(project):
+    project.write("""
+        import random
+        import numpy as np
+
+        @claim("t.random", on=TINY, expect={"torch": at_least(0)})
+        def test_random(model):
+            return {"torch": torch.rand(1), "numpy": np.random.rand(), "python": random.random()}
+    """)
+
+    def drawn(seeds):
+        project.run(f"--zoo-seeds={seeds}").assert_outcomes(passed=1)
+        return [seed["values"] for seed in project.claims["t.random[tiny]"]["seeds"]]
+
+    first, second = drawn("0:2")
+    assert drawn("1:2") == [second]
+    assert not set(first.values()) & set(second.values())
+    assert first["python"] != random.Random(0).random()
 
 
 def test_overrides_reach_the_models_and_a_named_recipe_wins(project):

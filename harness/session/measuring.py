@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from numbers import Real
 from typing import Any
 
@@ -11,13 +12,17 @@ import torch
 from circuitclaims.expectations import LONE_VALUE
 from circuitclaims.judge.results import ClaimResult, SeedResult, finite_or_none
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.randomness import seeded
+
+MEASURING_STREAM = 0x3EA5
 
 
 def measure_seed(
     measure: Callable[..., Any], model: Any, seed: int, label: str, claim: ClaimResult
 ) -> SeedResult:
     __tracebackhide__ = True
-    values = _named_numbers(measure(model=model, **_seed_if_wanted(measure, seed)))
+    with _seeded_apart_from_training(seed):
+        values = _named_numbers(measure(model=model, **_seed_if_wanted(measure, seed)))
     for argument, bands in (("expect", claim.rule.expect), ("published", claim.published)):
         if missing := [name for name in bands if name not in values]:
             wanted = "a single number" if missing[0] == LONE_VALUE else repr(missing[0])
@@ -33,13 +38,19 @@ def measure_seed(
 
 def is_usable(given: Callable[..., Any], model: Any, seed: int) -> bool:
     __tracebackhide__ = True
-    answer = given(model, **_seed_if_wanted(given, seed))
+    with _seeded_apart_from_training(seed):
+        answer = given(model, **_seed_if_wanted(given, seed))
     if isinstance(answer, torch.Tensor | np.generic) and answer.ndim == 0:
         answer = answer.item()
     # An accuracy of 0.02 is true too, so a number here is a slip.
     if not isinstance(answer, bool):
         raise InputError(f"given must return True or False, got {repr(answer)[:60]}")
     return answer
+
+
+def _seeded_apart_from_training(seed: int) -> AbstractContextManager[None]:
+    """With the training's own seed, random test inputs could be its first batch again."""
+    return seeded(int(np.random.SeedSequence([seed, MEASURING_STREAM]).generate_state(1)[0]))
 
 
 def _seed_if_wanted(function: Callable[..., Any], seed: int) -> dict[str, int]:

@@ -41,7 +41,9 @@ class Plan:
     def seeds(self, case: Case) -> list[int]:
         """Sources that are measured together share the seeds of the one that has fewest."""
         sources = [self.sources[source.name] for source in case.sources]
-        return shared_seeds(sources, self.options.seeds, self.options.recording)
+        seeds = shared_seeds(sources, self.options.seeds, self.options.recording)
+        varies = case.takes_seed or not all(source.has_one_model for source in sources)
+        return seeds if varies else seeds[:1]
 
     def baseline_path(self, case: Case) -> Path:
         return self.options.baseline or case.file.with_name("baseline.json")

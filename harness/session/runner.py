@@ -44,6 +44,7 @@ class Runner:
         chunks = needed_chunks(running, plan.sources, options.seeds, options.recording)
         self._unfinished = unfinished(chunks, self._zoo)
         self._usable: dict[tuple[object, ...], bool] = {}
+        self._distinct: set[tuple[str, int]] = set()
         self._files_sent: set[tuple[str, int]] = set()
 
     def provision(self) -> None:
@@ -99,8 +100,12 @@ class Runner:
     def _judge(self, case: Case, measure: Callable[..., Any], result: ClaimResult) -> None:
         __tracebackhide__ = True
         label = self._plan.sources[case.sources[0].name].label
-        by_seed = {}
-        for seed in self._plan.seeds(case):
+        seeds, by_seed = self._plan.seeds(case), {}
+        for name in (source.name for source in case.sources):
+            if (name, len(seeds)) not in self._distinct:
+                self._plan.sources[name].require_distinct(seeds, self._zoo)
+                self._distinct.add((name, len(seeds)))
+        for seed in seeds:
             try:
                 by_seed[seed] = SeedResult(label=label(seed), usable=False, held=False)
                 if self._is_usable(case, seed):

@@ -56,7 +56,10 @@ def _reject_duplicates(session: pytest.Session) -> None:
             first = places[repr(case)]
             why = f"at {first} and {place}"
             if first == place:
-                why = f"as {place} is parametrised, imported elsewhere, or lists a model twice"
+                why = (
+                    f"as {place} is imported elsewhere, lists a model twice, or is parametrised; "
+                    "in place of parameters, return named numbers or give each claim its own id"
+                )
             raise InputError(f"the claim id {case!r} is used twice, {why}")
         places[repr(case)] = place
 
