@@ -4,8 +4,10 @@ It loads in every pytest run of the environment, so it imports the rest only onc
 """
 
 import json
+import re
 import time
 from collections.abc import Callable, Generator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -131,6 +133,9 @@ class Inbox:
             self.reports.append(report)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if "plan" not in self.events and (file := self._uncollected_claims()):
+            # Were nothing written, the last run's report would pass for this one's.
+            self.events["plan"] = [{"claims": {}, "models": {}, "partial": None, "file": str(file)}]
         if "plan" in self.events or "refusal" in self.events:
             from circuitclaims.session.finish import finish
 
@@ -141,6 +146,14 @@ class Inbox:
         yield
         for line in self.summary:
             terminalreporter.write_line(line)
+
+    def _uncollected_claims(self) -> Path | None:
+        """A file that could not be imported, and whose text declares a claim."""
+        for report in [] if self._config.option.collectonly else self.reports:
+            file = self._config.rootpath / report.fspath
+            if file.is_file() and re.search(rb"(?m)^\s*@(?:\w+\.)?claim\(", file.read_bytes()):
+                return file
+        return None
 
 
 INBOX = pytest.StashKey[Inbox]()

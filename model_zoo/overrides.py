@@ -60,6 +60,12 @@ def read_value(name: str, kind: Any, text: str) -> Any:
 
 def _require_target(override: Override, sources: dict[str, "ModelSource"]) -> None:
     if override.recipe is not None and override.recipe not in sources:
+        setting = override.recipe.rpartition(".")[2]
+        if any(setting in source.setting_values() for source in sources.values()):
+            raise InputError(
+                f"a part of the setting {setting!r} cannot be overridden; "
+                f"make {override.key} a setting of its own"
+            )
         raise InputError(f"no recipe {override.recipe!r} in this run; it has {', '.join(sources)}")
     named = [s for s in sources.values() if override.recipe in (None, s.name)]
     if not any(override.applies_to(source) for source in named):

@@ -170,6 +170,18 @@ def test_a_hook_may_run_another_model_of_the_same_shape():
     assert not torch.equal(patched, model.logits(tokens))
 
 
+def test_transformer_lens_habits_work_or_are_named():
+    model, name, seen = max_circuit(), "blocks.0.attn.hook_z", []
+    assert accuracy(model, {name: lambda z, hook: seen.append(hook.name) or z * 0}) < 0.9
+    assert seen[0].startswith("blocks.0.attn")
+    with pytest.raises(ValueError, match="hooks must be a dict"):
+        accuracy(model, [(name, print)])
+    with pytest.raises(ValueError, match="names must be a list"):
+        model.activations(model.held_out()[0], name)
+    with pytest.raises(ValueError, match="has no hook hook_zz"):
+        accuracy(model, {"hook_zz": print})
+
+
 def test_a_hook_that_raises_is_gone_from_the_next_run():
     with pytest.raises(ZeroDivisionError):
         accuracy(max_circuit(), {"blocks.0.attn.hook_z": lambda z: 1 / 0})

@@ -169,6 +169,11 @@ def test_text_stays_text_in_tables(hostile, command):
     assert r"\<MID\> \<script\>window.attacked = 1\</script\> \<img src=x\> a\|b" in markdown
 
 
+def test_the_format_follows_the_name_of_the_file(hostile, command):
+    command("report", hostile.results_file, "--out=table.csv")
+    assert (hostile.path / "table.csv").read_text(encoding="utf-8").startswith("claim,verdict,")
+
+
 def test_redrawing_needs_no_torch(hostile):
     hostile.report.unlink()
     program = (

@@ -146,6 +146,7 @@ def test_overrides_reach_the_models_and_a_named_recipe_wins(project):
     [
         ("--zoo-set=stepz=1", "unknown setting 'stepz'"),
         ("--zoo-set=nope.steps=1", "no recipe 'nope'"),
+        ("--zoo-set=betas.first=0.5", "a part of the setting 'betas'"),
         ("--zoo-set=steps", "KEY=VALUE"),
         ("--zoo-set=steps=0", "steps: Input should be greater than 0"),
         ("--zoo-set=batch_size=-4", "batch_size: Input should be greater than 0"),
@@ -312,6 +313,23 @@ def test_a_collection_error_loses_no_claim(project):
     project.write("import no_such_module", "test_broken.py")
     project.run()
     assert_incomplete(project, ["not-run"] * 3, "test_broken.py could not be collected")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_last_report_does_not_outlive_the_collection_of_its_only_file(project, workers):
+    project.write(AROUND.format("return 1"))
+    project.run().assert_outcomes(passed=3)
+    project.write("import no_such_module\n" + AROUND.format("return 1"))
+    project.run("--collect-only")
+    assert project.results["complete"]
+    project.run_apart("-n", str(workers))
+    assert_incomplete(project, [], "test_study.py could not be collected")
+
+
+def test_a_broken_file_without_claims_writes_no_report(project):
+    project.write("import no_such_module")
+    project.run().assert_outcomes(errors=1)
+    assert not project.report.parent.exists()
 
 
 @pytest.mark.parametrize("arguments", [["--collect-only"], ["-k", "plain"], ["--setup-plan"]])

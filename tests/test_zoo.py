@@ -220,5 +220,11 @@ def test_one_line_gives_a_transformer_lens_model(zoo, tiny):
     bridge = load_model(tiny, seed=4, zoo_dir=zoo.folder)
     assert torch.equal(bridge.W_E, zoo.read(tiny, 4).weights["embed.W_E"])
     assert torch.equal(load_model(zoo.path(tiny, 4)).W_U, bridge.W_U)
+    model = load_model(tiny, seed=4, zoo_dir=zoo.folder, lens=False)
+    assert (model.seed, model.task, model.lens().W_E.tolist()) == (
+        4,
+        tiny.task,
+        bridge.W_E.tolist(),
+    )
     with pytest.raises(InputError, match="nor a bundled recipe"):
         load_model("max9")

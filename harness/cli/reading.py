@@ -8,11 +8,15 @@ from typing import Any
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
 
+FORMATS = {".html": "html", ".md": "markdown", ".csv": "csv"}
+
 
 def add_commands(commands: Any) -> None:
     report = commands.add_parser("report", help="draw results.json or sweep.json again")
     report.add_argument("results", type=Path)
-    report.add_argument("--format", choices=("html", "markdown", "csv"), default="html")
+    report.add_argument(
+        "--format", choices=FORMATS.values(), help="default: by the ending of --out, or else html"
+    )
     report.add_argument(
         "--out",
         type=Path,
@@ -36,6 +40,7 @@ def _report(arguments: argparse.Namespace) -> int:
     from circuitclaims.sweep.output import Sweep, holds_sweep
 
     path, out = arguments.results, arguments.out
+    wanted = arguments.format or FORMATS.get(out.suffix.lower() if out else "", "html")
     if holds_sweep(path):
         sweep = Sweep.read(path)
         page, page_name, table = sweep.page(), "sweep.html", sweep.table()
@@ -44,9 +49,9 @@ def _report(arguments: argparse.Namespace) -> int:
         results = Results.read(path)
         page, page_name = whole_page(page_body(results)), "report.html"
         table, warnings, summary = verdict_table(results), caveats(results), [tally(results)]
-    if arguments.format == "html":
+    if wanted == "html":
         text, out = page, out or path.with_name(page_name)
-    elif arguments.format == "markdown":
+    elif wanted == "markdown":
         remarks = "".join(f"{markdown_text(line)}\n\n" for line in [*warnings, *summary])
         text = remarks + table.markdown()
     else:

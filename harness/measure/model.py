@@ -1,6 +1,7 @@
 """The model that a claim on a `Recipe` receives. It runs through TransformerLens."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipe import Snapshot
 from circuitclaims.model_zoo.training.batches import checked
 
-Hooks = Mapping[str, Callable[[Tensor], Tensor | None]]
+Hooks = Mapping[str, Callable[..., Tensor | None]]
 
 # All of max3's held-out set at once would take 900 MB.
 EXAMPLES_PER_PASS = 4096
@@ -39,9 +40,12 @@ class Model:
         """The last position's logits [example, vocabulary].
 
         `hooks` maps a TransformerLens hook's name to a function of the activation, which may
-        return a replacement. It sees at most 4,096 examples at a time.
+        return a replacement, and may have TransformerLens's `hook` parameter. It sees at most
+        4,096 examples at a time.
         """
         hooks = hooks or {}
+        if not isinstance(hooks, Mapping):
+            raise InputError("hooks must be a dict from hook names to functions, not a list")
         fired: set[str] = set()
         adapted = {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
         if not any("unembed" in name for name in hooks):
@@ -55,6 +59,8 @@ class Model:
 
     def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
         """The activation at each of these hooks, in order."""
+        if isinstance(names, str):
+            raise InputError(f"names must be a list, such as [{names!r}]")
         seen: dict[str, list[Tensor]] = {name: [] for name in names}
         self.logits(tokens, {name: parts.append for name, parts in seen.items()})
         return [torch.cat(seen[name]) for name in names]
@@ -72,20 +78,22 @@ class Model:
         return new_bridge(self.weights)
 
 
-def _adapt(
-    name: str, edit: Callable[[Tensor], Tensor | None], fired: set[str]
-) -> Callable[..., Tensor]:
+def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Callable[..., Tensor]:
     if name.endswith("hook_attn_scores"):
         raise InputError(
             f"{name} gives the pattern after softmax in TransformerLens 4, and ignores edits; "
             "compute scores from hook_q and hook_k"
         )
+    try:
+        takes_hook = "hook" in inspect.signature(edit).parameters
+    except ValueError:  # torch's own functions have no signature.
+        takes_hook = False
 
     def run(activation: Tensor, hook: object) -> Tensor:
         fired.add(name)
         # The inputs of Q, K and V are one tensor, so an edit in place would reach all three.
         own = activation.clone()
-        replacement = edit(own)
+        replacement = edit(own, hook=hook) if takes_hook else edit(own)
         return own if replacement is None else replacement
 
     return run

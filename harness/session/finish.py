@@ -11,6 +11,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import write_atomically
 from circuitclaims.plugin import Inbox
 from circuitclaims.report.explain import summary_lines
+from circuitclaims.report.wording import plural
 from circuitclaims.session.gather import gather
 from circuitclaims.session.html import page_with_test_rows
 from circuitclaims.session.options import Options, relative
@@ -55,4 +56,7 @@ def _record(results: Results, inbox: Inbox, config: pytest.Config) -> list[str]:
             by_file[Path(inbox.events["plan"][0]["baselines"][claim.id])].append(claim)
     for path, claims in by_file.items():
         baseline.record(path, claims, results.models)
-    return [f"Recorded {len(c)} claims in {relative(path, config)}" for path, c in by_file.items()]
+    return [
+        f"Recorded {plural(len(c), 'claim')} in {relative(path, config)}"
+        for path, c in by_file.items()
+    ]
