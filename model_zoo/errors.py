@@ -1,5 +1,6 @@
 """The errors that reach a user as one line."""
 
+import sysconfig
 import traceback
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def with_place(error: BaseException) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if not {"site-packages", "model_zoo", "harness"} & set(Path(frame.filename).parts[:-1])
+        and not Path(frame.filename).is_relative_to(sysconfig.get_path("stdlib"))
     ]
     place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     return one_line(error) + place

@@ -1,5 +1,6 @@
 """The user's own training function, and pretrained models."""
 
+import re
 import sys
 from argparse import Namespace
 
@@ -112,6 +113,7 @@ def test_failed_training_is_an_error(own, ending, message):
     own.write(CUSTOM.replace("return [2.0, 1.0]", ending))
     own.run().assert_outcomes(failed=1)
     assert message in own.claims["t.own[own]"]["error"]
+    assert set(re.findall(r"\w+\.py", own.claims["t.own[own]"]["error"])) <= {"test_study.py"}
     assert not own.checkpoints
 
 
