@@ -151,7 +151,9 @@ class Inbox:
         """A file that could not be imported, and whose text declares a claim."""
         for report in [] if self._config.option.collectonly else self.reports:
             file = self._config.rootpath / report.fspath
-            if file.is_file() and re.search(rb"(?m)^\s*@(?:\w+\.)?claim\(", file.read_bytes()):
+            text = file.read_bytes() if file.is_file() else b""
+            outside_strings = re.sub(rb"(?s)('{3}|\"{3}).*?\1", b"", text)
+            if re.search(rb"(?m)^\s*@(?:\w+\.)?claim\(", outside_strings):
                 return file
         return None
 

@@ -1,8 +1,7 @@
 """Habits in a user's `build` and `train` that would silently store the wrong model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import torch
@@ -54,9 +53,9 @@ def losses_in(returned: Any, model: torch.nn.Module) -> list[float]:
         return []
     if isinstance(returned, torch.nn.Module):
         raise InputError("train returned another module; train the one it is given")
-    is_one_number = isinstance(returned, Real) or getattr(returned, "ndim", None) == 0
+    is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | str)
     # A `train` that yields its losses does its work here, and its own errors must stay its own.
-    losses = [returned] if is_one_number else list(returned)
+    losses = list(returned) if is_series and getattr(returned, "ndim", 1) else [returned]
     try:
         return [float(loss.detach() if torch.is_tensor(loss) else loss) for loss in losses]
     except (TypeError, ValueError, RuntimeError):

@@ -105,7 +105,9 @@ def test_finding_a_key_imports_no_library():
         ("return [1.0, float('nan')]", "own seed 123 diverged"),
         ("return build(4)", "train returned another module"),
         ("model[1].eps = 0.5", "train changed 1.eps, which is not in the state dict"),
-        ("return {'train': [1.0]}", "train must return nothing or its losses"),
+        ("return torch.tensor(float('inf'))", "own seed 123 diverged"),
+        ("return object()", "train must return nothing or its losses"),
+        ("return {1: 2.0}", "train must return nothing or its losses"),
         ("raise KeyError('oops')", "KeyError: 'oops' (at test_study.py:"),
     ],
 )

@@ -327,7 +327,7 @@ def test_the_last_report_does_not_outlive_the_collection_of_its_only_file(projec
 
 
 def test_a_broken_file_without_claims_writes_no_report(project):
-    project.write("import no_such_module")
+    project.write(f"import no_such_module\nEXAMPLE = '''{AROUND}'''")
     project.run().assert_outcomes(errors=1)
     assert not project.report.parent.exists()
 
