@@ -65,7 +65,7 @@ class Plot:
             if not canvas.axes:
                 raise InputError("nothing was drawn; use canvas.subplots(), and not pyplot")
             buffer = io.BytesIO()
-            # `savefig` would lay the figure out twice, which doubles the time.
+            # `savefig` would lay the figure out twice.
             renderer.print_png(buffer, metadata={"Software": None})
         return buffer.getvalue()
 

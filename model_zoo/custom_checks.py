@@ -55,7 +55,7 @@ def losses_in(returned: Any, model: torch.nn.Module) -> list[float]:
         raise InputError("train returned another module; train the one it is given")
     is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | str)
     # A `train` that yields its losses does its work here, and its own errors must stay its own.
-    losses = list(returned) if is_series and getattr(returned, "ndim", 1) else [returned]
+    losses = list(returned) if is_series and getattr(returned, "ndim", None) != 0 else [returned]
     try:
         return [float(loss.detach() if torch.is_tensor(loss) else loss) for loss in losses]
     except (TypeError, ValueError, RuntimeError):
