@@ -2,7 +2,7 @@
 
 import pytest
 
-from circuitclaims.cores import usable_cores
+from circuitclaims.run.options import usable_cores
 
 pytest_plugins = ["pytester"]
 

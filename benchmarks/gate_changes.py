@@ -10,7 +10,7 @@ from runs import Run, run_claims
 ROOT = Path(__file__).resolve().parent.parent
 MAX, IOI = "[max6]", "[ioi-2l1h]"
 BOTH = f"{MAX} or {IOI}"
-LOOP, BATCHES = "model_zoo/training/loop.py", "model_zoo/training/batches.py"
+LOOP = "model_zoo/training/loop.py"
 
 SETTINGS = {
     "init=torch": (BOTH, ["init=torch"]),
@@ -28,7 +28,7 @@ EDITS = {
         "return +accuracy(model)",
     ),
     "labels shuffled": (
-        BATCHES,
+        LOOP,
         "        yield from zip(",
         "        answers = answers.roll(7, dims=2).flip(2)\n        yield from zip(",
     ),

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from runs import run_claims
 
-from circuitclaims.judge.regression import compare
+from circuitclaims.judge.gate import compare
 from circuitclaims.judge.results import ClaimResult, Sample, SeedResult
 from circuitclaims.judge.verdicts import verdict_of
-from circuitclaims.model_zoo.store import zoo_folder
+from circuitclaims.model_zoo.store.zoo import zoo_folder
 
 Pools = dict[str, list[ClaimResult]]
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from circuitclaims.measure.lens import new_bridge
-from circuitclaims.model_zoo.recipe import Recipe
-from circuitclaims.model_zoo.training.batches import blocks
+from circuitclaims.model_zoo.lens import new_bridge
+from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.tasks.task import blocks
 from circuitclaims.model_zoo.training.init import Weights
 
 

@@ -12,8 +12,7 @@ from statistics import median
 import torch
 from runs import Run, run_claims
 
-from circuitclaims import Model
-from circuitclaims.measure.bound import certified_accuracy
+from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.model_zoo.recipes import MAX4
 
 
@@ -42,7 +41,7 @@ def ten_times_the_seeds(scratch: Path) -> None:
 
 def bound_seconds() -> float:
     torch.set_num_threads(1)
-    model, started = Model(MAX4.untrained(0)), time.perf_counter()
+    model, started = MAX4.untrained(0), time.perf_counter()
     for _ in range(10):
         certified_accuracy(model)
     return (time.perf_counter() - started) / 10

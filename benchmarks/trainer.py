@@ -14,9 +14,9 @@ import torch
 from plain_loop import plain_steps, trainable_bridge
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from circuitclaims.model_zoo.recipe import Recipe
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.source import Hardware
+from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.sources.source import Hardware
 
 STEPS = 100
 WARM_UP = 10

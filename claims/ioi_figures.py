@@ -17,7 +17,7 @@ from circuitclaims.claims.ioi_measures import (
     with_averaged_names,
 )
 from circuitclaims.measure import ov_circuit, qk_circuit, spectrum
-from circuitclaims.model_zoo.ioi import ROLES
+from circuitclaims.model_zoo.tasks.ioi import ROLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

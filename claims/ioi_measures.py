@@ -13,9 +13,9 @@ from circuitclaims.measure import (
     attention_pattern,
     averaged_embeddings,
 )
-from circuitclaims.measure.attribution import head_outputs
-from circuitclaims.measure.interventions import accuracy_without_composition
-from circuitclaims.model_zoo.ioi import NAMES, ROLES, ROWS
+from circuitclaims.measure.activations import head_outputs
+from circuitclaims.measure.behaviour import accuracy_without_composition
+from circuitclaims.model_zoo.tasks.ioi import NAMES, ROLES, ROWS
 
 ORDERINGS = [" > ".join(order) for order in permutations("QVK")] + ["tie"]
 PUBLISHED_DROPS = {"q": 1.0, "v": 0.9333, "k": 0.2667}

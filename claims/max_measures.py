@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuitclaims import Model
 from circuitclaims.measure import ov_circuit, positive_share
-from circuitclaims.measure.attribution import decompose_logit
+from circuitclaims.measure.activations import decompose_logit
 from circuitclaims.measure.circuits import qk_matrix
 
 DECOMPOSED_SEQUENCES = 4096

@@ -4,7 +4,7 @@ from circuitclaims import Model, about, at_least, at_most, claim
 from circuitclaims.claims.ioi_measures import Attention
 from circuitclaims.claims.sources import ADHIKARI
 from circuitclaims.measure import accuracy
-from circuitclaims.measure.attention import total_variation
+from circuitclaims.measure.activations import total_variation
 from circuitclaims.measure.behaviour import answer_log_probabilities
 from circuitclaims.model_zoo.recipes import IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP
 

@@ -6,8 +6,7 @@ from circuitclaims import Model, at_least, claim
 from circuitclaims.claims.max_measures import principal_components, sought_directions
 from circuitclaims.claims.sources import EXTENSIONS
 from circuitclaims.measure import accuracy
-from circuitclaims.measure.behaviour import share_correct
-from circuitclaims.measure.interventions import without_direction
+from circuitclaims.measure.behaviour import share_correct, without_direction
 from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX5, MAX6
 
 

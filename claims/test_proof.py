@@ -5,11 +5,11 @@ from scipy.stats import pearsonr
 
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.claims.max_measures import attention_received, qk_table
 from circuitclaims.claims.sources import GROSS
 from circuitclaims.measure import accuracy
 from circuitclaims.measure.behaviour import answer_log_probabilities
-from circuitclaims.measure.bound import certified_accuracy
 from circuitclaims.model_zoo.recipes import MAX4
 
 FROM_DATA = GROSS.at("The authors' data repository")

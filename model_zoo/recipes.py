@@ -2,59 +2,26 @@
 
 from typing import Any
 
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.ioi import SymbolicIOI
-from circuitclaims.model_zoo.recipe import Recipe
+from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
-_MAX_MODEL = {
-    "n_layers",
-    "n_heads",
-    "d_model",
-    "d_head",
-    "positions",
-    "d_vocab",
-    "length",
-    "target",
-}
+_MAX_TASK = {"d_vocab", "length", "target"}
+_MAX_MODEL = _MAX_TASK | {"n_layers", "n_heads", "d_model", "d_head", "positions"}
 _MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
-_LENGTH_FIVE = "The post's set-up leaves out length 5, so we follow length 6."
+_LENGTH_FIVE = " The post's set-up leaves out length 5, so we follow length 6."
 
-MAX2 = Recipe(
-    "max2",
-    Extremum(2, data="split"),
-    steps=5_000,
-    stated=_MAX_TRAINING,
-    note="The maximum of 2 tokens.",
-)
-MAX3 = Recipe(
-    "max3",
-    Extremum(3, data="split"),
-    steps=10_000,
-    stated=_MAX_TRAINING,
-    note="The maximum of 3 tokens.",
-)
-MAX6 = Recipe(
-    "max6",
-    Extremum(6),
-    steps=10_000,
-    stated=_MAX_TRAINING | {"held_out_size"},
-    note="The maximum of 6 tokens.",
-)
-MAX5 = Recipe(
-    "max5",
-    Extremum(5),
-    steps=10_000,
-    stated=_MAX_MODEL,
-    note=f"The maximum of 5 tokens. {_LENGTH_FIVE}",
-)
-MIN5 = Recipe(
-    "min5",
-    Extremum(5, target="min"),
-    steps=10_000,
-    stated=_MAX_MODEL,
-    note=f"The minimum of 5 tokens. {_LENGTH_FIVE}",
-)
 
+def _extremum(task: Extremum, steps: int, stated: set[str], remark: str = "") -> Recipe:
+    note = f"The {task.target}imum of {task.length} tokens.{remark}"
+    return Recipe(f"{task.target}{task.length}", task, steps=steps, stated=stated, note=note)
+
+
+MAX2 = _extremum(Extremum(2, data="split"), 5_000, _MAX_TRAINING)
+MAX3 = _extremum(Extremum(3, data="split"), 10_000, _MAX_TRAINING)
+MAX6 = _extremum(Extremum(6), 10_000, _MAX_TRAINING | {"held_out_size"})
+MAX5 = _extremum(Extremum(5), 10_000, _MAX_MODEL, _LENGTH_FIVE)
+MIN5 = _extremum(Extremum(5, target="min"), 10_000, _MAX_MODEL, _LENGTH_FIVE)
 MAX4 = Recipe(
     "max4",
     Extremum(4, held_out_size=65_536),

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
+ARCHITECTURE = ("n_layers", "n_heads", "d_model", "d_head", "positions")
+
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 

@@ -8,13 +8,13 @@ import torch
 
 import circuitclaims.claims
 from circuitclaims import Model
-from circuitclaims.declaring import cases_of
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.ioi import SymbolicIOI
-from circuitclaims.model_zoo.recipe import Snapshot
+from circuitclaims.declare.claim import cases_of
+from circuitclaims.judge.verdicts import seed_result
 from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.training.init import weight_shapes
-from circuitclaims.session.measuring import measure_seed
+from circuitclaims.run.measuring import measurement
 
 CASES = {
     repr(case): case
@@ -27,12 +27,13 @@ CASES = {
 
 def judged(claim_id, model):
     case = CASES[claim_id]
-    return measure_seed(case.measure, model, 0, "0", case.description)
+    values = measurement(case.measure, model, 0, case.description)
+    return seed_result("0", values, case.description.rule)
 
 
 def blank(task, **settings):
     shapes = weight_shapes(Settings(**settings), task.d_vocab, task.length)
-    return Model(Snapshot({name: torch.zeros(shape) for name, shape in shapes.items()}, task, 0))
+    return Model({name: torch.zeros(shape) for name, shape in shapes.items()}, task, 0)
 
 
 def scrambled(task, seed, scale=0.7, **settings):

@@ -6,15 +6,12 @@ import pytest
 import torch
 
 # pytester unloads every module that a run imports, and these cannot be imported twice.
-import circuitclaims.claims.max_measures
-import circuitclaims.model_zoo.custom
-import circuitclaims.model_zoo.pretrained
-import circuitclaims.session.finish
-import circuitclaims.session.start
-import circuitclaims.sweep.run  # noqa: F401
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.recipe import Recipe
-from circuitclaims.model_zoo.store import Zoo
+from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.run.options import Options
+from circuitclaims.run.progress import Display
+from circuitclaims.run.scheduler import Scheduler
 
 # More threads only slow models this small, and badly so beside other workers.
 torch.set_num_threads(1)
@@ -26,11 +23,20 @@ import os
 import pytest
 import torch
 from circuitclaims import *
-from circuitclaims.model_zoo.extremum import Extremum
+from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 TINY = Recipe("tiny", Extremum(2, 8), d_model=8, steps=5, batch_size=16, baseline_seeds=32)
 OTHER = Recipe("other", Extremum(3, 8), d_model=8, steps=5, batch_size=16, baseline_seeds=32)
 """
+
+
+def fill(zoo, recipe, seeds, **options):
+    """Provides these seeds, and gives the lines that announced some training."""
+    said = []
+    scheduler = Scheduler(Options(**options), Display(said.append))
+    scheduler.zoo = zoo
+    scheduler.provide(recipe.chunks(seeds))
+    return [line for line in said if line.startswith("training")]
 
 
 class Project:
@@ -77,13 +83,13 @@ def private_zoo(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def lazy_imports_done():
     """Loads what the libraries import on first use, before pytester can unload it."""
-    from circuitclaims import Evidence, Model, figure
+    from circuitclaims import Evidence, figure
     from circuitclaims.measure import accuracy
-    from circuitclaims.model_zoo.source import Hardware
+    from circuitclaims.model_zoo.sources.source import Hardware
 
     recipe = Recipe("warm-up", Extremum(2, 8), steps=1)
     recipe.train([0], Hardware())
-    accuracy(Model(recipe.untrained(0)))
+    accuracy(recipe.untrained(0))
     plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
     plot.render(Evidence({}, print), "seed")
 

@@ -10,11 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuitclaims import Model, Recipe
+from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.measure.behaviour import share_correct
-from circuitclaims.measure.bound import certified_accuracy
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.recipe import Snapshot
-from circuitclaims.model_zoo.source import Hardware
+from circuitclaims.model_zoo.sources.source import Hardware
+from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)
 sizes = {"length": st.integers(2, 4), "d_vocab": st.sampled_from([3, 6])}
@@ -30,7 +29,7 @@ def exhaustive_accuracy(model):
 def trained(length, d_vocab, steps):
     task = Extremum(length, d_vocab)
     recipe = Recipe("small", task, d_model=8, steps=steps, lr=0.02, batch_size=32)
-    return Model(Snapshot(recipe.train([0], Hardware())[0].weights, task, 0))
+    return Model(recipe.train([0], Hardware())[0].weights, task, 0)
 
 
 def disturbed(model, seed, noise):

@@ -8,10 +8,10 @@ import pytest
 from circuitclaims import load_model
 from circuitclaims.judge.baseline import Baseline
 from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.checkpoint import Checkpoint
-from circuitclaims.model_zoo.manifest import Manifest
-from circuitclaims.report.page import page_body
-from circuitclaims.sweep.output import Sweep
+from circuitclaims.judge.sweep import Sweep
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.mirror import Manifest
+from circuitclaims.report.page import report_page
 
 SAMPLES = Path(__file__).parent / "samples" / "format-1"
 
@@ -42,7 +42,7 @@ def test_json_samples_open_whole(name, read):
 
 
 def test_the_sample_results_draw():
-    page = page_body(Results.read(SAMPLES / "results.json"))
+    page = report_page(Results.read(SAMPLES / "results.json"))
     assert "One seed is enough to draw." in page
     assert "data:image/png;base64,iVBOR" in page
 

@@ -8,8 +8,8 @@ from built import CASES, composing_through, judged, scrambled, two_heads
 
 from circuitclaims.claims.ioi_measures import Attention, drops, logit_lens, ordering
 from circuitclaims.measure import accuracy, averaged_embeddings, composition_drop, head_logits
-from circuitclaims.model_zoo.ioi import BOS, MID, NAMES, ROLES, ROWS, SymbolicIOI
-from circuitclaims.model_zoo.training.batches import blocks
+from circuitclaims.model_zoo.tasks.ioi import BOS, MID, NAMES, ROLES, ROWS, SymbolicIOI
+from circuitclaims.model_zoo.tasks.task import blocks
 
 
 def test_the_data_is_exactly_the_sixty_sequences():

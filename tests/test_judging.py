@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from circuitclaims import about, above, at_least, at_most, below, between
-from circuitclaims.judge.regression import compare
+from circuitclaims.judge.gate import compare
 from circuitclaims.judge.results import Sample
 from circuitclaims.judge.verdicts import verdict_of, wilson_interval
 from circuitclaims.model_zoo.errors import InputError

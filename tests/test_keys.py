@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from circuitclaims.model_zoo.keys import digest, trainer_digest
+from circuitclaims.model_zoo.keys.digests import digest, trainer_digest
+from circuitclaims.model_zoo.keys.fingerprint import canonical
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.syntax import canonical
 from conftest import REPOSITORY
 
 

@@ -10,10 +10,9 @@ from safetensors.torch import load_file
 from circuitclaims import Model
 from circuitclaims.claims import max_measures as measures
 from circuitclaims.measure import accuracy, positive_share
-from circuitclaims.measure.attribution import decompose_logit
+from circuitclaims.measure.activations import decompose_logit
 from circuitclaims.measure.circuits import strictly_positive_share
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.recipe import Snapshot
+from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 SHUFFLED = torch.tensor([7, 12, 1, 14, 4, 9, 2, 11, 15, 0, 6, 13, 3, 10, 8, 5])
 
@@ -112,7 +111,7 @@ def test_the_logit_decomposition_adds_up(heads):
 
 def test_the_reference_model(reference):
     expected = json.loads((reference / "max2.json").read_text())
-    model = Model(Snapshot(load_file(reference / "max2.safetensors"), Extremum(2, data="split"), 0))
+    model = Model(load_file(reference / "max2.safetensors"), Extremum(2, data="split"), 0)
     for name, claim, number, tolerance in [
         ("accuracy", "accuracy", "value", 0.005),
         ("logit_share", "logit_share", "share", 0.005),

@@ -11,11 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from circuitclaims.model_zoo import transports
-from circuitclaims.model_zoo.mirror import Mirror
-from circuitclaims.model_zoo.provision import cut_into_chunks, provision
-from circuitclaims.model_zoo.source import Hardware
-from circuitclaims.model_zoo.store import Zoo, entry_name
+from circuitclaims.model_zoo.store import transports
+from circuitclaims.model_zoo.store.zoo import Zoo
+from conftest import fill
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -53,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def published(tmp_path, tiny, command):
     origin = Zoo(tmp_path / "origin", print)
-    provision(cut_into_chunks([(tiny, [0, 1])]), origin, Hardware(), print)
+    fill(origin, tiny, [0, 1])
     assert command("zoo", "publish", tmp_path / "site", f"--zoo-dir={origin.folder}")[0] == 0
     return tmp_path / "site"
 
@@ -72,14 +70,14 @@ def server(published, monkeypatch):
 
 
 def origins(zoo, recipe, address, seeds=(0, 1, 2)):
-    provision(cut_into_chunks([(recipe, seeds)]), zoo, Hardware(), print, Mirror(str(address)))
-    assert all(zoo.has(recipe, seed) for seed in seeds)
-    return [zoo.provenance(recipe, seed)["origin"] for seed in seeds]
+    fill(zoo, recipe, seeds, mirror=str(address))
+    assert all(zoo.has(recipe.entry(seed)) for seed in seeds)
+    return [zoo.provenance(recipe.entry(seed))["origin"] for seed in seeds]
 
 
 def test_what_the_mirror_has_is_downloaded_and_the_rest_trained(zoo, tiny, server, warned):
     assert origins(zoo, tiny, f"{server.address}/files/", (1, 2)) == ["downloaded", "trained"]
-    assert server.requests == ["manifest.json", entry_name(tiny, 1)]
+    assert server.requests == ["manifest.json", tiny.entry(1)]
     assert not warned
 
 
@@ -99,15 +97,15 @@ def test_a_faulty_download_warns_and_trains(
 ):
     if fault == "stall":
         monkeypatch.setattr(transports, "SECONDS_OF_SILENCE", 1.0)
-    server.faults[entry_name(tiny, 0)] = [fault] * 10
+    server.faults[tiny.entry(0)] = [fault] * 10
     assert origins(zoo, tiny, f"{server.address}/files") == ["trained", "downloaded", "trained"]
-    assert server.requests.count(entry_name(tiny, 0)) == attempts
+    assert server.requests.count(tiny.entry(0)) == attempts
     (warning,) = warned
     assert cause in warning
 
 
 def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
-    server.faults[entry_name(tiny, 0)] = [500, "truncate"]
+    server.faults[tiny.entry(0)] = [500, "truncate"]
     assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
     assert not warned
 
@@ -125,7 +123,7 @@ def test_an_unreachable_mirror_warns_once(zoo, tiny, warned, monkeypatch):
 @pytest.mark.parametrize("name", ["../outside.safetensors", "/outside", "a/../../b"])
 def test_a_manifest_cannot_name_a_path_outside(zoo, tiny, published, warned, name):
     manifest = json.loads((published / "manifest.json").read_text())
-    manifest["files"][name] = manifest["files"][entry_name(tiny, 0)]
+    manifest["files"][name] = manifest["files"][tiny.entry(0)]
     (published / "manifest.json").write_text(json.dumps(manifest))
     assert origins(zoo, tiny, published) == ["trained"] * 3
     assert "is not a path inside a zoo" in warned[0]
@@ -133,7 +131,7 @@ def test_a_manifest_cannot_name_a_path_outside(zoo, tiny, published, warned, nam
 
 def test_another_model_with_a_matching_hash_is_refused(zoo, tiny, published, warned):
     manifest = json.loads((published / "manifest.json").read_text())
-    first, second = entry_name(tiny, 0), entry_name(tiny, 1)
+    first, second = tiny.entry(0), tiny.entry(1)
     manifest["files"][first] = manifest["files"][second]
     (published / first).write_bytes((published / second).read_bytes())
     (published / "manifest.json").write_text(json.dumps(manifest))
@@ -142,7 +140,7 @@ def test_another_model_with_a_matching_hash_is_refused(zoo, tiny, published, war
 
 
 def test_publishing_again_keeps_earlier_models_and_strangers_files(zoo, tiny, published, command):
-    provision(cut_into_chunks([(tiny, [5])]), zoo, Hardware(), print)
+    fill(zoo, tiny, [5])
     command("zoo", "publish", published, f"--zoo-dir={zoo.folder}")
     assert len(json.loads((published / "manifest.json").read_text())["files"]) == 3
     (published / "manifest.json").write_text('{"name": "a web app"}')

@@ -11,10 +11,10 @@ from built import scrambled
 from safetensors.torch import save
 
 from circuitclaims import Recipe
-from circuitclaims.model_zoo import importing
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.outside import Outside
+from circuitclaims.model_zoo.sources import state_dicts
+from circuitclaims.model_zoo.sources.weight_files import WeightFiles
+from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 RECIPE = Recipe("two", Extremum(3, 7), d_model=6, n_heads=2, n_layers=2)
 MODEL = scrambled(RECIPE.task, seed=0, d_model=6, n_heads=2, n_layers=2)
@@ -37,7 +37,7 @@ def prefixed(prefix):
 
 def loaded(tmp_path, contents, name="model.pt"):
     (tmp_path / name).write_bytes(contents)
-    return Outside(RECIPE, tmp_path / name).load(0, None).weights
+    return WeightFiles(RECIPE, tmp_path / name).load(0, None).weights
 
 
 FORMS = {
@@ -78,7 +78,7 @@ def test_half_precision_without_biases(tmp_path, dtype):
 def zipped_zeros():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("data", bytes(importing.LARGEST_FILE + 1))
+        archive.writestr("data", bytes(state_dicts.LARGEST_FILE + 1))
     return buffer.getvalue()
 
 
@@ -112,16 +112,16 @@ def test_a_fault_is_named(tmp_path, cause):
 
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.pt").open("wb") as file:
-        file.truncate(importing.LARGEST_FILE + 1)
+        file.truncate(state_dicts.LARGEST_FILE + 1)
     with pytest.raises(InputError, match="limit of 64 MiB"):
-        Outside(RECIPE, tmp_path / "huge.pt")
+        WeightFiles(RECIPE, tmp_path / "huge.pt")
 
 
 def test_one_model_in_two_files_is_refused(tmp_path):
     (tmp_path / "a.pt").write_bytes(pickled(WEIGHTS))
     (tmp_path / "b.safetensors").write_bytes(save(WEIGHTS))
     with pytest.raises(InputError, match=r"a\.pt and b\.safetensors hold the same model"):
-        Outside(RECIPE, tmp_path)
+        WeightFiles(RECIPE, tmp_path)
 
 
 def test_a_pickle_runs_no_code(tmp_path):

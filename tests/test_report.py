@@ -14,7 +14,7 @@ import pytest
 from built import CASES
 from playwright.sync_api import Error, sync_playwright
 
-from circuitclaims.session.privacy import scrub
+from circuitclaims.run.privacy import scrub
 
 ATTACK = "<MID> <script>window.attacked = 1</script> <img src=x> a|b"
 HOSTILE = f'''
@@ -112,7 +112,6 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         assert page.locator(".cc img").count() == len(figures)
         assert page.locator(".headline:not(.heading)").count() == 5
         assert page.locator(".alert").first.bounding_box()["y"] < 300
-        assert page.locator("#results-table .col-testId").count() == len(CASES) * javascript
         anchors = "[...document.querySelectorAll('.cc a[href^=\"#\"]')]"
         assert page.evaluate(
             f"{anchors}.every(a => document.getElementById(decodeURIComponent(a.hash.slice(1))))"
@@ -133,8 +132,6 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
         assert ATTACK in page.locator(selector).inner_text()
     assert "Shown: seed 123, the first usable one" in page.locator("figcaption").inner_text()
     assert page.locator("a[href^=javascript]").count() == 0
-    if javascript:
-        assert ATTACK in page.locator(".log:visible").inner_text()
 
 
 def test_nothing_about_the_machine_is_shared(hostile):

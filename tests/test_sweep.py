@@ -13,12 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from distributed import LocalCluster
 
-from circuitclaims.model_zoo import keys
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.provision import Chunk
-from circuitclaims.model_zoo.source import Hardware
-from circuitclaims.sweep import workers
-from circuitclaims.sweep.grid import parse_grid
+from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.sources.source import Chunk, Hardware
+from circuitclaims.run import workers
+from circuitclaims.run.sweep import parse_grid
 
 STUDY = """
 from pathlib import Path
@@ -135,7 +134,7 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
         time.sleep(0.001)
 
     # A new worker has no digest yet, and a collection can switch threads while it parses.
-    keys.trainer_digest.cache_clear()
+    digests.trainer_digest.cache_clear()
     gc.callbacks.append(let_another_thread_run)
     try:
         with ThreadPoolExecutor(4) as threads:

@@ -10,19 +10,23 @@ from plain_loop import plain_steps, trainable_bridge
 from torch.nn.functional import cross_entropy
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
-from circuitclaims.model_zoo.errors import InputError, TrainingError
-from circuitclaims.model_zoo.extremum import Extremum
-from circuitclaims.model_zoo.ioi import SymbolicIOI
-from circuitclaims.model_zoo.recipe import Recipe
+from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.source import Hardware
-from circuitclaims.model_zoo.task import Task
-from circuitclaims.model_zoo.training.batches import blocks, stacked_batches
+from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.sources.source import Hardware
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
+from circuitclaims.model_zoo.tasks.task import Task, blocks
 from circuitclaims.model_zoo.training.forward import last_logits
 from circuitclaims.model_zoo.training.init import is_frozen
-from circuitclaims.model_zoo.training.loop import seed_losses, train_stack
-from circuitclaims.model_zoo.training.optimizers import make_optimizer, make_schedule
+from circuitclaims.model_zoo.training.loop import (
+    make_optimizer,
+    make_schedule,
+    seed_losses,
+    stacked_batches,
+    train_stack,
+)
 from circuitclaims.model_zoo.training.stack import Stack
 
 SMALL = {"batch_size": 13, "steps": 50}
@@ -117,8 +121,7 @@ def test_a_diverging_seed_leaves_its_neighbour_alone():
 @pytest.mark.parametrize("changes", [{"lr": "1e12"}, {"lr": "100"}])
 def test_divergence_gives_no_checkpoint(changes):
     outcome = BUNDLED["max2"].overridden(changes | {"steps": "20"}).train([0], Hardware())[0]
-    assert isinstance(outcome, TrainingError)
-    assert "max2 seed 0 diverged" in str(outcome)
+    assert outcome.startswith("max2 seed 0 diverged")
 
 
 def test_frozen_weights_stay_zero():

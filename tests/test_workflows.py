@@ -305,7 +305,6 @@ def test_a_crashed_worker_loses_no_claim(project):
     project.write(AROUND.format("os._exit(1)"))
     project.run_apart("-n", "1")
     assert_incomplete(project, ["replicated", "error", "replicated"], "worker process crashed")
-    assert "1 Failed" in project.report.read_text(encoding="utf-8")
 
 
 def test_a_collection_error_loses_no_claim(project):
@@ -352,8 +351,8 @@ def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers, monk
         "import sys\n"
         "def test_plain():\n"
         "    assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)\n"
-        "    ours = {name for name in sys.modules if name.startswith('circuitclaims')}\n"
-        "    assert ours == {'circuitclaims', 'circuitclaims.plugin'}\n"
+        "    ours = {name[13:] for name in sys.modules if name.startswith('circuitclaims')}\n"
+        "    assert ours == {'', '.plugin', '.plugin.controller'}\n"
     )
     others_off = [f"-pno:{name}" for name in ("cacheprovider", "hypothesispytest", "jaxtyping")]
     arguments = [sys.executable, "-m", "pytest", f"-n{workers}", *others_off]

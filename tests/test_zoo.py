@@ -15,21 +15,18 @@ import torch
 from filelock import FileLock
 
 from circuitclaims import load_model
-from circuitclaims.model_zoo.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.provision import Chunk, cut_into_chunks, provision
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.source import Hardware
-from circuitclaims.model_zoo.store import Zoo
+from circuitclaims.model_zoo.sources.source import Chunk, Hardware
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
+from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.run.options import Options
+from circuitclaims.run.progress import Display
+from circuitclaims.run.scheduler import Scheduler
+from conftest import fill
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
 NOBODY = 65534
-
-
-def fill(zoo, recipe, seeds):
-    said = []
-    provision(cut_into_chunks([(recipe, seeds)]), zoo, Hardware(), said.append)
-    return [line for line in said if line.startswith("training")]
 
 
 def test_only_missing_seeds_are_trained(zoo, tiny):
@@ -39,12 +36,12 @@ def test_only_missing_seeds_are_trained(zoo, tiny):
 
 
 def test_many_seeds_are_cut_into_even_chunks():
-    chunks = cut_into_chunks([(BUNDLED["max6"], range(50))])
+    chunks = BUNDLED["max6"].chunks(range(50))
     assert [len(chunk.seeds) for chunk in chunks] == [13, 13, 13, 11]
 
 
 def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
-    lock_path = zoo.path(tiny, 0).with_suffix(".lock")
+    lock_path = (zoo.folder / tiny.entry(0)).with_suffix(".lock")
     lock_path.parent.mkdir(parents=True)
     said, other_done = [], threading.Event()
 
@@ -54,11 +51,12 @@ def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
             other_done.set()
 
     chunks = [Chunk(tiny, [0]), Chunk(tiny, [1])]
-    worker = threading.Thread(target=provision, args=(chunks, zoo, Hardware(), say), daemon=True)
+    scheduler = Scheduler(Options(zoo_dir=zoo.folder), Display(say))
+    worker = threading.Thread(target=scheduler.provide, args=[chunks], daemon=True)
     with FileLock(lock_path):
         worker.start()
         assert other_done.wait(120)
-        chunks[0].store(chunks[0].train(Hardware()), zoo)
+        zoo.add(tiny.entry(0), chunks[0].train(Hardware())[0])
     worker.join(120)
     assert [line for line in said if line.startswith("training")] == ["training tiny, seed 1"]
 
@@ -88,7 +86,7 @@ def test_no_flipped_byte_changes_what_loads(tiny):
 )
 def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
     fill(zoo, tiny, [0, 1])
-    path = zoo.path(tiny, 1)
+    path = zoo.folder / tiny.entry(1)
     sound = path.read_bytes()
     path.write_bytes(damage(sound))
     assert fill(zoo, tiny, [0, 1]) == ["training tiny, seed 1"]
@@ -99,17 +97,17 @@ def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
 
 def test_a_file_under_another_seeds_name_is_not_believed(zoo, tiny):
     fill(zoo, tiny, [0])
-    zoo.path(tiny, 0).rename(zoo.path(tiny, 1))
+    (zoo.folder / tiny.entry(0)).rename(zoo.folder / tiny.entry(1))
     assert fill(zoo, tiny, [1]) == ["training tiny, seed 1"]
 
 
 def test_a_newer_format_is_refused_and_kept(zoo, tiny, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("circuitclaims.model_zoo.checkpoint.FORMAT", 2)
+        patch.setattr("circuitclaims.model_zoo.store.checkpoint.FORMAT", 2)
         fill(zoo, tiny, [0])
     with pytest.raises(InputError, match="format 2 is newer"):
         fill(zoo, tiny, [0])
-    assert zoo.path(tiny, 0).exists()
+    assert (zoo.folder / tiny.entry(0)).exists()
 
 
 def test_a_full_disk_costs_the_run_nothing_and_leaves_no_part(zoo, tiny, warned, monkeypatch):
@@ -118,7 +116,7 @@ def test_a_full_disk_costs_the_run_nothing_and_leaves_no_part(zoo, tiny, warned,
 
     monkeypatch.setattr(os, "fsync", no_space)
     fill(zoo, tiny, [0])
-    assert zoo.read(tiny, 0).metadata["seed"] == 0
+    assert zoo.read(tiny.entry(0)).metadata["seed"] == 0
     assert "No space left" in warned[0]
     assert not list(zoo.folder.glob("*/*.safetensors*"))
 
@@ -184,10 +182,10 @@ def test_a_read_only_zoo_serves_a_second_user(tiny):
         zoo, umask = Zoo(Path(folder), print), os.umask(0o022)
         fill(zoo, tiny, [0])
         os.umask(umask)
-        assert zoo.path(tiny, 0).stat().st_mode & 0o777 == 0o644
+        assert (zoo.folder / tiny.entry(0)).stat().st_mode & 0o777 == 0o644
         with unable_to_write(zoo.folder):
             assert fill(zoo, tiny, [0]) == []
-            assert zoo.read(tiny, 0).metadata["seed"] == 0
+            assert zoo.read(tiny.entry(0)).metadata["seed"] == 0
             with pytest.raises(InputError, match="cannot write models"):
                 fill(zoo, tiny, [1])
 
@@ -197,8 +195,11 @@ def test_list_verify_and_prune(zoo, tiny, command):
     variant = max2.overridden({"steps": "1"})
     fill(zoo, variant, [0, 1])
     fill(zoo, tiny, [0])
-    current = zoo.path(max2, 0)
-    strangers = [zoo.folder / "notes.txt", zoo.path(variant, 0).with_name("mine.safetensors")]
+    current = zoo.folder / max2.entry(0)
+    strangers = [
+        zoo.folder / "notes.txt",
+        zoo.folder / variant.folder / "mine.safetensors",
+    ]
     for path in [current, *strangers]:
         path.parent.mkdir(exist_ok=True)
         path.write_text("not a checkpoint")
@@ -210,16 +211,16 @@ def test_list_verify_and_prune(zoo, tiny, command):
     assert (status, output.splitlines()[-1]) == (1, "3 of 4 checkpoints are sound.")
 
     assert f"{variant.key}{os.sep}seed-1.safetensors" in command("zoo", "prune", where)[1]
-    assert zoo.has(variant, 1)
+    assert zoo.has(variant.entry(1))
     command("zoo", "prune", where, "--yes")
-    assert not zoo.has(variant, 1)
-    assert all(path.exists() for path in [current, zoo.path(tiny, 0), *strangers])
+    assert not zoo.has(variant.entry(1))
+    assert all(path.exists() for path in [current, (zoo.folder / tiny.entry(0)), *strangers])
 
 
 def test_one_line_gives_a_transformer_lens_model(zoo, tiny):
     bridge = load_model(tiny, seed=4, zoo_dir=zoo.folder)
-    assert torch.equal(bridge.W_E, zoo.read(tiny, 4).weights["embed.W_E"])
-    assert torch.equal(load_model(zoo.path(tiny, 4)).W_U, bridge.W_U)
+    assert torch.equal(bridge.W_E, zoo.read(tiny.entry(4)).weights["embed.W_E"])
+    assert torch.equal(load_model(zoo.folder / tiny.entry(4)).W_U, bridge.W_U)
     model = load_model(tiny, seed=4, zoo_dir=zoo.folder, lens=False)
     assert (model.seed, model.task, model.lens().W_E.tolist()) == (
         4,

@@ -1,11 +1,13 @@
-"""The `circuitclaims` command. Each subcommand imports what it needs only when it runs."""
+"""The `circuitclaims` command. A subcommand's module loads only when it runs: torch is slow."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
-from circuitclaims.cli import reading, running, zoo
 from circuitclaims.model_zoo.errors import InputError, TrainingError
 
 BAD_INPUT = 2
@@ -13,22 +15,81 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        prog="circuitclaims", description="Check the claims of interpretability write-ups."
-    )
-    parser.add_argument("--version", action="version", version=version("circuitclaims"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (running, reading, zoo):
-        module.add_commands(commands)
+    parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     if rest and "for_pytest" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.for_pytest = rest
     try:
-        return int(arguments.handler(arguments))
+        return int(resolve_name(f"{__name__}.{arguments.handler}")(arguments))
     except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("Interrupted. Finished models are in the zoo; run again to go on.", file=sys.stderr)
         return INTERRUPTED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="circuitclaims", description="Check the claims of interpretability write-ups."
+    )
+    parser.add_argument("--version", action="version", version=version("circuitclaims"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    _with_pytest(commands, "run", "judge the bundled claims")
+    sweep = _with_pytest(commands, "sweep", "judge claims over a grid of settings")
+    axis = "one axis of the grid; 2..6 is a range, and a pair is written 0.9:0.95"
+    sweep.add_argument("--vary", action="append", required=True, metavar="KEY=V1,V2", help=axis)
+    own = "your own claims, in place of the bundled"
+    sweep.add_argument("--claims", action="append", metavar="PATH", help=own)
+    where = sweep.add_mutually_exclusive_group().add_argument
+    where("--workers", type=int, metavar="N", help="local processes (default: the cores)")
+    where("--scheduler", metavar="ADDRESS", help="train on this Dask cluster")
+
+    add = _add(commands, "report", "report:report", "draw results.json or sweep.json again")
+    add("results", type=Path)
+    by_ending = "default: by the ending of --out, or else html"
+    add("--format", choices=("html", "markdown", "csv"), help=by_ending)
+    beside = "default: the page beside the results, or standard output for a table"
+    add("--out", type=Path, metavar="FILE", help=beside)
+
+    add = _add(commands, "diff", "report:compare", "compare the results of two runs")
+    add("first", type=Path, metavar="A.json")
+    add("second", type=Path, metavar="B.json")
+    add("--format", choices=("terminal", "markdown"), default="terminal")
+
+    zoo = commands.add_parser("zoo", help="look after the model store")
+    actions = zoo.add_subparsers(required=True, metavar="ACTION")
+    _on_zoo(actions, "list", "show the stored models")
+    add = _on_zoo(actions, "train", "train or download the bundled recipes' models")
+    add("recipes", nargs="*", metavar="RECIPE", help="default: all")
+    add("--zoo-seeds", metavar="N|A:B")
+    add("--zoo-set", metavar="[RECIPE.]KEY=VALUE", action="append", default=[])
+    add("--zoo-mirror", metavar="SOURCE")
+    add("--zoo-device", metavar="DEVICE", default="cpu")
+    add("--zoo-compile", action="store_true")
+    _on_zoo(actions, "verify", "check every checkpoint against its checksum")
+    _on_zoo(actions, "publish", "write a static mirror")("folder", type=Path, metavar="DIR")
+    add = _on_zoo(actions, "prune", "show leftovers, and models that bundled recipes do not use")
+    add("--yes", action="store_true", help="remove them")
+    return parser
+
+
+def _add(commands: Any, name: str, handler: str, help: str) -> Any:
+    parser = commands.add_parser(name, help=help, description=help)
+    parser.set_defaults(handler=handler)
+    return parser.add_argument
+
+
+def _with_pytest(commands: Any, name: str, help: str) -> Any:
+    passed_on = "Other options go to pytest, such as -k, --zoo-seeds, --zoo-set and --claims-out."
+    parser = commands.add_parser(name, help=help, epilog=passed_on, allow_abbrev=False)
+    parser.set_defaults(handler=f"{name}:{name}", for_pytest=[])
+    return parser
+
+
+def _on_zoo(actions: Any, name: str, help: str) -> Any:
+    add = _add(actions, name, f"zoo:{name}_models", help)
+    add("--zoo-dir", metavar="DIR", help="default: $CIRCUITCLAIMS_ZOO, or the cache")
+    return add

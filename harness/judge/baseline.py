@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from circuitclaims.judge.regression import compare, differences
-from circuitclaims.judge.results import ClaimResult, Making, Record, Rule, Sample
+from circuitclaims.judge.gate import compare, differences
+from circuitclaims.judge.results import ClaimResult, Fingerprint, Record, Rule, Sample
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import write_atomically
-from circuitclaims.model_zoo.formats import read_versioned
+from circuitclaims.model_zoo.files import read_versioned, write_atomically
 
 FORMAT = 1
 FEWEST_SEEDS_TO_RECORD = 32
@@ -17,7 +16,7 @@ DECIMALS = 6
 
 class Entry(Sample):
     rule: Rule
-    models: dict[str, Making]
+    models: dict[str, Fingerprint]
 
 
 class Baseline(Record):
@@ -34,7 +33,7 @@ class Baseline(Record):
                 return cls(claims={})
             raise
 
-    def attach(self, claim: ClaimResult, models: Mapping[str, Making], *, gate: bool) -> None:
+    def attach(self, claim: ClaimResult, models: Mapping[str, Fingerprint], *, gate: bool) -> None:
         """Put the claim's entry beside its result and, with `gate`, judge the change."""
         entry = self.claims.get(claim.id)
         if entry is None:
@@ -64,7 +63,7 @@ class Baseline(Record):
 _SHORT_FIELDS = ("verdict", "held", "usable", "seeds", "rule")
 
 
-def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Making]) -> None:
+def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:
     """Replace these claims' entries, and leave every other entry as it is."""
     baseline = Baseline.read(path)
     for claim in claims:
@@ -73,8 +72,12 @@ def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Makin
             name: [None if value is None else round(value, DECIMALS) for value in column]
             for name, column in sample.values.items()
         }
-        making = {n: Making(settings=models[n].settings, code=models[n].code) for n in claim.models}
-        baseline.claims[claim.id] = Entry(**sample.model_dump(), rule=claim.rule, models=making)
+        fingerprints = {
+            n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
+        }
+        baseline.claims[claim.id] = Entry(
+            **sample.model_dump(), rule=claim.rule, models=fingerprints
+        )
     write_atomically(path, baseline.to_json())
 
 

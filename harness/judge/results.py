@@ -1,6 +1,5 @@
 """The schema of `results.json`, which holds all that the report needs."""
 
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
@@ -8,11 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
-from circuitclaims.expectations import Band, describe
-from circuitclaims.judge.verdicts import WEAK_EVIDENCE_SHARE, Verdict
-from circuitclaims.model_zoo.formats import read_versioned
+from circuitclaims.judge.band import Band, describe
+from circuitclaims.model_zoo.files import read_versioned
 
 FORMAT = 1
+WEAK_EVIDENCE_SHARE = 0.2
+
+Verdict = Literal[
+    "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
+]
 
 
 class Record(BaseModel):
@@ -159,8 +162,8 @@ class ClaimResult(Record):
         )
 
 
-class Making(Record):
-    """How a source makes its models."""
+class Fingerprint(Record):
+    """The settings and the digests of the code from which a source makes its models."""
 
     settings: dict[str, Any] = {}
     code: dict[str, str] = {}
@@ -172,7 +175,7 @@ class ModelFile(Record):
     origin: Literal["trained", "downloaded", "outside"] | None = None
 
 
-class SourceResult(Making):
+class SourceResult(Fingerprint):
     kind: str
     key: str
     replicate: str = "seed"
@@ -208,10 +211,6 @@ class Results(Record):
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
-
-
-def finite_or_none(value: float) -> float | None:
-    return value if math.isfinite(value) else None
 
 
 def largest_move_first(claims: Iterable[ClaimResult]) -> list[ClaimResult]:

@@ -1,15 +1,34 @@
 """Does the write-up replicate?"""
 
-from typing import Literal
+import math
+from collections.abc import Mapping, Sequence
 
-Verdict = Literal[
-    "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
-]
+from circuitclaims.judge.results import ClaimResult, Rule, SeedResult, Verdict
 
 REPLICATED_SHARE = 0.8
 SEED_DEPENDENT_SHARE = 0.2
-WEAK_EVIDENCE_SHARE = 0.2
 ABOVE_CHANCE_LEVEL = 0.05
+
+Measurement = Mapping[str, float]
+
+
+def seed_result(label: str, values: Measurement | None, rule: Rule) -> SeedResult:
+    """A seed without a measurement is not usable."""
+    if values is None:
+        return SeedResult(label=label, usable=False, held=False)
+    return SeedResult(
+        label=label,
+        usable=True,
+        held=all(band.holds(values[name]) for name, band in rule.expect.items()),
+        values={name: value if math.isfinite(value) else None for name, value in values.items()},
+    )
+
+
+def with_verdict(claim: ClaimResult, seeds: Sequence[SeedResult]) -> ClaimResult:
+    held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
+    verdict = verdict_of(held, usable, exists=claim.rule.exists, chance=claim.rule.chance)
+    counts = {"held": held, "usable": usable, "interval": wilson_interval(held, usable)}
+    return claim.model_copy(update=counts | {"verdict": verdict, "seeds": list(seeds)})
 
 
 def verdict_of(

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from circuitclaims.measure.model import Model
+from circuitclaims.model_zoo.model import Model
 
 
 def head_weight(model: Model, name: str, layer: int = 0, head: int = 0) -> Tensor:

@@ -1,10 +1,10 @@
 """Two runs side by side, judged by the gate's own rules."""
 
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
-from circuitclaims.judge.regression import FEWEST_SEEDS_TO_GATE, compare, differences
+from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare, differences
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.report.explain import moves_table
 from circuitclaims.report.tables import Table
+from circuitclaims.report.terminal import moves_table
 from circuitclaims.report.wording import plural
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import median
 
-from circuitclaims.expectations import Band
+from circuitclaims.judge.band import Band
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.report.wording import number
 

@@ -4,17 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from typing import TypeVar
 
-from jinja2 import Environment, FunctionLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from circuitclaims.expectations import LONE_VALUE
+from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_move_first
+from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import dotplot, wording
-from circuitclaims.report.explain import caveats, moves_table
+from circuitclaims.report.terminal import caveats, moves_table
 
-TITLE = "Replication report"
 UNCITED = Citation(title="Claims without a cited source")
 VERDICTS = {
     "replicated": "Replicated",
@@ -70,14 +69,14 @@ class Headline:
         return ("Yes", "replicated") if True in matches else ("No", "not-replicated")
 
 
-def page_body(results: Results) -> str:
-    """A fragment with its own styles, for pytest-html's summary or a page of its own."""
+def report_page(results: Results) -> str:
     claims = results.claims
     by_source = _grouped(claims, lambda claim: (claim.source or UNCITED).title)
     studies = [Study(group[0].source or UNCITED, group) for group in by_source.values()]
     headlines = _grouped((c for c in claims if c.headline), lambda claim: str(claim.headline))
-    return render(
+    return _render(
         "report.html.jinja",
+        title="Replication report",
         results=results,
         studies=sorted(studies, key=lambda study: study.source.extension),
         headlines=[Headline(title, group) for title, group in headlines.items()],
@@ -86,29 +85,25 @@ def page_body(results: Results) -> str:
     )
 
 
-def whole_page(body: str, title: str = TITLE) -> str:
-    return render("document.html.jinja", body=body, title=title)
+def sweep_page(sweep: Sweep) -> str:
+    return _render("sweep.html.jinja", title="Sensitivity sweep", sweep=sweep)
 
 
-def render(template: str, **context: object) -> str:
+def _render(template: str, **context: object) -> str:
     return _environment().get_template(template).render(**context)
-
-
-def resource(name: str) -> str:
-    return files("circuitclaims.report").joinpath(name).read_text(encoding="utf-8")
 
 
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=FunctionLoader(resource),
+        loader=PackageLoader("circuitclaims.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.globals.update(
-        wording=wording, dotplot=dotplot, VERDICTS=VERDICTS, LONE_VALUE=LONE_VALUE, TITLE=TITLE
+        wording=wording, dotplot=dotplot, VERDICTS=VERDICTS, LONE_VALUE=LONE_VALUE
     )
     return environment
 

@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circuitclaims.expectations import named
+from circuitclaims.judge.band import named
 from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import wording
 
 Cell = str | int | float | None
@@ -61,6 +62,22 @@ def verdict_table(results: Results, *, brief: bool = False) -> Table:
             row if brief else [*row, wording.means(claim), str(claim.rule), claim.statement]
         )
     return Table(header if brief else [*header, "mean", "expectation", "statement"], rows)
+
+
+def sweep_table(sweep: Sweep) -> Table:
+    """A row for each cell, claim and named number."""
+    rows: list[list[Cell]] = []
+    for cell in sweep.cells:
+        start = list(cell.settings.values())
+        if not cell.claims:
+            rows.append([*start, "", "error" if cell.error else "not-run", *[None] * 5, cell.error])
+        for claim in cell.claims:
+            sample = claim.sample()
+            counts: list[Cell] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
+            for name in sample.values or [""]:
+                rows.append([*start, *counts, name, sample.mean(name), claim.error])
+    columns = ["claim", "verdict", "held", "usable", "seeds", "number", "mean", "error"]
+    return Table([*sweep.cells[0].settings, *columns], rows)
 
 
 def _remarks(claim: ClaimResult) -> list[str]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from circuitclaims.expectations import Band, named
+from circuitclaims.judge.band import Band, named
 from circuitclaims.judge.results import ClaimResult, Sample
 
 CHANGES = {

@@ -1,5 +1,6 @@
 """Train a stack of seeds. A seed's weights do not depend on the seeds beside it."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -7,16 +8,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.task import Task
-from circuitclaims.model_zoo.training.batches import stacked_batches
+from circuitclaims.model_zoo.tasks.task import Task, blocks
 from circuitclaims.model_zoo.training.forward import last_logits
 from circuitclaims.model_zoo.training.init import Weights
-from circuitclaims.model_zoo.training.optimizers import make_optimizer, make_schedule
 from circuitclaims.model_zoo.training.stack import Stack
 
 CURVE_POINTS = 100
+EXAMPLES_PER_BLOCK = 3200
 
 
 class Trained(NamedTuple):
@@ -73,6 +74,48 @@ def train_stack(
         Trained(stack.member(i, stack.parameter), [(step, row[i]) for step, row in curve.items()])
         for i in range(wanted)
     ]
+
+
+def stacked_batches(
+    task: Task, seeds: Sequence[int], batch_size: int, device: str = "cpu"
+) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    """Tokens [seed, position, example] and answers [seed, example], one step at a time."""
+    # Many steps are prepared at once, so that the work for each seed in Python is small.
+    steps = max(1, EXAMPLES_PER_BLOCK // batch_size)
+    for parts in zip(*(blocks(task, seed, steps * batch_size) for seed in seeds), strict=True):
+        tokens = torch.stack([t.view(steps, batch_size, -1).mT for t, _ in parts], dim=1)
+        answers = torch.stack([a.view(steps, batch_size) for _, a in parts], dim=1)
+        yield from zip(tokens.to(device), answers.to(device), strict=True)
+
+
+def make_optimizer(parameters: list[torch.Tensor], settings: Settings) -> torch.optim.Optimizer:
+    lr, decay = settings.lr, settings.weight_decay
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(parameters, lr=lr, weight_decay=decay)
+    kind = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
+    return kind(parameters, lr=lr, betas=settings.betas, weight_decay=decay, fused=True)
+
+
+def make_schedule(optimizer: torch.optim.Optimizer, settings: Settings) -> LRScheduler:
+    rising_steps = settings.warmup * settings.steps
+    if settings.schedule.startswith("onecycle"):
+        return OneCycleLR(
+            optimizer,
+            max_lr=settings.lr,
+            total_steps=settings.steps,
+            # OneCycleLR divides by zero when the rise lasts exactly one step.
+            pct_start=0.0 if rising_steps == 1 else settings.warmup,
+            cycle_momentum=settings.schedule == "onecycle",
+        )
+
+    def factor(step: int) -> float:
+        if step < rising_steps:
+            return min(1.0, (step + 1) / rising_steps)
+        if settings.schedule == "constant":
+            return 1.0
+        return (1 + math.cos(math.pi * (step - rising_steps) / (settings.steps - rising_steps))) / 2
+
+    return LambdaLR(optimizer, factor)
 
 
 def _compile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -1,0 +1,16 @@
+from .declare.bands import about as about
+from .declare.bands import above as above
+from .declare.bands import at_least as at_least
+from .declare.bands import at_most as at_most
+from .declare.bands import below as below
+from .declare.bands import between as between
+from .declare.claim import Source as Source
+from .declare.claim import claim as claim
+from .declare.figures import Evidence as Evidence
+from .declare.figures import figure as figure
+from .model_zoo.model import Model as Model
+from .model_zoo.sources.custom import CustomRecipe as CustomRecipe
+from .model_zoo.sources.pretrained import Pretrained as Pretrained
+from .model_zoo.sources.recipe import Recipe as Recipe
+from .model_zoo.tasks.task import Task as Task
+from .run.notebook import load_model as load_model

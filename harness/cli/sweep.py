@@ -1,0 +1,47 @@
+"""`sweep`, which passes any option that it does not know on to pytest."""
+
+import argparse
+import shlex
+import sys
+from functools import partial
+
+from circuitclaims.cli.run import BUNDLED
+from circuitclaims.judge.sweep import Cell, Sweep
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.plugin.sweep import run_sweep
+from circuitclaims.run.options import usable_cores
+from circuitclaims.run.privacy import without_folders
+from circuitclaims.run.progress import Display
+from circuitclaims.run.sweep import parse_grid
+from circuitclaims.run.workers import dask_workers, local_workers
+
+MACHINE_OPTIONS = ("--zoo-dir", "--zoo-mirror", "--claims-out")
+
+
+def sweep(arguments: argparse.Namespace) -> int:
+    cells = [Cell(settings=settings) for settings in parse_grid(arguments.vary)]
+    if arguments.workers is not None and arguments.workers < 1:
+        raise InputError(f"--workers must be 1 or more, got {arguments.workers}")
+    if arguments.scheduler:
+        workers = partial(dask_workers, address=arguments.scheduler)
+    else:
+        workers = partial(local_workers, count=arguments.workers or usable_cores())
+    grid = Sweep(command=_command(arguments), cells=cells)
+    display = Display(partial(print, file=sys.stdout, flush=True))
+    out = run_sweep(grid, [*(arguments.claims or BUNDLED), *arguments.for_pytest], workers, display)
+    faults = [f"{cell.label}: {fault}" for cell in grid.cells for fault in cell.faults()[:1]]
+    print(*faults, f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv", sep="\n")
+    return 1 if faults else 0
+
+
+def _command(arguments: argparse.Namespace) -> str:
+    """Without the options that only say where things lie on this machine."""
+    words = [f"--vary={axis}" for axis in arguments.vary]
+    words += [f"--claims={path}" for path in arguments.claims or []]
+    rest = iter(arguments.for_pytest)
+    for word in rest:
+        if word in MACHINE_OPTIONS:
+            next(rest, None)
+        elif word.partition("=")[0] not in MACHINE_OPTIONS:
+            words.append(word)
+    return without_folders(shlex.join(["circuitclaims", "sweep", *words]))

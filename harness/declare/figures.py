@@ -1,0 +1,109 @@
+"""`@figure`, a Matplotlib drawing for the report, and the evidence that it is drawn from."""
+
+import base64
+import io
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from circuitclaims.judge.band import LONE_VALUE
+from circuitclaims.judge.results import FigureResult, SeedResult
+from circuitclaims.model_zoo.errors import InputError, one_line
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Draw = Callable[["Figure", "Evidence"], None]
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
+DOTS_PER_INCH = 150
+
+
+class Evidence:
+    """The usable seeds of one claim, in the order of the run."""
+
+    def __init__(self, results: Mapping[int, SeedResult], load: Callable[[int], Any]) -> None:
+        self._results = {seed: result for seed, result in results.items() if result.usable}
+        self._load = load
+        self._example_taken = False
+
+    @property
+    def seeds(self) -> list[str]:
+        return [result.label for result in self._results.values()]
+
+    def values(self, name: str = LONE_VALUE) -> list[float]:
+        """One of the claim's numbers, for each seed."""
+        numbers = [result.values[name] for result in self._results.values()]
+        return [math.nan if number is None else number for number in numbers]
+
+    def models(self) -> Iterator[Any]:
+        return map(self._load, self._results)
+
+    def example(self) -> Any:
+        """The first seed's model. The caption then names the seed, so that none is hand-picked."""
+        self._example_taken = True
+        return next(self.models())
+
+
+@dataclass(frozen=True)
+class Plot:
+    draw: Draw
+    caption: str
+    alt: str
+    only: object
+    size: tuple[float, float]
+
+    def render(self, evidence: Evidence, replicate: str) -> FigureResult:
+        result = FigureResult(
+            name=self.draw.__name__, caption=self.caption, alt=self.alt, inches=self.size[0]
+        )
+        try:
+            result.png = base64.b64encode(self._png(evidence)).decode()
+        except Exception as error:  # A broken drawing must not cost the claim its verdict.
+            result.error = one_line(error)
+        if evidence._example_taken:
+            result.caption += (
+                f" Shown: {replicate} {evidence.seeds[0]}, the first usable one of the run, "
+                "whatever its result."
+            )
+        return result
+
+    def _png(self, evidence: Evidence) -> bytes:
+        import matplotlib
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
+        from matplotlib.figure import Figure
+        from matplotlib.rcsetup import cycler
+
+        style: Any = {
+            "axes.prop_cycle": cycler(color=PALETTE),
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlesize": 10,
+            "font.size": 9,
+            "image.cmap": "viridis",
+            "legend.frameon": False,
+        }
+        with matplotlib.rc_context(style):
+            canvas = Figure(figsize=self.size, dpi=DOTS_PER_INCH, layout="constrained")
+            renderer = FigureCanvasAgg(canvas)
+            self.draw(canvas, evidence)
+            if not canvas.axes:
+                raise InputError("nothing was drawn; use canvas.subplots(), and not pyplot")
+            buffer = io.BytesIO()
+            # `savefig` would lay the figure out twice.
+            renderer.print_png(buffer, metadata={"Software": None})
+        return buffer.getvalue()
+
+
+def figure(
+    *, caption: str, alt: str, only: object = None, size: tuple[float, float] = (4.6, 3.2)
+) -> Callable[[Draw], Plot]:
+    """Declare that `draw(canvas, evidence)` fills a Matplotlib figure of `size` inches.
+
+    `only` limits it to one of the subjects in the claim's `on`.
+    """
+    if not caption.strip() or not alt.strip():
+        raise InputError("a figure needs both a caption and alt text")
+    return lambda draw: Plot(draw, caption, alt, only, size)

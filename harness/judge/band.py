@@ -1,0 +1,61 @@
+"""Expectations and published figures, as data that can be printed, stored and compared."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+LONE_VALUE = "value"
+"""The name of a measurement that is a single number."""
+
+
+class Band(BaseModel):
+    """A range of numbers, made by `at_least`, `about` or their like."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    low: float | None = None
+    high: float | None = None
+    strict: bool = False
+    centre: float | None = None
+    authors_margin: bool = False
+
+    def side_of(self, value: float) -> Literal["lower", "matches", "higher"]:
+        value = tidy(value)
+        if self.low is not None and (value <= self.low if self.strict else value < self.low):
+            return "lower"
+        if self.high is not None and (value >= self.high if self.strict else value > self.high):
+            return "higher"
+        return "matches"
+
+    def holds(self, value: float) -> bool:
+        return not math.isnan(value) and self.side_of(value) == "matches"
+
+    @property
+    def margin(self) -> float:
+        return 0.0 if self.centre is None or self.high is None else tidy(self.high - self.centre)
+
+    def __str__(self) -> str:
+        if self.low == self.high:
+            return f"= {self.low:g}"
+        if self.high is None:
+            return f"{'>' if self.strict else '≥'} {self.low:g}"
+        if self.low is None:
+            return f"{'<' if self.strict else '≤'} {self.high:g}"
+        if self.centre is not None:
+            return f"within {self.margin:g} of {self.centre:g}"
+        return f"{self.low:g} to {self.high:g}"
+
+
+def describe(bands: Mapping[str, Band]) -> str:
+    return ", ".join(named(name, str(band)) for name, band in bands.items())
+
+
+def named(name: str, text: str) -> str:
+    return text if name == LONE_VALUE else f"{name} {text}"
+
+
+def tidy(number: float) -> float:
+    """Drops binary dust, so that 1 − 0.1 and 54/60 fall on the same side of a bound."""
+    return float(f"{number:.12g}")

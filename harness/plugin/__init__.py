@@ -1,0 +1,86 @@
+"""The pytest plugin's options, hooks and fixtures.
+
+It loads in every pytest run of the environment, so it imports the rest only once a claim is seen.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import pytest
+
+from circuitclaims.plugin.controller import CONTROLLER, Controller
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("circuitclaims", "claims over many seeds").addoption
+    add(
+        "--zoo-dir",
+        metavar="DIR",
+        help="the model store (default: $CIRCUITCLAIMS_ZOO, or the cache)",
+    )
+    add(
+        "--zoo-seeds", metavar="N|A:B", help="the first N seeds, or seeds A to B-1, of every recipe"
+    )
+    add("--zoo-set", metavar="[RECIPE.]KEY=VALUE", action="append", help="override a setting")
+    add("--zoo-checkpoint", metavar="RECIPE=PATH", action="append", help="judge a file or folder")
+    add("--zoo-mirror", metavar="SOURCE", help="a URL, hf://owner/repo or folder to try first")
+    add("--zoo-device", metavar="DEVICE", default="cpu", help="where to train: cpu or cuda[:N]")
+    add("--zoo-compile", action="store_true", help="train under torch.compile")
+    add("--claims-out", metavar="DIR", default="reports", help="where the report and results go")
+    add("--claims-baseline", metavar="FILE", help="default: baseline.json beside the claim's file")
+    add("--claims-record", action="store_true", help="write this run into the baseline")
+    add(
+        "--claims-fail-on",
+        choices=("regression", "drift", "unreplicated"),
+        default="regression",
+        help="what fails a claim, besides an error (default: regression)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "claim: a test made by circuitclaims.claim")
+    if not hasattr(config, "workerinput"):
+        config.stash[CONTROLLER] = Controller(config)
+        config.pluginmanager.register(config.stash[CONTROLLER])
+    option = config.option
+    if option.zoo_seeds is not None or option.zoo_set or option.zoo_checkpoint:
+        from circuitclaims.plugin.command_line import reject_mistyped
+
+        reject_mistyped(config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> Any:
+    # A namespace may hold anything, even objects that answer to every attribute.
+    function = obj.__func__ if type(obj) in (staticmethod, classmethod) else obj  # type: ignore[attr-defined]
+    if type(function) is FunctionType and vars(function).get("_claim_cases"):
+        from circuitclaims.plugin.items import make_items
+
+        return make_items(collector, name, function)
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    if any(item.get_closest_marker("claim") for item in session.items):
+        from circuitclaims.plugin.worker import start
+
+        start(session)
+
+
+@pytest.fixture(scope="session")
+def _claim_models(pytestconfig: pytest.Config) -> None:
+    """Fills the zoo. It has the widest scope, so that no test's own fixtures reach training."""
+    from circuitclaims.plugin.worker import ENGINE
+
+    pytestconfig.stash[ENGINE].provision()
+
+
+@pytest.fixture
+def _claim_judge(request: pytest.FixtureRequest, _claim_models: None) -> Callable[..., None]:
+    """Takes the claim's function, and runs it over the seeds."""
+    from circuitclaims.plugin.worker import run_claim
+
+    return partial(run_claim, request.node)

@@ -1,0 +1,104 @@
+"""pytest's command line: reading it, and writing those that repeat a run or accept a change."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.seeds import parse_seeds
+from circuitclaims.model_zoo.sources.overrides import Override
+from circuitclaims.run.options import Options
+
+BUNDLED_PACKAGE = "circuitclaims.claims"
+
+
+def options_of(config: pytest.Config) -> Options:
+    option, checkpoints = config.option, {}
+    for text in option.zoo_checkpoint or []:
+        recipe, _, place = text.partition("=")
+        if not recipe or not place:
+            raise InputError(f"--zoo-checkpoint takes RECIPE=PATH, got {text!r}")
+        if recipe in checkpoints:
+            raise InputError(f"--zoo-checkpoint names {recipe} twice; give one folder of files")
+        checkpoints[recipe] = _path(place, config)
+    if checkpoints and option.zoo_seeds is not None:
+        raise InputError("--zoo-checkpoint judges files in place of seeds; drop --zoo-seeds")
+    return Options(
+        zoo_dir=_path(option.zoo_dir, config) if option.zoo_dir else None,
+        seeds=None if option.zoo_seeds is None else parse_seeds(option.zoo_seeds),
+        overrides=[Override.parse(text) for text in option.zoo_set or []],
+        checkpoints=checkpoints,
+        mirror=option.zoo_mirror,
+        device=option.zoo_device,
+        compiled=option.zoo_compile,
+        baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
+        recording=option.claims_record,
+    )
+
+
+def reject_mistyped(config: pytest.Config) -> None:
+    """Fail at once, before any worker spends seconds on imports."""
+    try:
+        options_of(config)
+    except InputError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def out_folder(config: pytest.Config) -> Path:
+    return _path(config.option.claims_out, config)
+
+
+def relative(path: Path, config: pytest.Config) -> str:
+    """A path as the user would type it from where they ran pytest."""
+    here = config.invocation_params.dir
+    return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
+
+
+def repeating_command(config: pytest.Config, options: Options) -> str:
+    """Only what shapes the results: where the zoo and the report lie is this machine's business."""
+    option = config.option
+    words = _runner(config) or ["pytest", *(_portable(arg, config) for arg in config.args)]
+    words += ["-n", "auto"] if words[0] == "pytest" else []
+    for flag, expression in (("-k", option.keyword), ("-m", option.markexpr)):
+        words += [flag, expression] if expression else []
+    words += [f"--deselect={node}" for node in option.deselect or []]
+    words += [f"--ignore={_portable(path, config)}" for path in option.ignore or []]
+    words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
+    words += [f"--zoo-set={override}" for override in options.overrides]
+    for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
+        words.append(f"--zoo-checkpoint={recipe}={_portable(path, config)}")
+    words += [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
+    words += ["--zoo-compile"] if option.zoo_compile else []
+    if option.claims_baseline:
+        words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")
+    return shlex.join(words + (["--claims-record"] if option.claims_record else []))
+
+
+def accepting_command(config: pytest.Config, file: Path, claim_id: str) -> str:
+    option = config.option
+    words = _runner(config) or ["pytest", relative(file, config), "-n", "auto"]
+    words += ["-k", claim_id, "--claims-record"]
+    if option.claims_baseline:
+        words.append(f"--claims-baseline={option.claims_baseline}")
+        words += [f"--zoo-set={text}" for text in option.zoo_set or []]
+    elif option.zoo_set:
+        return f"put the overrides into the recipe, then: {shlex.join(words)}"
+    return shlex.join(words)
+
+
+def _path(text: str, config: pytest.Config) -> Path:
+    return config.invocation_params.dir / Path(text).expanduser()
+
+
+def _runner(config: pytest.Config) -> list[str]:
+    return ["circuitclaims", "run"] if config.args == [BUNDLED_PACKAGE] else []
+
+
+def _portable(argument: str, config: pytest.Config) -> str:
+    path, separator, rest = argument.partition("::")
+    if not Path(path).is_absolute():
+        return argument
+    shown = relative(Path(path), config)
+    return (Path(shown).name if Path(shown).is_absolute() else shown) + separator + rest

@@ -1,0 +1,96 @@
+"""A sweep's one pytest session. It collects the claims, and lends them their fixtures."""
+
+import io
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from circuitclaims.judge.results import Results
+from circuitclaims.judge.sweep import Sweep
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.plugin.command_line import options_of, out_folder, repeating_command
+from circuitclaims.plugin.controller import CONTROLLER
+from circuitclaims.plugin.items import case_of, selected_cases, why_partial
+from circuitclaims.plugin.reporting import note_report
+from circuitclaims.plugin.worker import ENGINE, SWEEPING
+from circuitclaims.run.engine import Engine
+from circuitclaims.run.ledger import Ledger
+from circuitclaims.run.outputs import write_sweep
+from circuitclaims.run.plan import Plan
+from circuitclaims.run.progress import Display
+from circuitclaims.run.scheduler import Scheduler
+from circuitclaims.run.sweep import SweepPlan
+
+Workers = Callable[[Scheduler], AbstractContextManager[None]]
+
+
+def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display: Display) -> Path:
+    """`arguments` are pytest's. Returns the output folder, written however the sweep ends."""
+    loop, output = _Loop(sweep, workers, display), io.StringIO()
+    # Capturing at the file descriptors would take the progress too.
+    quiet = ["-n0", "-qq", "--capture=sys", "--tb=short", "--disable-warnings", "--color=no"]
+    with redirect_stdout(output), redirect_stderr(output):
+        pytest.main([*arguments, *quiet], plugins=[loop])
+    if loop.fault:
+        raise loop.fault
+    if loop.out is None:
+        raise InputError(f"could not collect the claims: {output.getvalue().strip()}")
+    return loop.out
+
+
+class _Loop:
+    def __init__(self, sweep: Sweep, workers: Workers, display: Display) -> None:
+        self._sweep, self._workers, self._display = sweep, workers, display
+        self._ledger, self._claim_id = Ledger(), ""
+        self.fault: BaseException | None = None
+        self.out: Path | None = None
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[SWEEPING] = True
+        config.pluginmanager.unregister(config.stash[CONTROLLER])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        try:
+            if not session.testsfailed:
+                self._run(session)
+        except BaseException as fault:  # pytest would turn it into an exit status.
+            self.fault = fault
+        return True
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        note_report(self._ledger, self._claim_id, report)
+
+    def _run(self, session: pytest.Session) -> None:
+        cases, options = selected_cases(session), options_of(session.config)
+        if not cases:
+            raise InputError("no claim is selected")
+        self.out = out_folder(session.config)
+        require_writable(self.out, "the sweep")
+        plan = SweepPlan(self._sweep, list(cases.values()), options)
+        scheduler = Scheduler(options, self._display)
+        self._display.say(plan.request(scheduler))
+        judge = partial(self._judge, session, why_partial(session, list(cases.values())), scheduler)
+        with self._workers(scheduler):
+            try:
+                plan.run(judge, self._display.say)
+            finally:
+                write_sweep(self._sweep, self.out)
+
+    def _judge(
+        self, session: pytest.Session, left_out: str | None, scheduler: Scheduler, plan: Plan
+    ) -> Results:
+        self._ledger = Ledger()
+        session.config.stash[ENGINE] = Engine(plan, scheduler, self._ledger)
+        plan.announce(self._ledger, left_out, {})
+        for item, following in pairwise([*filter(case_of, session.items), None]):
+            assert item is not None
+            self._claim_id = repr(case_of(item))
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        return self._ledger.results(repeating_command(session.config, plan.options), plan.options)

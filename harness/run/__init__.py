@@ -1,0 +1,1 @@
+"""The engine: plan, provision, measure and judge. It needs no pytest session."""

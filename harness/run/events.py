@@ -1,0 +1,66 @@
+"""All that a process which trains or measures tells the one that owns the terminal."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from circuitclaims.judge.results import ClaimResult, ModelFile, SourceResult
+
+Stage = Literal["downloading", "training", "done"]
+
+
+class Planned(BaseModel):
+    kind: Literal["planned"] = "planned"
+    file: Path
+    """One of the study's files."""
+    claims: list[ClaimResult] = []
+    models: dict[str, SourceResult] = {}
+    baselines: dict[str, Path] = {}
+    """By claim id, as are `tests`, the node ids under pytest."""
+    tests: dict[str, str] = {}
+    partial: str | None = None
+
+
+class Refused(BaseModel):
+    kind: Literal["refused"] = "refused"
+    reason: str
+
+
+class Progressed(BaseModel):
+    kind: Literal["progressed"] = "progressed"
+    job: str
+    """The same for one chunk of seeds in every process."""
+    title: str
+    stage: Stage
+    share: float = 0.0
+    failed: int = 0
+
+
+class Judged(BaseModel):
+    kind: Literal["judged"] = "judged"
+    claim: ClaimResult
+    files: dict[str, dict[int, ModelFile]]
+    """By source and seed: those that this process has not reported before."""
+
+
+class Warned(BaseModel):
+    kind: Literal["warned"] = "warned"
+    text: str
+
+
+Event = Planned | Refused | Progressed | Judged | Warned
+Emit = Callable[[Event], None]
+
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def encode(event: Event) -> str:
+    # Not pydantic's own JSON, which refuses a file name that is not UTF-8.
+    return json.dumps(event.model_dump(), default=str)
+
+
+def decode(message: str) -> Event:
+    return _EVENTS.validate_python(json.loads(message))

@@ -1,0 +1,33 @@
+"""What a run is asked to do, whoever asks."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from circuitclaims.model_zoo.sources.overrides import Override
+
+
+@dataclass(frozen=True)
+class Options:
+    zoo_dir: str | Path | None = None
+    seeds: Sequence[int] | None = None
+    overrides: Sequence[Override] = ()
+    checkpoints: Mapping[str, Path] = field(default_factory=dict)
+    mirror: str | None = None
+    device: str = "cpu"
+    compiled: bool = False
+    baseline: Path | None = None
+    recording: bool = False
+    verdicts_only: bool = False
+    """No control, figure or gate, as in a sweep."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, which Slurm or a container can limit.
+
+    xdist's `-n auto` counts the whole machine's.
+    """
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

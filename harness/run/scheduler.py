@@ -1,0 +1,154 @@
+"""Fill the zoo with what a run needs. Threads, xdist's workers and other runs share the work."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.model_zoo.sources.source import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.store.mirror import Mirror
+from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
+from circuitclaims.run.events import Emit, Progressed, Stage, Warned
+from circuitclaims.run.options import Options
+
+SECONDS_BETWEEN_POLLS = 0.2
+SECONDS_BETWEEN_EVENTS = 0.2
+
+Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
+
+
+class Scheduler:
+    def __init__(self, options: Options, emit: Emit, run_id: str | None = None) -> None:
+        self.zoo = Zoo(zoo_folder(options.zoo_dir), lambda text: emit(Warned(text=text)), run_id)
+        self.hardware = Hardware(options.device, options.compiled)
+        self._mirror = Mirror(options.mirror) if options.mirror else None
+        self._emit = emit
+        self._jobs: dict[str, Future[None]] = {}
+        self._queue: deque[Chunk] = deque()
+        self._downloading = threading.Lock()
+        self._delegated = self._stopped = False
+
+    def request(self, chunks: Iterable[Chunk]) -> int:
+        """Queue what the zoo lacks, longest first, and return how many models that is."""
+        lacking = 0
+        for chunk in sorted(chunks, key=lambda chunk: -chunk.cost):
+            if _job(chunk) in self._jobs:
+                continue
+            if missing := self._missing(chunk).seeds:
+                folder = self.zoo.folder / chunk.source.folder
+                require_writable(folder if folder.exists() else self.zoo.folder, "models")
+                self._queue.append(chunk)
+                lacking += len(missing)
+            self._jobs[_job(chunk)] = Future()
+            if not missing:
+                self._jobs[_job(chunk)].set_result(None)
+        return lacking
+
+    def provide(self, chunks: list[Chunk]) -> None:
+        """Return once each of these models is in the zoo, or has failed to train."""
+        self.request(chunks)
+        if not self._delegated:
+            self._work(Chunk.train)
+        for chunk in chunks:
+            self._jobs[_job(chunk)].result()
+
+    @contextmanager
+    def delegating(self, train: Train, at_once: int) -> Iterator[None]:
+        """Meanwhile, threads hand what was requested to `train`, and this one is free to judge."""
+        self._delegated = True
+        for _ in range(min(at_once, len(self._queue))):
+            threading.Thread(target=self._work, args=[train], daemon=True).start()
+        try:
+            yield
+        finally:
+            self._stopped = True
+
+    def _work(self, train: Train) -> None:
+        """Take each chunk that nobody has locked, and come back to the others."""
+        passed_over = 0
+        while not self._stopped:
+            try:
+                chunk = self._queue.popleft()
+            except IndexError:
+                return
+            with self._lock(chunk) as ours:
+                if ours:
+                    self._finish(chunk, train)
+                    continue
+            self._queue.append(chunk)
+            if (passed_over := passed_over + 1) >= len(self._queue):
+                passed_over = 0
+                time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def _finish(self, chunk: Chunk, train: Train) -> None:
+        job = self._jobs[_job(chunk)]
+        try:
+            failed = self._fill(chunk, train)
+            self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="done", failed=failed))
+            job.set_result(None)
+        except BaseException as error:  # It belongs to whoever waits, perhaps in another thread.
+            job.set_exception(error)
+            if not isinstance(error, Exception):
+                raise
+
+    def _fill(self, whole: Chunk, train: Train) -> int:
+        """Returns how many seeds failed."""
+        chunk = self._missing(whole, repair=True)
+        if chunk.seeds and self._mirror:
+            with self._downloading:
+                reporter = self._reporter(whole, chunk, "downloading")
+                self._mirror.download(chunk.entries, self.zoo, reporter)
+            chunk = self._missing(chunk)
+        if not chunk.seeds:
+            return 0
+        report = self._reporter(whole, chunk, "training")
+        report(0)
+        outcomes = train(chunk, self.hardware, report)
+        for seed, outcome in outcomes.items():
+            if isinstance(outcome, bytes):
+                self.zoo.add(chunk.source.entry(seed), outcome)
+            elif not self._stopped:
+                self.zoo.add_failure(chunk.source.entry(seed), outcome)
+        return sum(isinstance(outcome, str) for outcome in outcomes.values())
+
+    def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
+        seeds = [
+            seed
+            for seed, entry in zip(chunk.seeds, chunk.entries, strict=True)
+            if not self.zoo.has(entry, repair=repair) and not self.zoo.failure(entry)
+        ]
+        return Chunk(chunk.source, seeds)
+
+    def _reporter(self, whole: Chunk, part: Chunk, stage: Stage) -> OnProgress:
+        due = 0.0
+
+        def report(share: float) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + SECONDS_BETWEEN_EVENTS
+                self._emit(Progressed(job=_job(whole), title=str(part), stage=stage, share=share))
+
+        return report
+
+    @contextmanager
+    def _lock(self, chunk: Chunk) -> Iterator[bool]:
+        """Whether this worker may train the chunk. A lock only saves work: twice is harmless."""
+        path = (self.zoo.folder / chunk.entries[0]).with_suffix(".lock")
+        with ExitStack() as held:
+            ours = True
+            with suppress(OSError, NotImplementedError):
+                try:
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    held.enter_context(FileLock(path).acquire(blocking=False))
+                except Timeout:
+                    ours = False
+            yield ours
+
+
+def _job(chunk: Chunk) -> str:
+    return f"{chunk.source.entry(chunk.seeds[0])}+{len(chunk.seeds)}"

@@ -1,0 +1,129 @@
+"""Train chunks elsewhere. Checkpoints come back as bytes, so workers need no shared disk."""
+
+import multiprocessing
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+
+import cloudpickle
+import torch
+
+from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.fingerprint import is_uninstalled
+from circuitclaims.model_zoo.sources.source import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.run.scheduler import Scheduler
+
+SECONDS_TO_CONNECT = 15
+# A cluster may grow after the sweep starts. Each job under way costs a thread and a lock file.
+FEWEST_DASK_JOBS_AT_ONCE = 128
+
+Send = Callable[[bytes, OnProgress], Outcomes]
+
+# A Dask worker may have several threads. Training seeds the process's own random generators, and
+# a digest calls `ast.parse`, which Python 3.11 cannot run in two threads at once.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def pack(chunk: Chunk, hardware: Hardware) -> bytes:
+    return bytes(cloudpickle.dumps((chunk, hardware, digests.trainer_digest())))
+
+
+def train_packed(job: bytes, on_progress: OnProgress = lambda share: None) -> Outcomes:
+    with _ONE_AT_A_TIME:
+        unpacked: tuple[Chunk, Hardware, str] = pickle.loads(job)
+        chunk, hardware, trainer = unpacked
+        if trainer != digests.trainer_digest():
+            raise TrainingError(
+                "the worker has other training code; install the same circuitclaims"
+            )
+        hardware.require_present()
+        torch.set_num_threads(1)
+        return chunk.train(hardware, on_progress)
+
+
+@contextmanager
+def local_workers(scheduler: Scheduler, count: int) -> Iterator[None]:
+    """A process for each of the scheduler's threads, so that a crash costs one chunk."""
+    scheduler.hardware.require_present()
+    spawn, own = multiprocessing.get_context("spawn"), threading.local()
+    earlier = set(multiprocessing.active_children())
+
+    def send(job: bytes, on_progress: OnProgress) -> Outcomes:
+        if getattr(own, "pipe", None) is None:
+            own.pipe, far_end = spawn.Pipe()
+            with far_end:
+                spawn.Process(target=_serve, args=[far_end]).start()
+        try:
+            own.pipe.send(job)
+            while isinstance(answer := own.pipe.recv(), float):
+                on_progress(answer)
+        except (EOFError, OSError):
+            own.pipe = None
+            raise TrainingError("the worker process crashed or was killed") from None
+        if isinstance(answer, str):
+            raise TrainingError(answer)
+        return dict(answer)
+
+    try:
+        with _delegating(scheduler, send, count):
+            yield
+    finally:
+        for process in set(multiprocessing.active_children()) - earlier:
+            process.terminate()
+
+
+@contextmanager
+def dask_workers(scheduler: Scheduler, address: str) -> Iterator[None]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            "--scheduler needs Dask; install circuitclaims with its dask extra"
+        ) from None
+    try:
+        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach the scheduler: {one_line(error)}") from error
+
+    def send(job: bytes, on_progress: OnProgress) -> Outcomes:
+        return dict(client.submit(train_packed, job, pure=False).result())
+
+    at_once = max(FEWEST_DASK_JOBS_AT_ONCE, sum(client.nthreads().values()))
+    with client, _delegating(scheduler, send, at_once):
+        yield
+
+
+@contextmanager
+def _delegating(scheduler: Scheduler, send: Send, at_once: int) -> Iterator[None]:
+    # A worker cannot import the user's test files, so their functions travel with the job.
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and is_uninstalled(name) and module.__name__ == name:
+            cloudpickle.register_pickle_by_value(module)
+    # Made now, since only one thread may parse.
+    digests.trainer_digest()
+    # Judging shares the cores with the workers, and more threads would only spin.
+    torch.set_num_threads(1)
+    with scheduler.delegating(partial(_train_through, send), at_once):
+        yield
+
+
+def _train_through(send: Send, chunk: Chunk, hardware: Hardware, report: OnProgress) -> Outcomes:
+    try:
+        return send(pack(chunk, hardware), report)
+    except Exception as error:  # Whatever became of one worker, the other chunks go on.
+        return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
+
+
+def _serve(pipe: Connection) -> None:
+    """Answers each job with its progress, and then its outcomes or why there are none."""
+    with suppress(EOFError, OSError, KeyboardInterrupt):
+        while job := pipe.recv():
+            try:
+                pipe.send(train_packed(job, pipe.send))
+            except Exception as error:
+                pipe.send(one_line(error))

@@ -1,1 +1,0 @@
-"""One pytest run: planning it, measuring its claims, and writing what it found."""

@@ -1,1 +1,0 @@
-"""Claims against a grid of recipe settings."""

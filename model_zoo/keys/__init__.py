@@ -1,0 +1,1 @@
+"""What decides whether a stored model is still current."""

@@ -1,0 +1,97 @@
+"""The model that a claim on a `Recipe` receives. It runs through TransformerLens."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
+from circuitclaims.model_zoo.tasks.task import Task, checked
+
+Hooks = Mapping[str, Callable[..., Tensor | None]]
+
+# All of max3's held-out set at once would take 900 MB.
+EXAMPLES_PER_PASS = 4096
+
+
+@dataclasses.dataclass(eq=False)
+class Model:
+    """One seed's weights, under `HookedTransformer`'s names. They are the claim's own to edit."""
+
+    weights: dict[str, Tensor]
+    task: Task
+    seed: int
+    loss_curve: Sequence[tuple[int, float]] = ()
+
+    def __repr__(self) -> str:
+        return f"Model({self.task!r}, seed={self.seed})"
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """Tokens [example, position] and answers [example]."""
+        return checked(self.task, self.task.held_out(self.seed))
+
+    def logits(self, tokens: Tensor, hooks: Hooks | None = None) -> Tensor:
+        """The last position's logits [example, vocabulary].
+
+        `hooks` maps a TransformerLens hook's name to a function of the activation, which may
+        return a replacement, and may have TransformerLens's `hook` parameter. It sees at most
+        4,096 examples at a time.
+        """
+        hooks = hooks or {}
+        if not isinstance(hooks, Mapping):
+            raise InputError("hooks must be a dict from hook names to functions, not a list")
+        fired: set[str] = set()
+        adapted = {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
+        if not any("unembed" in name for name in hooks):
+            adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
+        with borrowed_bridge(self.weights, adapted) as bridge, torch.no_grad():
+            parts = [bridge(batch)[:, -1].contiguous() for batch in tokens.split(EXAMPLES_PER_PASS)]
+        # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
+        if silent := set(hooks) - fired:
+            raise InputError(f"the hook {min(silent)} never fired")
+        return torch.cat(parts)
+
+    def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
+        """The activation at each of these hooks, in order."""
+        if isinstance(names, str):
+            raise InputError(f"names must be a list, such as [{names!r}]")
+        seen: dict[str, list[Tensor]] = {name: [] for name in names}
+        self.logits(tokens, {name: parts.append for name, parts in seen.items()})
+        return [torch.cat(seen[name]) for name in names]
+
+    def edited(self, changes: Mapping[str, Tensor]) -> "Model":
+        """A copy with some weights replaced."""
+        for name, weight in changes.items():
+            if name not in self.weights or weight.shape != self.weights[name].shape:
+                raise InputError(f"the model has no {name} of shape {tuple(weight.shape)}")
+        weights = {n: changes.get(n, w).to(w.dtype, copy=True) for n, w in self.weights.items()}
+        return dataclasses.replace(self, weights=weights)
+
+    def lens(self) -> Any:
+        """A new `TransformerBridge` with a copy of the weights."""
+        return new_bridge(self.weights)
+
+
+def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Callable[..., Tensor]:
+    if name.endswith("hook_attn_scores"):
+        raise InputError(
+            f"{name} gives the pattern after softmax in TransformerLens 4, and ignores edits; "
+            "compute scores from hook_q and hook_k"
+        )
+    try:
+        takes_hook = "hook" in inspect.signature(edit).parameters
+    except ValueError:  # torch's own functions have no signature.
+        takes_hook = False
+
+    def run(activation: Tensor, hook: object) -> Tensor:
+        fired.add(name)
+        # The inputs of Q, K and V are one tensor, so an edit in place would reach all three.
+        own = activation.clone()
+        replacement = edit(own, hook=hook) if takes_hook else edit(own)
+        return own if replacement is None else replacement
+
+    return run

@@ -1,0 +1,1 @@
+"""Each source delivers a model for a seed."""

@@ -1,0 +1,219 @@
+"""Any `torch.nn.Module`, trained by the user's own function."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic_core import to_jsonable_python
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.randomness import Generator, seeded, state_of
+from circuitclaims.model_zoo.sources.overrides import read_value
+from circuitclaims.model_zoo.sources.source import Hardware, OnProgress, TrainableSource
+from circuitclaims.model_zoo.store.checkpoint import first_twins
+from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
+
+SUPPLIED = ("seed", "device")
+
+
+class CustomRecipe(TrainableSource):
+    """`build()` makes an untrained module, and `train(model)` trains it in place.
+
+    Each function also receives whichever of `seed`, `device` and the `settings` it names as
+    parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
+    """
+
+    kind = "custom"
+    # A buffer may hold it on purpose, as a causal mask does.
+    may_hold_infinity = True
+
+    def __init__(
+        self,
+        name: str,
+        build: Callable[..., torch.nn.Module],
+        train: Callable[..., Iterable[float] | None],
+        *,
+        settings: Mapping[str, Any] | None = None,
+        seeds: int = 5,
+        baseline_seeds: int = 32,
+        stated: Iterable[str] = (),
+        note: str = "",
+    ) -> None:
+        self._build = build
+        self._fit = train
+        self._settings = dict(settings or {})
+        self._generators: list[Generator] = []
+        taken = {*inspect.signature(build).parameters, *inspect.signature(train).parameters}
+        if unused := set(self._settings) - (taken - set(SUPPLIED)):
+            raise InputError(
+                f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
+                "other than seed and device"
+            )
+        super().__init__(name, seeds, baseline_seeds, stated, note)
+
+    def setting_values(self) -> dict[str, Any]:
+        return dict(to_jsonable_python(self._settings, fallback=digests.readable_name))
+
+    def overridden(self, changes: Mapping[str, str]) -> Self:
+        changed = self._copy_to_change()
+        changed._settings = self._settings | {
+            name: read_value(name, _kind_of(self._settings[name]), text)
+            for name, text in changes.items()
+        }
+        return changed
+
+    @cached_property
+    def code_digests(self) -> dict[str, str]:
+        # The generators are noted on the way, since a sweep's worker cannot read the source.
+        functions = {"build": self._build, "train": self._fit}
+        return {
+            name: digests.code_digest(code, self._generators) for name, code in functions.items()
+        }
+
+    @cached_property
+    def key(self) -> str:
+        settings = digests.value_digest(sorted(self._settings.items()), beside=self._fit)
+        return digests.digest([settings, self.code_digests])
+
+    @property
+    def chunk_size(self) -> int:
+        return 1
+
+    def load(self, seed: int, zoo: Zoo) -> torch.nn.Module:
+        weights = zoo.read(self.entry(seed)).weights
+        model = self.untrained(seed)
+        model.load_state_dict(weights)
+        return model
+
+    def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
+        if twins := first_twins((str(seed), zoo.read(self.entry(seed)).weights) for seed in seeds):
+            raise InputError(
+                f"seeds {' and '.join(twins)} of {self.name} have the same weights, so they are "
+                "one model; remove any fixed seed from build and train"
+            )
+
+    def untrained(self, seed: int) -> torch.nn.Module:
+        with seeded(seed):
+            return self._new_model(seed, "cpu").eval()
+
+    def _train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
+    ) -> list[Trained]:
+        return [self._train_one(seed, hardware.device) for seed in seeds]
+
+    def _train_one(self, seed: int, device: str) -> Trained:
+        if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
+            raise InputError(f"its train function has no device parameter, so cannot use {device}")
+        _require_new_weights(self.untrained(seed), self.untrained(seed))
+        with _no_draws_from(self._generators), seeded(seed), torch.enable_grad():
+            torch.cuda.manual_seed_all(seed)
+            model = self._new_model(seed, device).to(device).train()
+            with _nothing_unsaved(model):
+                returned = self._fit(model, **self._arguments(self._fit, seed, device))
+                values = _losses_in(returned, model)
+        # Cloned, because safetensors refuses tied weights and views.
+        weights = {n: w.detach().cpu().contiguous().clone() for n, w in model.state_dict().items()}
+        kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
+        return Trained(weights, [(int(index) + 1, values[index]) for index in kept])
+
+    def _new_model(self, seed: int, device: str) -> torch.nn.Module:
+        model = self._build(**self._arguments(self._build, seed, device))
+        if not isinstance(model, torch.nn.Module):
+            raise InputError(f"build must return a torch.nn.Module, got {type(model).__name__}")
+        return model
+
+    def _arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
+        offered = copy.deepcopy(self._settings) | {"seed": seed, "device": device}
+        return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
+
+
+def _kind_of(default: Any) -> Any:
+    if isinstance(default, bool | str):
+        return type(default)
+    # `weight_decay=0` must still accept 0.1, and `steps=100` must stay an int.
+    if isinstance(default, int) or default is None:
+        return int | float | None
+    if isinstance(default, float):
+        return float | None
+    raise InputError(f"only numbers, booleans and strings can be overridden, not {default!r}")
+
+
+def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> None:
+    """Two builds may share a frozen part, and nothing that trains."""
+    earlier = {id(weight) for weight in first.parameters() if weight.requires_grad}
+    for name, weight in second.named_parameters():
+        if id(weight) in earlier:
+            raise InputError(
+                f"build returns the same {name} each time, so one seed's training would carry "
+                "into the next; make the module inside build, or copy it there"
+            )
+
+
+@contextmanager
+def _no_draws_from(generators: Sequence[Generator]) -> Iterator[None]:
+    def states() -> str:
+        return digests.value_digest(list(map(state_of, generators)), beside=state_of)
+
+    before = states()
+    yield
+    if states() != before:
+        raise InputError(
+            "it drew from a random generator that all seeds share, so its weights would depend "
+            "on what was trained before; make the generator inside the function, from seed"
+        )
+
+
+@contextmanager
+def _nothing_unsaved(model: torch.nn.Module) -> Iterator[None]:
+    before = _unsaved_attributes(model)
+    yield
+    if lost := dict(before.items() - _unsaved_attributes(model).items()):
+        raise InputError(
+            f"train changed {min(lost)}, which is not in the state dict and would be lost; "
+            "keep it with register_buffer"
+        )
+
+
+def _losses_in(returned: Any, model: torch.nn.Module) -> list[float]:
+    """What `train` returned, as a list of losses."""
+    if returned is None or returned is model:
+        return []
+    if isinstance(returned, torch.nn.Module):
+        raise InputError("train returned another module; train the one it is given")
+    is_series = isinstance(returned, Iterable) and not isinstance(returned, Mapping | str)
+    # A `train` that yields its losses does its work here, and its own errors must stay its own.
+    losses = list(returned) if is_series and getattr(returned, "ndim", None) != 0 else [returned]
+    try:
+        return [float(loss.detach() if torch.is_tensor(loss) else loss) for loss in losses]
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"train must return nothing or its losses, one number each, got {repr(returned)[:60]}"
+        ) from None
+
+
+def _unsaved_attributes(model: torch.nn.Module) -> dict[str, str]:
+    """A digest of each plain number or tensor, which loading would set back to its first value."""
+    # TransformerLens gives its weights second names, such as `b` for `bias`.
+    saved = {_memory_of(value) for value in model.state_dict().values()} - {None}
+    return {
+        f"{path or 'model'}.{name}": digests.value_digest(value, beside=type(model))
+        for path, module in model.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, int | float | torch.Tensor)
+        and name != "training"
+        and name[0] != "_"
+        and _memory_of(value) not in saved
+    }
+
+
+def _memory_of(value: object) -> int | None:
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        return value.untyped_storage().data_ptr()
+    return None

@@ -1,0 +1,80 @@
+"""Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from circuitclaims.model_zoo.errors import InputError
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.sources.source import ModelSource
+
+
+@dataclass(frozen=True)
+class Override:
+    recipe: str | None
+    key: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Override":
+        target, _, value = text.partition("=")
+        recipe, _, key = target.strip().rpartition(".")
+        if not key or not value.strip():
+            raise InputError(f"a setting is written KEY=VALUE or RECIPE.KEY=VALUE, got {text!r}")
+        return cls(recipe or None, key, value.strip())
+
+    def __str__(self) -> str:
+        return (
+            f"{self.recipe}.{self.key}={self.value}" if self.recipe else f"{self.key}={self.value}"
+        )
+
+    def applies_to(self, source: "ModelSource") -> bool:
+        return self.recipe in (None, source.name) and self.key in source.setting_values()
+
+
+def apply_overrides(
+    sources: Iterable["ModelSource"], overrides: Sequence[Override]
+) -> dict[str, "ModelSource"]:
+    """The sources by name, changed. An override that would change nothing is an error."""
+    by_name = {source.name: source for source in sources}
+    for override in overrides:
+        _require_target(override, by_name)
+    general_first = sorted(overrides, key=lambda override: override.recipe is not None)
+    for name, source in by_name.items():
+        if changes := {o.key: o.value for o in general_first if o.applies_to(source)}:
+            try:
+                by_name[name] = source.overridden(changes)
+            except ValueError as error:
+                raise InputError(f"bad setting for {name}: {error}") from error
+    return by_name
+
+
+def read_value(name: str, kind: Any, text: str) -> Any:
+    """`text` as a value of the type `kind`, where `none` stands for None if that fits."""
+    adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+    for candidate in [None, text] if text.lower() == "none" else [text]:
+        try:
+            return adapter.validate_python(candidate)
+        except ValidationError as error:
+            problem = error.errors()[0]["msg"]
+    raise InputError(f"{name}: {problem}, got {text!r}")
+
+
+def _require_target(override: Override, sources: dict[str, "ModelSource"]) -> None:
+    if override.recipe is not None and override.recipe not in sources:
+        setting = override.recipe.rpartition(".")[2]
+        if any(setting in source.setting_values() for source in sources.values()):
+            raise InputError(
+                f"a part of the setting {setting!r} cannot be overridden; "
+                f"make {override.key} a setting of its own"
+            )
+        raise InputError(f"no recipe {override.recipe!r} in this run; it has {', '.join(sources)}")
+    named = [s for s in sources.values() if override.recipe in (None, s.name)]
+    if not any(override.applies_to(source) for source in named):
+        known = sorted({key for source in named for key in source.setting_values()})
+        raise InputError(
+            f"unknown setting {override.key!r}; the settings are {', '.join(known) or 'none'}"
+        )

@@ -1,0 +1,1 @@
+"""Checkpoints on disk and in mirrors. Nothing here knows about sources."""

@@ -1,0 +1,94 @@
+"""Download models before training them. Any failure is a warning, and training follows."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+from pydantic import BaseModel, Field, field_validator
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.files import parse_versioned
+from circuitclaims.model_zoo.store.transports import NotFound, Unavailable, transport_for
+from circuitclaims.model_zoo.store.zoo import Zoo, verified
+
+LARGEST_MANIFEST = 64 * 2**20
+LARGEST_DOWNLOAD = 2**30
+# After this many in a row, waiting for the mirror is slower than training.
+MOST_FAILURES = 2
+
+FORMAT = 1
+MANIFEST_NAME = "manifest.json"
+ENTRY_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]*-[0-9a-f]{16}/seed-[0-9]+\.safetensors"
+
+
+class Listed(BaseModel):
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    size: Annotated[int, Field(gt=0)]
+
+
+class Manifest(BaseModel):
+    """The list of files and hashes that makes a static folder a mirror."""
+
+    format: int = FORMAT
+    files: dict[str, Listed]
+
+    @field_validator("files")
+    @classmethod
+    def _stay_inside(cls, files: dict[str, Listed]) -> dict[str, Listed]:
+        for name in files:
+            if not re.fullmatch(ENTRY_PATTERN, name):
+                raise ValueError(f"{name!r} is not a path inside a zoo")
+        return files
+
+    @classmethod
+    def parse(cls, contents: bytes) -> "Manifest":
+        return parse_versioned(cls, contents, "manifest", FORMAT)
+
+    def to_json(self) -> str:
+        return json.dumps(self.model_dump(), indent=1, sort_keys=True) + "\n"
+
+
+class Mirror:
+    def __init__(self, address: str) -> None:
+        self._fetch = transport_for(address)
+        self._listed: dict[str, Listed] | None = None
+        self._failures = 0
+
+    def download(
+        self, entries: Sequence[str], zoo: Zoo, on_progress: Callable[[float], None]
+    ) -> None:
+        listed = self._listing(zoo)
+        offered = [entry for entry in entries if entry in listed]
+        for place, name in enumerate(offered):
+            if self._failures >= MOST_FAILURES:
+                return
+            on_progress(place / len(offered))
+            try:
+                contents = self._checked(name, listed[name])
+                verified(contents, name)
+            except (NotFound, InputError) as error:
+                zoo.warn(f"the mirror's {name} is unusable ({error}); training it")
+            except Unavailable as error:
+                self._failures += 1
+                rest = " and the rest" if self._failures >= MOST_FAILURES else ""
+                zoo.warn(f"could not download {name} ({error}); training it{rest}")
+            else:
+                self._failures = 0
+                zoo.add(name, contents, downloaded=True)
+
+    def _listing(self, zoo: Zoo) -> dict[str, Listed]:
+        if self._listed is None:
+            try:
+                self._listed = Manifest.parse(self._fetch(MANIFEST_NAME, LARGEST_MANIFEST)).files
+            except (Unavailable, InputError) as error:
+                self._listed = {}
+                zoo.warn(f"cannot use the mirror ({error}); training instead")
+        return self._listed
+
+    def _checked(self, name: str, listed: Listed) -> bytes:
+        contents = self._fetch(name, min(listed.size, LARGEST_DOWNLOAD))
+        if hashlib.sha256(contents).hexdigest() != listed.sha256:
+            raise InputError("its sha256 differs from the manifest's")
+        return contents

@@ -1,0 +1,68 @@
+"""The task of naming the largest, or the smallest, token of a sequence."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.tasks.task import Examples, Task
+
+Integers = NDArray[np.int64]
+
+TRAINING_SHARE = 0.7
+MOST_SEQUENCES_TO_SPLIT = 2**20
+EXAMPLES_PER_DRAW = 6400
+SPLIT_STREAM, TRAINING_STREAM, HELD_OUT_STREAM = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Extremum(Task):
+    length: int = 2
+    d_vocab: int = 64
+    target: Literal["max", "min"] = "max"
+    data: Literal["split", "sampled"] = "sampled"
+    """`split` divides all sequences 70/30 for each seed; `sampled` draws fresh ones."""
+    held_out_size: int = 2560
+    """How many sequences to hold out when the data is sampled."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("length", 1), ("d_vocab", 2), ("held_out_size", 1)):
+            if getattr(self, name) < least:
+                raise InputError(f"{name} must be at least {least}, got {getattr(self, name)}")
+        if self.data == "split" and self.d_vocab**self.length > MOST_SEQUENCES_TO_SPLIT:
+            raise InputError(
+                f"length {self.length} has too many sequences to list and split; "
+                "set data=sampled too"
+            )
+
+    def training_data(self, seed: int) -> Iterator[Examples]:
+        rng = np.random.default_rng([seed, TRAINING_STREAM])
+        if self.data == "split":
+            numbers, _ = self._split(seed)
+            while True:
+                yield self._answered(self._spell(rng.choice(numbers, EXAMPLES_PER_DRAW)))
+        while True:
+            yield self._answered(rng.integers(self.d_vocab, size=(EXAMPLES_PER_DRAW, self.length)))
+
+    def held_out(self, seed: int) -> Examples:
+        if self.data == "split":
+            return self._answered(self._spell(self._split(seed)[1]))
+        rng = np.random.default_rng([seed, HELD_OUT_STREAM])
+        return self._answered(rng.integers(self.d_vocab, size=(self.held_out_size, self.length)))
+
+    def _split(self, seed: int) -> tuple[Integers, Integers]:
+        numbers = np.random.default_rng([seed, SPLIT_STREAM]).permutation(self.d_vocab**self.length)
+        cut = int(TRAINING_SHARE * len(numbers))
+        return numbers[:cut], numbers[cut:]
+
+    def _spell(self, numbers: Integers) -> Integers:
+        """The sequences that these numbers are in base `d_vocab`."""
+        return np.stack(np.unravel_index(numbers, (self.d_vocab,) * self.length), axis=1)
+
+    def _answered(self, tokens: Integers) -> Examples:
+        # NumPy reduces a short last axis slowly.
+        by_position = np.ascontiguousarray(tokens.T)
+        return tokens, by_position.max(axis=0) if self.target == "max" else by_position.min(axis=0)
