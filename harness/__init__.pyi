@@ -1,3 +1,4 @@
+from . import measure as measure
 from .declare.bands import about as about
 from .declare.bands import above as above
 from .declare.bands import at_least as at_least
@@ -13,4 +14,5 @@ from .model_zoo.sources.custom import CustomRecipe as CustomRecipe
 from .model_zoo.sources.pretrained import Pretrained as Pretrained
 from .model_zoo.sources.recipe import Recipe as Recipe
 from .model_zoo.tasks.task import Task as Task
-from .run.notebook import load_model as load_model
+from .run.evaluate import evaluate as evaluate
+from .run.load_model import load_model as load_model

@@ -1,7 +1,9 @@
 """Which seeds a run uses."""
 
 import re
+from collections.abc import Iterable
 from itertools import chain, count, islice
+from numbers import Integral
 
 from circuitclaims.model_zoo.errors import InputError
 
@@ -23,4 +25,19 @@ def parse_seeds(text: str) -> list[int]:
             return list(range(start, stop)) if match[1] else first_seeds(stop)
     raise InputError(
         f"seeds must be a count from 1 to {MOST_SEEDS:,} or a range A:B with A < B, got {text!r}"
+    )
+
+
+def seeds_from(given: int | Iterable[int]) -> list[int]:
+    """A count for the first seeds, or the seeds themselves."""
+    listed = list(islice(given, MOST_SEEDS + 1)) if isinstance(given, Iterable) else [given]
+    whole = [int(n) for n in listed if isinstance(n, Integral) and not isinstance(n, bool)]
+    if not isinstance(given, Iterable):
+        if whole and 0 < whole[0] <= MOST_SEEDS:
+            return first_seeds(whole[0])
+    elif 0 < len(set(whole)) == len(listed) <= MOST_SEEDS and min(whole) >= 0:
+        return whole
+    raise InputError(
+        f"seeds must be a count from 1 to {MOST_SEEDS:,}, or as many different whole numbers of "
+        f"0 or more; got {repr(given)[:60]}"
     )

@@ -1,11 +1,16 @@
+import importlib.util
 import json
+import os
+import pkgutil
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 import torch
+from playwright.sync_api import Error, sync_playwright
 
-# pytester unloads every module that a run imports, and these cannot be imported twice.
 from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -59,6 +64,13 @@ class Project:
     def run_apart(self, *arguments):
         return self.pytester.runpytest_subprocess(*arguments, timeout=600)
 
+    def load(self, name="test_study.py"):
+        """The study as a module, as a notebook would import it."""
+        spec = importlib.util.spec_from_file_location("study", self.path / name)
+        sys.modules["study"] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
     @property
     def results(self):
         def refuse(constant):
@@ -82,7 +94,12 @@ def private_zoo(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def lazy_imports_done():
-    """Loads what the libraries import on first use, before pytester can unload it."""
+    """pytester unloads every module that a run imports, and some cannot be imported twice."""
+    for folder in ("claims", "cli", "plugin", "run", "model_zoo.sources"):
+        package = importlib.import_module(f"circuitclaims.{folder}")
+        for module in pkgutil.iter_modules(package.__path__):
+            if not module.name.startswith(("test_", "conftest", "__")):
+                importlib.import_module(f"{package.__name__}.{module.name}")
     from circuitclaims import Evidence, figure
     from circuitclaims.measure import accuracy
     from circuitclaims.model_zoo.sources.source import Hardware
@@ -128,6 +145,20 @@ def command(capsys):
         return status, "".join(capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    with sync_playwright() as playwright:
+        try:
+            launched = playwright.chromium.launch(executable_path=found)
+        except Error:
+            if os.environ.get("CI"):
+                raise
+            pytest.skip("needs Chromium: run `playwright install chromium`")
+        yield launched
+        launched.close()
 
 
 @pytest.fixture

@@ -4,15 +4,12 @@ import csv
 import getpass
 import io
 import json
-import os
-import shutil
 import socket
 import subprocess
 import sys
 
 import pytest
 from built import CASES
-from playwright.sync_api import Error, sync_playwright
 
 from circuitclaims.run.privacy import scrub
 
@@ -46,20 +43,6 @@ def hostile(project, monkeypatch):
     project.write(HOSTILE)
     project.run(project.path / "test_study.py").assert_outcomes(passed=1, failed=1)
     return project
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    with sync_playwright() as playwright:
-        try:
-            launched = playwright.chromium.launch(executable_path=found)
-        except Error:
-            if os.environ.get("CI"):
-                raise
-            pytest.skip("needs Chromium: run `playwright install chromium`")
-        yield launched
-        launched.close()
 
 
 def visit(browser, path, *, javascript=True, width=390):

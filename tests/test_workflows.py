@@ -27,7 +27,7 @@ def test_a_run_trains_once_judges_and_reports(project, workers):
     run = project.run_apart("-n", str(workers), "--junitxml=junit.xml")
 
     run.assert_outcomes(passed=2, failed=1)
-    run.stdout.re_match_lines([r"t\.sometimes\[tiny\] +seed-dependent +3 of 5 +23%–88%"])
+    run.stdout.re_match_lines([r"t\.sometimes\[tiny\] +seed-dependent +3/5 +0\.600 +23%–88%"])
     assert "has no baseline entry" in run.stdout.str()
     assert sorted(re.findall(r"training (\w+), 5 seeds", run.stdout.str())) == ["other", "tiny"]
     assert len(project.checkpoints) == 10
@@ -216,7 +216,7 @@ def test_a_faulty_claim_is_an_error_at_the_users_line(project, body, message):
     run = project.run()
     run.assert_outcomes(failed=1)
     run.stdout.re_match_lines([r"test_study.py:1[13]: "])
-    assert "runner.py" not in run.stdout.str()
+    assert "engine.py" not in run.stdout.str()
     assert message in project.claims["t.faulty[tiny]"]["error"]
 
 
@@ -225,6 +225,7 @@ def test_a_faulty_claim_is_an_error_at_the_users_line(project, body, message):
     [
         ('"a b", on=TINY, expect=above(0)', "a claim id takes"),
         ('"a", on="tiny", expect=above(0)', "on takes a Recipe"),
+        ('"a", on=[TINY, TINY], expect=above(0)', "on lists two models of the same name"),
         ('"a", on=TINY, expect=0.9', "expect takes at_least()"),
         ('"a", on=[TINY, OTHER], expect={TINY: above(0)}', "expect says nothing about other"),
     ],

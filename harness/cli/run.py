@@ -11,4 +11,5 @@ BUNDLED = ["--pyargs", "circuitclaims.claims"]
 
 def run(arguments: argparse.Namespace) -> int:
     # The user's options come last, so that their own -n wins.
-    return pytest.main([*BUNDLED, "-n", str(usable_cores()), *arguments.for_pytest])
+    ours = ["-n", str(usable_cores()), "--override-ini=claims_html=true"]
+    return pytest.main([*BUNDLED, *ours, *arguments.for_pytest])

@@ -11,7 +11,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin.sweep import run_sweep
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.privacy import without_folders
-from circuitclaims.run.progress import Display
+from circuitclaims.run.progress import display_on
 from circuitclaims.run.sweep import parse_grid
 from circuitclaims.run.workers import dask_workers, local_workers
 
@@ -27,8 +27,9 @@ def sweep(arguments: argparse.Namespace) -> int:
     else:
         workers = partial(local_workers, count=arguments.workers or usable_cores())
     grid = Sweep(command=_command(arguments), cells=cells)
-    display = Display(partial(print, file=sys.stdout, flush=True))
-    out = run_sweep(grid, [*(arguments.claims or BUNDLED), *arguments.for_pytest], workers, display)
+    for_pytest = [*(arguments.claims or BUNDLED), *arguments.for_pytest]
+    with display_on(sys.stdout) as display:
+        out = run_sweep(grid, for_pytest, workers, display)
     faults = [f"{cell.label}: {fault}" for cell in grid.cells for fault in cell.faults()[:1]]
     print(*faults, f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv", sep="\n")
     return 1 if faults else 0

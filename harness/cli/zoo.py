@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from circuitclaims.model_zoo.store.maintenance import (
 from circuitclaims.model_zoo.store.zoo import zoo_folder
 from circuitclaims.report.tables import Table
 from circuitclaims.run.options import Options
-from circuitclaims.run.progress import Display
+from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
 
 
@@ -62,10 +61,11 @@ def train_models(arguments: argparse.Namespace) -> int:
         device=arguments.zoo_device,
         compiled=arguments.zoo_compile,
     )
-    scheduler = Scheduler(options, Display(partial(print, flush=True)))
-    scheduler.hardware.require_present()
     chunks = [chunk for s in sources.values() for chunk in s.chunks(s.choose_seeds(seeds))]
-    scheduler.provide(chunks)
+    with display_on(sys.stdout) as display:
+        scheduler = Scheduler(options, display)
+        scheduler.hardware.require_present()
+        scheduler.provide(chunks)
     zoo, wanted = scheduler.zoo, [entry for chunk in chunks for entry in chunk.entries]
     for reason in dict.fromkeys(filter(None, map(zoo.failure, wanted))):
         print(f"error: {reason}", file=sys.stderr)

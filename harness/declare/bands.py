@@ -8,30 +8,37 @@ from circuitclaims.model_zoo.errors import InputError
 
 
 def at_least(bound: float) -> Band:
+    """Holds when the value is `bound` or more."""
     return Band(low=_bound(bound))
 
 
 def at_most(bound: float) -> Band:
+    """Holds when the value is `bound` or less."""
     return Band(high=_bound(bound))
 
 
 def above(bound: float) -> Band:
+    """Holds when the value is more than `bound`."""
     return Band(low=_bound(bound), strict=True)
 
 
 def below(bound: float) -> Band:
+    """Holds when the value is less than `bound`."""
     return Band(high=_bound(bound), strict=True)
 
 
 def between(low: float, high: float) -> Band:
-    """Both ends are included."""
+    """Holds from `low` to `high`, both included."""
     if _bound(low) > _bound(high):
         raise InputError(f"between({low}, {high}) is empty; put the lower number first")
     return Band(low=_bound(low), high=_bound(high))
 
 
 def about(value: float, *, within: float, authors_margin: bool = False) -> Band:
-    """Set `authors_margin` only when `within` is the error bar that the write-up itself gives."""
+    """Holds up to `within` from `value`.
+
+    Set `authors_margin` only when `within` is the error bar that the write-up itself gives.
+    """
     centre, margin = _bound(value), _bound(within)
     if margin < 0:
         raise InputError(f"within must not be negative, got {within}")

@@ -3,19 +3,23 @@
 import dataclasses
 import functools
 import inspect
+import math
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import pytest
 
 from circuitclaims.declare.figures import Evidence, Plot
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.results import Citation, ClaimResult, Rule
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.keys.digests import readable_name
 from circuitclaims.model_zoo.sources.source import ModelSource
 
 Subject = ModelSource | tuple[ModelSource, ...]
@@ -61,6 +65,8 @@ class Case:
     figures: Sequence[Plot]
     file: Path
     line: int
+    declared_by: CodeType
+    """The module, class body or notebook cell that ran `@claim`."""
     skip: str | None = None
     """Why it is not to be measured."""
 
@@ -79,6 +85,24 @@ class Case:
         """The claim's `model`, from one for each of its sources."""
         return tuple(models) if isinstance(self.subject, tuple) else models[0]
 
+    def parametrised(self, suffix: str, parameters: Mapping[str, object]) -> "Case":
+        """The case for one set of parameters, whose id under pytest is `suffix`."""
+        if not parameters:
+            return self
+        shown = {name: _shown(value) for name, value in parameters.items()}
+        update = {"id": f"{repr(self)[:-1]}-{suffix}]", "parameters": shown}
+        return dataclasses.replace(self, description=self.description.model_copy(update=update))
+
+    def skipped_by(self, marks: Iterable[pytest.Mark]) -> "Case":
+        """With its reason, if a mark is sure to skip it. Its models then need no training."""
+        for mark in marks:
+            conditions = [*mark.args, mark.kwargs.get("condition")]
+            is_met = any(condition and not isinstance(condition, str) for condition in conditions)
+            if mark.name == "skip" or (mark.name == "skipif" and is_met):
+                given = mark.args[0] if mark.name == "skip" and mark.args else "unconditional skip"
+                return dataclasses.replace(self, skip=mark.kwargs.get("reason", given))
+        return self
+
 
 def claim(
     id: str,
@@ -96,7 +120,24 @@ def claim(
 ) -> Callable[[Function], Function]:
     """Declare that a function of `model` measures a claim, which its docstring states.
 
-    docs/api.md describes each argument.
+    The function returns a number or a dict of named numbers. It may also take `seed`, fixtures,
+    and the parameters of `@pytest.mark.parametrize`. pytest and `evaluate` run it over many seeds.
+    Called directly, it measures the one model that it is given.
+
+    Args:
+        id: Letters, digits and `._+-`. A result's id adds the model: `max.copying[max3]`.
+        on: A `Recipe`, `CustomRecipe` or `Pretrained`. A list gives a result for each item. A
+            tuple gives one result, and `model` is then a tuple of models with the same seed.
+        expect: What a seed must meet: a band such as `at_least(0.9)`, a dict of bands by number,
+            or a dict of either by the items of `on`.
+        source: The write-up, usually as `SOURCE.at("Figure 2")`.
+        published: The write-up's figures, written as `expect` is. They never change the verdict.
+        given: A function of the model, and optionally `seed`, that says whether a seed is usable.
+        exists: If true, one seed is enough.
+        chance: The share of seeds in which the claim would hold by luck.
+        headline: A title that puts the claim on the report's first screen.
+        note: Text for the report, or a function from `Evidence` to text.
+        figures: Functions decorated with `@figure`.
     """
     __tracebackhide__ = True
     subjects = on if isinstance(on, list) else [on]
@@ -111,9 +152,10 @@ def claim(
         __tracebackhide__ = True
         if "model" not in inspect.signature(measure).parameters:
             raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
-        code = inspect.unwrap(measure).__code__
-        for hidden in cases_of(sys._getframe(1).f_locals.get(measure.__name__)):
-            if hidden.line != code.co_firstlineno:
+        code, caller = inspect.unwrap(measure).__code__, sys._getframe(1)
+        for hidden in cases_of(caller.f_locals.get(measure.__name__)):
+            # A cell that runs again, or a reloaded module, replaces its own earlier claim.
+            if hidden.declared_by is caller.f_code and hidden.line != code.co_firstlineno:
                 raise InputError(
                     f"{id}: its function {measure.__name__} would replace that of {hidden!r} "
                     f"at line {hidden.line}; give it another name"
@@ -139,6 +181,7 @@ def claim(
                 figures=[plot for plot in figures if plot.only in (None, subject)],
                 file=Path(code.co_filename),
                 line=code.co_firstlineno,
+                declared_by=caller.f_code,
             )
             for subject in subjects
         ]
@@ -150,6 +193,15 @@ def claim(
 def cases_of(candidate: object) -> list[Case]:
     """The cases of a function that `@claim` made, and none for anything else."""
     return getattr(candidate, "_claim_cases", []) if inspect.isfunction(candidate) else []
+
+
+def parameter_names(argnames: str | Sequence[str]) -> list[str]:
+    """From the first argument of `pytest.mark.parametrize`."""
+    __tracebackhide__ = True
+    names = re.findall(r"\w+", argnames) if isinstance(argnames, str) else list(argnames)
+    if supplied := set(names) & set(SUPPLIED):
+        raise InputError(f"{min(supplied)} cannot be parametrised, since each run supplies it")
+    return names
 
 
 def _judgeable(measure: Function, cases: list[Case]) -> Function:
@@ -169,6 +221,16 @@ def _judgeable(measure: Function, cases: list[Case]) -> Function:
     vars(function).update(__test__=True, _claim_cases=cases)
     # Without the plugin, this fixture is missing, so that a claim cannot pass unjudged.
     return cast(Function, pytest.mark.claim(pytest.mark.usefixtures(JUDGE)(function)))
+
+
+def _shown(parameter: object) -> str | int | float | bool | None:
+    """As the results keep it. Any other object's repr could hold an address or a path."""
+    value = parameter.item() if isinstance(parameter, np.generic) else parameter
+    if isinstance(value, tuple | list):
+        return f"({', '.join(str(_shown(item)) for item in value)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else readable_name(value)
 
 
 def _members(subject: Subject) -> tuple[ModelSource, ...]:
@@ -195,6 +257,8 @@ def _check_declaration(
     members = [member for subject in subjects for member in _members(subject)]
     if not members or not all(isinstance(member, ModelSource) for member in members):
         raise InputError(f"{id}: on takes a Recipe, CustomRecipe or Pretrained, or a list or tuple")
+    if len(set(map(_label, subjects))) < len(subjects):
+        raise InputError(f"{id}: on lists two models of the same name")
     if source is not None and not isinstance(source, Source):
         raise InputError(f"{id}: source must be a Source, got {source!r}")
     if chance is not None and (exists or not 0 < chance < 1):

@@ -31,6 +31,7 @@ class Evidence:
 
     @property
     def seeds(self) -> list[str]:
+        """Their labels."""
         return [result.label for result in self._results.values()]
 
     def values(self, name: str = LONE_VALUE) -> list[float]:
@@ -39,6 +40,7 @@ class Evidence:
         return [math.nan if number is None else number for number in numbers]
 
     def models(self) -> Iterator[Any]:
+        """Each seed's model, loaded afresh."""
         return map(self._load, self._results)
 
     def example(self) -> Any:

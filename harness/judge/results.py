@@ -102,7 +102,7 @@ class FigureResult(Record):
     alt: str
     inches: float = 4.6
     """The width."""
-    png: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$")] = ""
+    png: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$", repr=False)] = ""
     """Base64. Empty when the drawing failed."""
     error: str | None = None
 
@@ -121,6 +121,7 @@ class ClaimResult(Record):
     headline: str | None = None
     source: Citation | None = None
     models: list[str] = []
+    parameters: dict[str, str | int | float | bool | None] = {}
     replicate: str = "seed"
     rule: Rule = Rule()
     published: dict[str, Band] = {}
@@ -135,6 +136,12 @@ class ClaimResult(Record):
     @property
     def name(self) -> str:
         return self.id.partition("[")[0]
+
+    @property
+    def subject(self) -> str:
+        """What tells the results of one claim apart."""
+        parameters = (f"{name}={value}" for name, value in self.parameters.items())
+        return ", ".join([" + ".join(self.models), *parameters])
 
     @property
     def judged(self) -> bool:

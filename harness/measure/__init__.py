@@ -1,4 +1,4 @@
-"""Instruments for attention-only models. docs/api.md describes the names exported here."""
+"""Instruments that take the `Model` of a claim on a `Recipe`."""
 
 from circuitclaims.measure.activations import attention_by_role, attention_pattern, head_logits
 from circuitclaims.measure.behaviour import accuracy, averaged_embeddings, composition_drop

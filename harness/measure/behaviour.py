@@ -9,6 +9,7 @@ from circuitclaims.model_zoo.model import Hooks, Model
 
 
 def accuracy(model: Model, hooks: Hooks | None = None) -> float:
+    """On the held-out examples, under `hooks` as `Model.logits` takes them."""
     tokens, answers = model.held_out()
     return share_correct(model.logits(tokens, hooks), answers)
 

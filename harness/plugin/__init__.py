@@ -37,8 +37,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="regression",
         help="what fails a claim, besides an error (default: regression)",
     )
+    parser.addini("claims_html", "write pytest.html beside the report", type="bool", default=False)
 
 
+# Before pytest-html, which reads its options once.
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "claim: a test made by circuitclaims.claim")
     if not hasattr(config, "workerinput"):

@@ -1,6 +1,7 @@
 """pytest's command line: reading it, and writing those that repeat a run or accept a change."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.run.options import Options
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
+# What -k can read. A parameter may put anything into an id.
+KEYWORD = r"[\w:+.\[\]\\/-]+"
 
 
 def options_of(config: pytest.Config) -> Options:
@@ -76,10 +79,13 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
     return shlex.join(words + (["--claims-record"] if option.claims_record else []))
 
 
-def accepting_command(config: pytest.Config, file: Path, claim_id: str) -> str:
-    option = config.option
-    words = _runner(config) or ["pytest", relative(file, config), "-n", "auto"]
-    words += ["-k", claim_id, "--claims-record"]
+def accepting_command(item: pytest.Item, claim_id: str) -> str:
+    config, option = item.config, item.config.option
+    file = relative(item.path, config)
+    words = [*(_runner(config) or ["pytest", file, "-n", "auto"]), "-k", claim_id]
+    if not re.fullmatch(KEYWORD, claim_id):
+        words = ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"]
+    words.append("--claims-record")
     if option.claims_baseline:
         words.append(f"--claims-baseline={option.claims_baseline}")
         words += [f"--zoo-set={text}" for text in option.zoo_set or []]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from circuitclaims.judge.results import ClaimResult
     from circuitclaims.plugin.reporting import Reporting
 
 CHANNEL = "circuitclaims_channel"
@@ -22,6 +23,14 @@ class Controller:
         self._crashed = False
         self._summary: list[str] = []
         self._starting = threading.Lock()
+        self._log = None
+        # The option is missing under `-p no:html`.
+        html = config.getoption("htmlpath", False)
+        if html or (html is None and config.getini("claims_html")):
+            from circuitclaims.plugin.html import HtmlLog
+
+            self._log = HtmlLog(config, self._claim_of, self._has_claims)
+            config.pluginmanager.register(self._log)
 
     def reporting(self) -> "Reporting":
         from circuitclaims.plugin.reporting import Reporting
@@ -49,18 +58,33 @@ class Controller:
         if self._reporting:
             self._reporting.note(report)
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        broken = self._uncollected_claims()
-        if self._reporting or broken:
-            self._summary = self.reporting().finish(
-                session, self._uncollected, broken, self._crashed
-            )
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        try:
+            # Last, so that no other plugin's file can replace the report.
+            yield
+        finally:
+            self._finish(session)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         yield
         for line in self._summary:
             terminalreporter.write_line(line)
+
+    def _finish(self, session: pytest.Session) -> None:
+        results, broken = None, self._uncollected_claims()
+        if self._reporting or broken:
+            results = self.reporting().results(session, self._uncollected, broken, self._crashed)
+        moved = self._log.put_in_place(claims_ran=results is not None) if self._log else []
+        if self._reporting:
+            self._summary = self._reporting.finish(session, results) + moved
+
+    def _claim_of(self, node_id: str) -> "ClaimResult | None":
+        return self._reporting.claim_of(node_id) if self._reporting else None
+
+    def _has_claims(self) -> bool:
+        return self._reporting is not None and self._reporting.has_claims
 
     def _uncollected_claims(self) -> Path | None:
         """A file that could not be imported, and whose text declares a claim."""

@@ -1,6 +1,5 @@
 """Claims as pytest items."""
 
-import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -9,9 +8,13 @@ from typing import Any
 
 import pytest
 
-from circuitclaims.declare.claim import JUDGE, SUPPLIED, Case, cases_of
+from circuitclaims.declare.claim import JUDGE, SUPPLIED, Case, cases_of, parameter_names
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin.command_line import relative
+
+CASE = pytest.StashKey[Case]()
+IDS = pytest.StashKey[dict[Case, set[str]]]()
+"""The ids that each declared case has with its parameters, selected or not."""
 
 
 def make_items(collector: pytest.Collector, name: str, function: Callable[..., Any]) -> Any:
@@ -21,6 +24,9 @@ def make_items(collector: pytest.Collector, name: str, function: Callable[..., A
     def test(*arguments: Any, **named: Any) -> Any:
         return function(*arguments, **named)
 
+    for mark in vars(function)["pytestmark"]:
+        if mark.name == "parametrize":
+            parameter_names(mark.args[0] if mark.args else mark.kwargs["argnames"])
     own = [p for p in inspect.signature(function).parameters.values() if p.name not in SUPPLIED]
     ours = inspect.Parameter(JUDGE, inspect.Parameter.KEYWORD_ONLY)
     each_case = pytest.mark.parametrize(JUDGE, cases_of(function), ids=repr, indirect=True)
@@ -29,12 +35,27 @@ def make_items(collector: pytest.Collector, name: str, function: Callable[..., A
         pytestmark=[each_case.mark, *vars(test)["pytestmark"]],
         _claim_cases=[],
     )
-    return collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=test)
+    made = collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=test)
+    ids = collector.config.stash.setdefault(IDS, {})
+    for item in made if isinstance(made, list) else [made]:
+        item.stash[CASE] = case = _parametrised(item)
+        item.extra_keyword_matches.add(repr(case))
+        ids.setdefault(item.callspec.params[JUDGE], set()).add(repr(case))
+    return made
+
+
+def _parametrised(item: pytest.Function) -> Case:
+    parameters: dict[str, Any] = dict(item.callspec.params)
+    case: Case = parameters.pop(JUDGE)
+    whole = item.callspec.id
+    own = repr(case) if repr(case) in whole else repr(case).encode("unicode_escape").decode()
+    # A parametrised fixture's id stands before the claim's, and a mark's after it.
+    before, _, after = whole.partition(own)
+    return case.parametrised(before + after[1:] if after else before[:-1], parameters)
 
 
 def case_of(item: pytest.Item) -> Case | None:
-    callspec = getattr(item, "callspec", None)
-    return callspec.params.get(JUDGE) if callspec else None
+    return item.stash.get(CASE, None)
 
 
 def selected_cases(session: pytest.Session, only_on: Sequence[str] = ()) -> dict[pytest.Item, Case]:
@@ -43,7 +64,7 @@ def selected_cases(session: pytest.Session, only_on: Sequence[str] = ()) -> dict
     if only_on:
         _keep_claims_on(only_on, session)
     return {
-        item: dataclasses.replace(case, skip="skipped") if _skipped(item) else case
+        item: case.skipped_by(item.iter_markers())
         for item in session.items
         if (case := case_of(item))
     }
@@ -55,12 +76,9 @@ def _reject_duplicates(session: pytest.Session) -> None:
         place = f"{relative(case.file, session.config)}:{case.line}"
         if repr(case) in places:
             first = places[repr(case)]
-            why = f"at {first} and {place}"
-            if first == place:
-                why = (
-                    f"as {place} is imported elsewhere, lists a model twice, or is parametrised; "
-                    "in place of parameters, return named numbers or give each claim its own id"
-                )
+            why = (
+                f"as {place} is imported elsewhere" if first == place else f"at {first} and {place}"
+            )
             raise InputError(f"the claim id {case!r} is used twice, {why}")
         places[repr(case)] = place
 
@@ -81,16 +99,12 @@ def _keep_claims_on(names: Sequence[str], session: pytest.Session) -> None:
     session.items[:] = [item for item in session.items if item not in dropped]
 
 
-def _skipped(item: pytest.Item) -> bool:
-    conditions = [condition for mark in item.iter_markers("skipif") for condition in mark.args]
-    return item.get_closest_marker("skip") is not None or any(c is True for c in conditions)
-
-
 def why_partial(session: pytest.Session, selected: Sequence[Case]) -> str | None:
     """A study is a folder, and a run is partial when it leaves out any claim in that folder."""
     modules = {i.module for i in session.items if isinstance(i, pytest.Function) and case_of(i)}
     holders = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
     declared = {c for holder in holders for value in vars(holder).values() for c in cases_of(value)}
+    ids = {i for case in declared for i in session.config.stash[IDS].get(case, [repr(case)])}
     files = {Path(module.__file__) for module in modules}
     unread = {
         sibling
@@ -100,7 +114,7 @@ def why_partial(session: pytest.Session, selected: Sequence[Case]) -> str | None
         if sibling not in files and b"claim(" in sibling.read_bytes()
     }
     omissions = []
-    if left_out := len(set(map(repr, declared)) - set(map(repr, selected))):
+    if left_out := len(ids - set(map(repr, selected))):
         omissions.append(f"{left_out} of the claims in the files that it ran")
     if unread:
         omissions.append(f"all the claims in {', '.join(sorted(file.name for file in unread))}")

@@ -1,28 +1,32 @@
 """From a pytest run's events and test reports to the terminal, the files and the exit status."""
 
+import os
+import sys
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin.command_line import options_of, out_folder, relative, repeating_command
-from circuitclaims.report.terminal import summary_lines
+from circuitclaims.report.terminal import WIDTH, summary_lines
 from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Event, Planned, decode
 from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.outputs import write_baselines, write_report
-from circuitclaims.run.progress import Display
+from circuitclaims.run.progress import Bars, Display, terminal_console
 
 
 class Reporting:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._ledger, self._display = Ledger(), Display(self._say)
+        self._terminal = config.pluginmanager.get_plugin("terminalreporter")
+        self._closing = ExitStack()
+        self._ledger, self._display = Ledger(), self._new_display()
         self._receiving = threading.Lock()
 
     def receive(self, event: Event) -> None:
@@ -33,29 +37,34 @@ class Reporting:
     def receive_encoded(self, message: str) -> None:
         self.receive(decode(message))
 
-    def note(self, report: pytest.TestReport) -> None:
-        if self._ledger.plan:
-            # `--dist loadgroup` appends the group's name to a node id.
-            for node in (report.nodeid, report.nodeid.rpartition("@")[0]):
-                if node in self._claim_ids:
-                    note_report(self._ledger, self._claim_ids[node], report)
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._ledger.claims)
 
-    def finish(
+    def claim_of(self, node_id: str) -> ClaimResult | None:
+        # `--dist loadgroup` appends the group's name to a node id.
+        for node in (node_id, node_id.rpartition("@")[0]) if self.has_claims else ():
+            if node in self._claim_ids:
+                return self._ledger.claims[self._claim_ids[node]]
+        return None
+
+    def note(self, report: pytest.TestReport) -> None:
+        if claim := self.claim_of(report.nodeid):
+            note_report(self._ledger, claim.id, report)
+
+    def results(
         self,
         session: pytest.Session,
         uncollected: Sequence[pytest.CollectReport],
         broken_study: Path | None,
         crashed: bool,
-    ) -> list[str]:
-        """Returns the lines for the terminal."""
-        if self._ledger.refusal:
-            session.exitstatus = pytest.ExitCode.USAGE_ERROR
-            return [f"ERROR: {self._ledger.refusal}"]
+    ) -> Results | None:
+        """None for a run that is to leave the output folder alone."""
         if broken_study:
             # Were nothing written, the last run's report would pass for this one's.
             self._ledger(Planned(file=broken_study))
-        if self._ledger.plan is None:
-            return []
+        if self._ledger.refusal or self._ledger.plan is None:
+            return None
         problems = [
             f"{report.nodeid or 'A file'} could not be collected, so any claims in it are missing: "
             f"{message_of(report)}"
@@ -66,12 +75,26 @@ class Reporting:
         options = options_of(self._config)
         command = repeating_command(self._config, options)
         results = self._ledger.results(command, options, problems, how)
-        if results.complete and all(claim.verdict == "not-run" for claim in results.claims):
+        all_skipped = results.complete and all(c.verdict == "not-run" for c in results.claims)
+        return None if all_skipped else results
+
+    def finish(self, session: pytest.Session, results: Results | None) -> list[str]:
+        """Write the files, and return the lines for the terminal."""
+        self._display.close()
+        self._closing.close()
+        if self._ledger.refusal:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+            return [f"ERROR: {self._ledger.refusal}"]
+        if results is None or self._ledger.plan is None:
             return []
         sound, written = self._write(results, self._ledger.plan)
         if not sound and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
-        return ["", *summary_lines(results), *written]
+        if self._terminal is None:
+            return []
+        writer = self._config.get_terminal_writer()
+        width = min(WIDTH, writer.fullwidth) if self._terminal.isatty() else WIDTH
+        return ["", *summary_lines(results, width, colour=writer.hasmarkup), *written]
 
     def _write(self, results: Results, plan: Planned) -> tuple[bool, list[str]]:
         config, lines = self._config, []
@@ -92,15 +115,26 @@ class Reporting:
         assert self._ledger.plan is not None
         return {node: claim_id for claim_id, node in self._ledger.plan.tests.items()}
 
-    def _say(self, line: str) -> None:
-        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+    def _new_display(self) -> Display:
+        if self._terminal and self._terminal.isatty():
+            with self._uncaptured():
+                # A copy, since rich draws from a thread while pytest captures the original.
+                copy = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")
+            if console := terminal_console(self._closing.enter_context(copy)):
+                return Bars(console, self._write_text)
+        return Display(lambda line: self._write_text(f"{line}\n"))
+
+    def _write_text(self, text: str = "") -> None:
+        """From the start of a line."""
+        if self._terminal:
+            with self._uncaptured():
+                # One write, since xdist's thread may be printing dots meanwhile.
+                start = "\n" if self._config.get_terminal_writer().width_of_current_line else ""
+                self._terminal.write(start + text, flush=True)
+
+    def _uncaptured(self) -> AbstractContextManager[None]:
         capture = self._config.pluginmanager.get_plugin("capturemanager")
-        if reporter is None:
-            return
-        with capture.global_and_fixture_disabled() if capture else nullcontext():
-            # One write, since xdist's thread may be printing dots meanwhile.
-            start = "\n" if self._config.get_terminal_writer().width_of_current_line else ""
-            reporter.write(f"{start}{line}\n", flush=True)
+        return capture.global_and_fixture_disabled() if capture else nullcontext()
 
 
 def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> None:

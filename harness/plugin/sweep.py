@@ -34,6 +34,7 @@ def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display:
     loop, output = _Loop(sweep, workers, display), io.StringIO()
     # Capturing at the file descriptors would take the progress too.
     quiet = ["-n0", "-qq", "--capture=sys", "--tb=short", "--disable-warnings", "--color=no"]
+    quiet.append("--override-ini=claims_html=false")
     with redirect_stdout(output), redirect_stderr(output):
         pytest.main([*arguments, *quiet], plugins=[loop])
     if loop.fault:

@@ -61,7 +61,7 @@ def run_claim(item: pytest.Item, measure: Measure) -> None:
         raise cause
     if engine.plan.options.verdicts_only:
         return
-    accept = accepting_command(item.config, case.file, result.id)
+    accept = accepting_command(item, result.id)
     if failure := _failure(result, item.config, accept):
         pytest.fail(f"{relative(case.file, item.config)}:{case.line}: {failure}", pytrace=False)
     if result.verdict != "replicated":

@@ -54,7 +54,8 @@ class Headline:
         if not all(claim.judged for claim in self.claims):
             return "Not judged", "error"
         if len(verdicts) > 1:
-            return "On some models", "seed-dependent"
+            where = "In some cases" if self.claims[0].parameters else "On some models"
+            return where, "seed-dependent"
         (verdict,) = verdicts
         words = {"replicated": "Yes", "seed-dependent": "In some seeds", "not-replicated": "No"}
         return words.get(verdict, VERDICTS[verdict]), verdict
@@ -83,6 +84,10 @@ def report_page(results: Results) -> str:
         caveats=caveats(results),
         moves=moves_table(largest_move_first(claims)),
     )
+
+
+def notebook_html(results: Results) -> str:
+    return _render("notebook.html.jinja", results=results, problems=results.run.problems)
 
 
 def sweep_page(sweep: Sweep) -> str:

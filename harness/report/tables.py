@@ -5,13 +5,31 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
+
+import rich.table
+from rich.console import Console
+from rich.text import Text
 
 from circuitclaims.judge.band import named
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.results import Results
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import wording
 
 Cell = str | int | float | None
+
+UNLIMITED_WIDTH = 10_000
+COLOURS = {
+    "replicated": "green",
+    "seed-dependent": "yellow",
+    "not-replicated": "red",
+    "error": "bold red",
+    "regressed": "bold red",
+}
+
+
+class Detail(str):
+    """A cell that belongs to the row above, and is indented in a terminal."""
 
 
 @dataclass(frozen=True)
@@ -19,11 +37,23 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
 
-    def terminal(self) -> list[str]:
-        rows = [self.header, *([_one_line(cell) for cell in row] for row in self.rows)]
-        shown = [i for i in range(len(self.header)) if any(row[i] for row in rows[1:])]
-        widths = {i: max(len(row[i]) for row in rows) for i in shown}
-        return ["  ".join(row[i].ljust(widths[i]) for i in shown).rstrip() for row in rows]
+    def terminal(self, width: int = UNLIMITED_WIDTH, *, colour: bool = False) -> list[str]:
+        """Without empty columns. Where `width` is too little, the widest cells wrap."""
+        drawn = rich.table.Table(box=None, pad_edge=False, highlight=False)
+        rows = [[_styled(cell) for cell in row] for row in self.rows]
+        shown = [i for i in range(len(self.header)) if any(row[i] for row in rows)]
+        # The first column holds ids, which people copy, so it gives way last.
+        are_short = all(row[0].cell_len <= width // 2 for row in rows)
+        for i in shown:
+            drawn.add_column(Text(self.header[i]), overflow="fold", no_wrap=i == 0 and are_short)
+        for row in rows:
+            drawn.add_row(*(row[i] for i in shown))
+        buffer = io.StringIO()
+        colours: Literal["standard"] | None = "standard" if colour else None
+        console = Console(file=buffer, color_system=colours, force_jupyter=False)
+        console.size = (width, len(rows))
+        console.print(drawn)
+        return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
     def markdown(self) -> str:
         header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
@@ -40,28 +70,27 @@ def markdown_text(cell: Cell) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
 
 
-def verdict_table(results: Results, *, brief: bool = False) -> Table:
-    """`brief` keeps to the width of a terminal."""
+def verdict_table(results: Results) -> Table:
     header = ["claim", "verdict", "holds in", "95% interval", "baseline", "number", "remarks"]
-    rows = []
-    for claim in results.claims:
-        compared = wording.comparisons(claim)
-        number = "; ".join(
-            named(c.name, f"{c.ours} against {c.published}: {c.side}") for c in compared
-        )
-        row = [
+    rows = [
+        [
             claim.id,
             claim.verdict,
             wording.counted(claim) if claim.judged else "",
             wording.interval(claim),
             wording.counted(claim.baseline) if claim.baseline else "",
-            ", ".join(dict.fromkeys(c.side for c in compared)) if brief else number,
-            "; ".join(_remarks(claim) + ([claim.error] if claim.error and not brief else [])),
+            "; ".join(
+                named(c.name, f"{c.ours} against {c.published}: {c.side}")
+                for c in wording.comparisons(claim)
+            ),
+            "; ".join(wording.remarks(claim) + ([claim.error] if claim.error else [])),
+            wording.means(claim),
+            str(claim.rule),
+            claim.statement,
         ]
-        rows.append(
-            row if brief else [*row, wording.means(claim), str(claim.rule), claim.statement]
-        )
-    return Table(header if brief else [*header, "mean", "expectation", "statement"], rows)
+        for claim in results.claims
+    ]
+    return Table([*header, "mean", "expectation", "statement"], rows)
 
 
 def sweep_table(sweep: Sweep) -> Table:
@@ -80,17 +109,13 @@ def sweep_table(sweep: Sweep) -> Table:
     return Table([*sweep.cells[0].settings, *columns], rows)
 
 
-def _remarks(claim: ClaimResult) -> list[str]:
-    remarks = [
-        wording.CHANGES[claim.change.kind] if claim.change else "",
-        "stale baseline" if claim.stale_baseline else "",
-        "weak evidence" if claim.weak_evidence else "",
-    ]
-    return [remark for remark in remarks if remark]
+def _styled(cell: Cell) -> Text:
+    text = _one_line(cell)
+    return Text(f"  {text}") if isinstance(cell, Detail) else Text(text, COLOURS.get(text, ""))
 
 
 def _one_line(cell: Cell) -> str:
-    return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f]+", " ", str(cell)).strip()
+    return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(cell)).strip()
 
 
 def _no_formula(cell: Cell) -> Cell:

@@ -1,12 +1,19 @@
 """What the terminal says about a failed claim, and about the whole run."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 from circuitclaims.judge.band import named
 from circuitclaims.judge.results import ClaimResult, Results, Sample, largest_move_first
 from circuitclaims.report import wording
-from circuitclaims.report.tables import Table, verdict_table
+from circuitclaims.report.tables import Detail, Table
+
+WIDTH = 100
+SIGNS = {"lower": "↓", "matches": "≈", "higher": "↑"}
+KEY = "The measured mean is within the margin of the published figure (≈), above (↑) or below (↓)."
 
 
 def explain_failure(claim: ClaimResult, reason: str, accept: str | None) -> str:
@@ -22,11 +29,48 @@ def explain_failure(claim: ClaimResult, reason: str, accept: str | None) -> str:
     return "\n".join([f"{claim.id} {reason}", *(f"  {k:<9}  {text}" for k, text in facts if text)])
 
 
-def summary_lines(results: Results) -> list[str]:
-    lines = [*verdict_table(results, brief=True).terminal(), ""]
+def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
+    lines = [*measured_lines(results, width, colour=colour), ""]
     if moved := largest_move_first(results.claims):
-        lines += ["Moved from the baseline, largest first:", *moves_table(moved).terminal(), ""]
-    return [*lines, tally(results), *caveats(results)]
+        table = moves_table(moved).terminal(width, colour=colour)
+        lines += ["Moved from the baseline, largest first:", *table, ""]
+    prose = [tally(results), *caveats(results)]
+    return lines + [line for text in prose for line in _wrapped(text, width)]
+
+
+def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
+    """Each claim's verdict, and its mean beside the published figure."""
+    header = ["claim", "verdict", "holds", "measured", "published", "95% interval", "baseline"]
+    rows = [row for claim in results.claims for row in _measured_rows(claim)]
+    # The last columns go, before any id is folded.
+    for kept in (7, 6, 5):
+        table = Table(header[:kept], [row[:kept] for row in rows])
+        if max(map(cell_len, table.terminal()), default=0) <= width:
+            break
+    key = [] if not any(claim.published for claim in results.claims) else _wrapped(KEY, width)
+    return [*table.terminal(width, colour=colour), *key]
+
+
+def _measured_rows(claim: ClaimResult) -> list[list[str]]:
+    sample = claim.sample()
+    published = {c.name: f"{SIGNS[c.side]} {c.published}" for c in wording.comparisons(claim)}
+    numbers = {
+        name: [wording.number(sample.mean(name)), published.get(name, "")]
+        for name in sample.values
+        if name in claim.rule.expect or name in claim.published
+    }
+    holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
+    then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
+    lone = numbers.popitem()[1] if len(numbers) == 1 else ["", ""]
+    rows = [[claim.id, claim.verdict, holds, *lone, wording.interval(claim), then]]
+    rows += [[Detail(name), "", "", *cells, "", ""] for name, cells in numbers.items()]
+    if remarks := wording.remarks(claim):
+        rows.append([Detail(f"({'; '.join(remarks)})"), *[""] * 6])
+    return rows
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False)
 
 
 def tally(results: Results) -> str:

@@ -72,5 +72,14 @@ def means(claim: ClaimResult, sample: Sample | None = None) -> str:
     return ", ".join(named(name, number(sample.mean(name))) for name in deciding)
 
 
+def remarks(claim: ClaimResult) -> list[str]:
+    found = [
+        CHANGES[claim.change.kind] if claim.change else "",
+        "stale baseline" if claim.stale_baseline else "",
+        "weak evidence" if claim.weak_evidence else "",
+    ]
+    return [remark for remark in found if remark]
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

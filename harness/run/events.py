@@ -29,6 +29,12 @@ class Refused(BaseModel):
     reason: str
 
 
+class Queued(BaseModel):
+    kind: Literal["queued"] = "queued"
+    costs: dict[str, float]
+    """The rough size of each job that the zoo lacks."""
+
+
 class Progressed(BaseModel):
     kind: Literal["progressed"] = "progressed"
     job: str
@@ -51,7 +57,7 @@ class Warned(BaseModel):
     text: str
 
 
-Event = Planned | Refused | Progressed | Judged | Warned
+Event = Planned | Refused | Queued | Progressed | Judged | Warned
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

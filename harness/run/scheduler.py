@@ -13,7 +13,7 @@ from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.sources.source import Chunk, Hardware, OnProgress, Outcomes
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
-from circuitclaims.run.events import Emit, Progressed, Stage, Warned
+from circuitclaims.run.events import Emit, Progressed, Queued, Stage, Warned
 from circuitclaims.run.options import Options
 
 SECONDS_BETWEEN_POLLS = 0.2
@@ -35,7 +35,7 @@ class Scheduler:
 
     def request(self, chunks: Iterable[Chunk]) -> int:
         """Queue what the zoo lacks, longest first, and return how many models that is."""
-        lacking = 0
+        lacking, costs = 0, {}
         for chunk in sorted(chunks, key=lambda chunk: -chunk.cost):
             if _job(chunk) in self._jobs:
                 continue
@@ -44,9 +44,12 @@ class Scheduler:
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
                 self._queue.append(chunk)
                 lacking += len(missing)
+                costs[_job(chunk)] = chunk.source.cost * len(missing)
             self._jobs[_job(chunk)] = Future()
             if not missing:
                 self._jobs[_job(chunk)].set_result(None)
+        if costs:
+            self._emit(Queued(costs=costs))
         return lacking
 
     def provide(self, chunks: list[Chunk]) -> None:

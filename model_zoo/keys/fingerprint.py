@@ -97,7 +97,7 @@ class Describer:
             return code.__name__
         self._seen[id(code)] = code
         try:
-            tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+            tree = _syntax_tree(code, getattr(code, "__code__", None))
         except (OSError, TypeError, SyntaxError) as error:
             raise InputError(
                 f"cannot read the source of {code.__qualname__}, so a change to it would go "
@@ -150,6 +150,12 @@ class Describer:
             return True
         beside_home = package == self._home.partition(".")[0] and package != "circuitclaims"
         return beside_home or is_uninstalled(module)
+
+
+@functools.cache
+def _syntax_tree(definition: Any, compiled: object) -> ast.AST:
+    """Read once for each piece of compiled code: its file may change while it stays loaded."""
+    return ast.parse(textwrap.dedent(inspect.getsource(definition)))
 
 
 def is_uninstalled(module: str) -> bool:

@@ -28,6 +28,10 @@ class CustomRecipe(TrainableSource):
 
     Each function also receives whichever of `seed`, `device` and the `settings` it names as
     parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
+    Only the state dict is stored, and a claim receives the module in eval mode.
+
+    A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
+    the write-up gives; the report shows the others as assumed, beside `note`.
     """
 
     kind = "custom"
@@ -61,17 +65,18 @@ class CustomRecipe(TrainableSource):
     def setting_values(self) -> dict[str, Any]:
         return dict(to_jsonable_python(self._settings, fallback=digests.readable_name))
 
-    def overridden(self, changes: Mapping[str, str]) -> Self:
-        changed = self._copy_to_change()
-        changed._settings = self._settings | {
-            name: read_value(name, _kind_of(self._settings[name]), text)
-            for name, text in changes.items()
-        }
+    def _read_setting(self, name: str, text: str) -> Any:
+        return read_value(name, _kind_of(self._settings[name]), text)
+
+    def _with_settings(self, values: Mapping[str, Any]) -> Self:
+        changed = super()._with_settings(values)
+        changed._settings = self._settings | dict(values)
         return changed
 
     @cached_property
     def code_digests(self) -> dict[str, str]:
         # The generators are noted on the way, since a sweep's worker cannot read the source.
+        self._generators = []
         functions = {"build": self._build, "train": self._fit}
         return {
             name: digests.code_digest(code, self._generators) for name, code in functions.items()

@@ -1,6 +1,7 @@
 """Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -54,13 +55,19 @@ def apply_overrides(
 
 def read_value(name: str, kind: Any, text: str) -> Any:
     """`text` as a value of the type `kind`, where `none` stands for None if that fits."""
-    adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
-    for candidate in [None, text] if text.lower() == "none" else [text]:
-        try:
-            return adapter.validate_python(candidate)
-        except ValidationError as error:
-            problem = error.errors()[0]["msg"]
-    raise InputError(f"{name}: {problem}, got {text!r}")
+    if text.lower() == "none":
+        with suppress(InputError):
+            return checked_value(name, kind, None)
+    return checked_value(name, kind, text)
+
+
+def checked_value(name: str, kind: Any, value: Any) -> Any:
+    config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
+    try:
+        # Inside a list, since pydantic takes no config for a dataclass by itself.
+        return TypeAdapter(list[kind], config=config).validate_python([value])[0]
+    except ValidationError as error:
+        raise InputError(f"{name}: {error.errors()[0]['msg']}, got {value!r}") from None
 
 
 def _require_target(override: Override, sources: dict[str, "ModelSource"]) -> None:

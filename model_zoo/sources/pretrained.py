@@ -47,10 +47,10 @@ class Pretrained(ModelSource):
         shown = Path(self._model).resolve().name if self._is_local else str(self._model)
         return {"model": shown, "revision": self._revision}
 
-    def overridden(self, changes: Mapping[str, str]) -> Self:
-        changed = self._copy_to_change()
-        changed._model = changes.get("model", self._model)
-        changed._revision = changes.get("revision", self._revision)
+    def _with_settings(self, values: Mapping[str, Any]) -> Self:
+        changed = super()._with_settings(values)
+        changed._model = values.get("model", self._model)
+        changed._revision = values.get("revision", self._revision)
         changed._bridges = {}
         return changed
 

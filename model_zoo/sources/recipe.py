@@ -13,7 +13,7 @@ from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
-from circuitclaims.model_zoo.sources.overrides import read_value
+from circuitclaims.model_zoo.sources.overrides import checked_value, read_value
 from circuitclaims.model_zoo.sources.source import Hardware, OnProgress, TrainableSource
 from circuitclaims.model_zoo.sources.state_dicts import fit
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -29,7 +29,25 @@ LARGEST_STACK = 64
 class Recipe(TrainableSource):
     """An attention-only transformer that the zoo trains on `task`, many seeds at once.
 
-    `stated` names the settings that the write-up gives. The report shows the others as assumed.
+    Args:
+        name: Letters, digits, `-` and `_`.
+        task: An instance of a dataclass based on `Task`. Its fields are settings too.
+        seeds: How many seeds a run takes, and `baseline_seeds` how many a recording does.
+        stated: The settings that the write-up gives. The report shows the others as assumed.
+        note: Text for the report.
+
+    Settings of the model, with their defaults:
+        n_layers=1, n_heads=1, d_model=32, d_head=d_model ÷ n_heads
+        biases=True, positions=True: False freezes them at zero.
+        init="lens": N(0, (0.8/√d_model)²). Or "torch", or a standard deviation.
+
+    Settings of the training:
+        steps=1000, batch_size=128
+        optimizer="adam": or "adamw", "sgd".
+        lr=0.001, betas=(0.9, 0.999), weight_decay=0
+        schedule="constant": or "cosine", "onecycle", "onecycle-lr".
+        warmup=0: the share of the steps over which the rate rises.
+        grad_clip=None: the largest gradient norm, for each seed.
     """
 
     kind = "recipe"
@@ -60,20 +78,24 @@ class Recipe(TrainableSource):
         own = self.settings.model_dump(mode="json") | {"d_head": self.settings.head_width}
         return own | self._task_values()
 
-    def overridden(self, changes: Mapping[str, str]) -> Self:
-        hints = typing.get_type_hints(type(self.task))
+    def _read_setting(self, name: str, text: str) -> Any:
+        if name in self._task_values():
+            return read_value(name, self._field_type(name), text)
+        return None if text.lower() == "none" else text
+
+    def _with_settings(self, values: Mapping[str, Any]) -> Self:
         for_task = {
-            k: read_value(k, hints[k], v) for k, v in changes.items() if k in self._task_values()
+            name: checked_value(name, self._field_type(name), values[name])
+            for name in values.keys() & self._task_values()
         }
-        for_settings = {
-            key: None if value.lower() == "none" else value
-            for key, value in changes.items()
-            if key not in for_task
-        }
-        changed = self._copy_to_change()
+        for_trainer = {name: values[name] for name in values.keys() - for_task}
+        changed = super()._with_settings(values)
         changed.task = dataclasses.replace(typing.cast(Any, self.task), **for_task)
-        changed.settings = _validated(self.settings.model_dump() | for_settings)
+        changed.settings = _validated(self.settings.model_dump() | for_trainer)
         return changed
+
+    def _field_type(self, name: str) -> Any:
+        return typing.get_type_hints(type(self.task))[name]
 
     @cached_property
     def code_digests(self) -> dict[str, str]:

@@ -76,6 +76,44 @@ class ModelSource(ABC):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    def variant(
+        self,
+        name: str,
+        *,
+        seeds: int | None = None,
+        baseline_seeds: int | None = None,
+        note: str | None = None,
+        **settings: Any,
+    ) -> Self:
+        """The same source under other settings: `MAX2.variant("wide", d_model=64)`.
+
+        A task's fields are settings too. The report shows those given here as assumed, and the
+        note, by default, says what differs.
+        """
+        before = self.setting_values()
+        if unknown := settings.keys() - before.keys():
+            known = ", ".join(before) or "none"
+            raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
+        try:
+            changed = self._with_settings(settings)
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from error
+        after = changed.setting_values()
+        kept = [key for key in self.stated if key not in settings and after[key] == before[key]]
+        differing = ", ".join(f"{key}={after[key]}" for key in settings) or "the same settings"
+        ModelSource.__init__(
+            changed,
+            name,
+            self._counts[False] if seeds is None else seeds,
+            self._counts[True] if baseline_seeds is None else baseline_seeds,
+            kept,
+            f"As {self.name}, with {differing}." if note is None else note,
+        )
+        return changed
+
+    def refresh(self) -> None:  # noqa: B027
+        """Look at the user's code again, since a notebook can redefine it at any time."""
+
     def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
         return list(requested or first_seeds(self._counts[recording]))
 
@@ -88,7 +126,7 @@ class ModelSource(ABC):
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
-        raise InputError(f"{self!r} has no setting to change")
+        return self._with_settings({key: self._read_setting(key, changes[key]) for key in changes})
 
     @property
     @abstractmethod
@@ -127,13 +165,19 @@ class ModelSource(ABC):
         """The `sha256` and `origin` of a seed's file, when it has one."""
         return {}
 
-    def _copy_to_change(self) -> Self:
-        """A copy that has forgotten its key, and whatever else it had worked out."""
+    def _read_setting(self, name: str, text: str) -> Any:
+        return text
+
+    def _with_settings(self, values: Mapping[str, Any]) -> Self:
+        """A copy. Each kind of source then puts the values where it keeps them."""
         changed = copy.copy(self)
-        for name in vars(self):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(changed, name)
+        changed._forget_key()
         return changed
+
+    def _forget_key(self) -> None:
+        for name in list(vars(self)):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                delattr(self, name)
 
 
 class TrainableSource(ModelSource):
@@ -148,13 +192,16 @@ class TrainableSource(ModelSource):
 
     @property
     def cost(self) -> float:
-        """A rough size of one seed's training, so that the longest jobs can start first."""
-        return 1.0
+        """Roughly how many numbers one seed's training computes. Where unknown, a few seconds'."""
+        return 3e8
 
     @abstractmethod
     def _train(
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
     ) -> list[Trained]: ...
+
+    def refresh(self) -> None:
+        self._forget_key()
 
     @property
     def folder(self) -> str:

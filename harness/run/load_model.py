@@ -1,7 +1,6 @@
-"""One zoo model, for a notebook."""
+"""`load_model`: one zoo model, for a notebook."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.run.options import Options
-from circuitclaims.run.progress import Display
+from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
 
 
@@ -37,8 +36,10 @@ def load_model(
     if not isinstance(seed, int) or seed < 0:
         raise InputError(f"a seed is a whole number of 0 or more, got {seed!r}")
     source = what if isinstance(what, ModelSource) else BUNDLED[str(what)]
-    scheduler = Scheduler(Options(zoo_dir=zoo_dir), Display(partial(print, file=sys.stderr)))
-    scheduler.provide(source.chunks([seed]))
+    source.refresh()
+    with display_on(sys.stderr) as display:
+        scheduler = Scheduler(Options(zoo_dir=zoo_dir), display)
+        scheduler.provide(source.chunks([seed]))
     model = source.load(seed, scheduler.zoo)
     return model.lens() if lens and isinstance(model, Model) else model
 

@@ -1,0 +1,127 @@
+"""`evaluate`: judge claims in this process, as a notebook or a script would."""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from circuitclaims.declare.claim import JUDGE, Case
+from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.model_zoo.errors import one_line
+from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.model_zoo.seeds import seeds_from
+from circuitclaims.report.page import notebook_html
+from circuitclaims.report.terminal import measured_lines, tally
+from circuitclaims.run.collecting import collect
+from circuitclaims.run.engine import Engine
+from circuitclaims.run.events import Event
+from circuitclaims.run.ledger import Ledger
+from circuitclaims.run.options import Options
+from circuitclaims.run.outputs import write_report
+from circuitclaims.run.plan import Plan
+from circuitclaims.run.progress import display_on
+from circuitclaims.run.scheduler import Scheduler
+
+PARTIAL = "It holds the claims that were passed to evaluate, which may not be all of their study."
+COLUMNS = ("claim", "model", "verdict", "seed", "usable", "held", "number", "value")
+
+
+class Evaluation(Results):
+    """The fields of results.json, such as `claims[0].held`. It prints as a table."""
+
+    def rows(self) -> list[dict[str, Any]]:
+        """A row for each claim, seed and named number, ready for `pandas.DataFrame`.
+
+        The keys are claim, model, verdict, seed, usable, held, number and value, and then a claim's
+        parameters. What was not measured is None, so that no claim or seed goes missing.
+        """
+        return [row for claim in self.claims for row in _rows_of(claim)]
+
+    def save(self, folder: str | Path = "reports") -> Path:
+        """Write report.html and results.json into `folder`, and return the report's path."""
+        require_writable(Path(folder).expanduser(), "the report")
+        return write_report(self, Path(folder).expanduser())
+
+    def __repr__(self) -> str:
+        faults = [
+            f"{claim.id}: {fault}"
+            for claim in self.claims
+            for fault in (claim.error, *(figure.error for figure in claim.figures))
+            if fault
+        ]
+        return "\n".join([*measured_lines(self), tally(self), *self.run.problems, *faults])
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self)
+
+
+def evaluate(
+    claims: object, *, seeds: int | Iterable[int] | None = None, zoo_dir: str | Path | None = None
+) -> Evaluation:
+    """Judge claims over many seeds, as pytest would, training what the zoo lacks.
+
+    Args:
+        claims: A function decorated with `@claim`, a module, a class, or a list of those. No
+            fixture or conftest.py takes part, and a claim that asks for a fixture is refused.
+        seeds: How many of the seeds 123, 0, 1, 2, …, or the seeds themselves. By default, each
+            source's own count.
+        zoo_dir: The model store. By default $CIRCUITCLAIMS_ZOO, or else the user's cache.
+
+    Returns:
+        The fields of results.json, with `rows()` and `save(folder)`. A claim that raises gets the
+        verdict `error`; call it on one model to see the traceback.
+    """
+    functions = collect(claims)
+    options = Options(zoo_dir=zoo_dir, seeds=None if seeds is None else seeds_from(seeds))
+    for source in {source for case in functions for source in case.sources}:
+        source.refresh()
+    plan, ledger = Plan(list(functions), options), Ledger()
+    with display_on(sys.stderr) as display:
+
+        def emit(event: Event) -> None:
+            ledger(event)
+            display(event)
+
+        engine = Engine(plan, Scheduler(options, emit), emit)
+        plan.announce(emit, PARTIAL, {})
+        engine.provision()
+        for case, function in functions.items():
+            _judge(case, function, engine, ledger)
+    return Evaluation(**dict(ledger.results(_command(functions, options), options)))
+
+
+def _judge(case: Case, function: Callable[..., Any], engine: Engine, ledger: Ledger) -> None:
+    try:
+        if case.skip is not None:
+            pytest.skip(case.skip)
+        function(**{JUDGE: partial(engine.judge, case)})
+    except (pytest.skip.Exception, pytest.fail.Exception, Exception) as error:
+        failed = not isinstance(error, pytest.skip.Exception)
+        ledger.explain_absence(repr(case), one_line(error), failed=failed)
+
+
+def _command(cases: Iterable[Case], options: Options) -> str:
+    names = ", ".join(dict.fromkeys(case.measure.__name__ for case in cases))
+    seeds = "" if options.seeds is None else f", seeds={list(options.seeds)}"
+    return f"circuitclaims.evaluate([{names}]{seeds})"
+
+
+def _rows_of(claim: ClaimResult) -> list[dict[str, Any]]:
+    start = (claim.id, "+".join(claim.models), claim.verdict)
+    names = list(claim.sample().values or claim.rule.expect)
+    rows: list[tuple[Any, ...]] = [
+        (*start, int(seed.label), seed.usable, seed.held, name, seed.values.get(name))
+        for seed in claim.seeds
+        for name in names
+    ]
+    parameters = {
+        f"{name}_parameter" if name in COLUMNS else name: value
+        for name, value in claim.parameters.items()
+    }
+    return [dict(zip_longest(COLUMNS, row)) | parameters for row in rows or [start]]
