@@ -217,10 +217,13 @@ def _judgeable(measure: Function, cases: list[Case]) -> Function:
             return judge(functools.partial(measure, *arguments, **named))
         return measure(*arguments, **named)
 
-    # With `__test__`, a claim is collected even if its name lacks the `test` prefix.
-    vars(function).update(__test__=True, _claim_cases=cases)
     # Without the plugin, this fixture is missing, so that a claim cannot pass unjudged.
-    return cast(Function, pytest.mark.claim(pytest.mark.usefixtures(JUDGE)(function)))
+    ours = [pytest.mark.usefixtures(JUDGE).mark, pytest.mark.claim.mark]
+    # Stored and not called, since a mark takes a lambda for its own argument.
+    marks = [*getattr(measure, "pytestmark", []), *ours]
+    # With `__test__`, a claim is collected even if its name lacks the `test` prefix.
+    vars(function).update(__test__=True, _claim_cases=cases, pytestmark=marks)
+    return cast(Function, function)
 
 
 def _shown(parameter: object) -> str | int | float | bool | None:
