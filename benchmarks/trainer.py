@@ -1,12 +1,17 @@
 """The stacked trainer beside a plain TransformerLens loop, in seed-steps a second on one core.
 
 Usage: python benchmarks/trainer.py [--compile] [--profile] [--device cuda] [RECIPE ...]
+
+A recipe is a bundled one, or `sorter`, the sorting example's, which takes the general pass.
 """
 
 import argparse
+import importlib
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -18,6 +23,7 @@ from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.sources.source import Hardware
 
+SORTING = Path(__file__).parent.parent / "examples" / "sorting"
 STEPS = 100
 WARM_UP = 10
 ROUNDS = 5
@@ -42,7 +48,8 @@ def floor_rate(recipe: Recipe) -> float:
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if "bmm" in func.__name__:
+            # The shortcuts are checked in float64, which is no part of a step.
+            if "bmm" in func.__name__ and args[0].dtype == torch.float32:
                 inputs = [argument.detach() for argument in args]
                 products.append(partial(func, *inputs, **(kwargs or {})))
             return func(*args, **(kwargs or {}))
@@ -80,7 +87,7 @@ def measure(recipe: Recipe, device: str, compiled: bool) -> dict[str, float]:
 
 def profile(recipe: Recipe) -> None:
     with torch.profiler.profile() as profiler:
-        recipe.overridden({"steps": "30"}).train(range(recipe.chunk_size), Hardware())
+        recipe.overridden({"steps": "200"}).train(range(recipe.chunk_size), Hardware())
     events = sorted(profiler.key_averages(), key=lambda event: -event.self_cpu_time_total)
     total = sum(event.self_cpu_time_total for event in events)
     print(recipe.name, *(f"{e.key} {e.self_cpu_time_total / total:.0%};" for e in events[:8]))
@@ -106,8 +113,9 @@ def main() -> None:
     torch.set_num_threads(1)
     Hardware(arguments.device).require_present()
 
-    measured = {}
-    for recipe in (BUNDLED[name] for name in arguments.recipes):
+    sys.path.append(str(SORTING))
+    measured, recipes = {}, BUNDLED | {"sorter": importlib.import_module("test_sorting").SORTER}
+    for recipe in (recipes[name] for name in arguments.recipes):
         if arguments.profile:
             profile(recipe)
             continue

@@ -22,8 +22,9 @@ class _Tables(NamedTuple):
 
 
 def certified_accuracy(model: Model) -> float:
-    if "blocks.1.attn.W_Q" in model.weights or len(model.weights["blocks.0.attn.W_Q"]) > 1:
-        raise ValueError("the certified bound is for models of one layer and one head")
+    found = model.architecture
+    if (found.n_layers, found.n_heads, found.d_mlp, found.norm) != (1, 1, 0, "none"):
+        raise ValueError("the certified bound is for one layer and one head, with no MLP or norm")
     tables = _tables(model)
     d_vocab, length = tables.position_score.shape
     value = torch.arange(d_vocab)
@@ -73,6 +74,7 @@ def _tables(model: Model) -> _Tables:
             "unembed.b_U",
         )
     )
+    W_pos = W_pos[: model.task.length]
     W_Q, b_Q, W_K, b_V, W_O = (head_weight(model, n) for n in ("W_Q", "b_Q", "W_K", "b_V", "W_O"))
     last = W_E + W_pos[-1]
     sought = (last @ W_Q + b_Q) @ W_K.T / math.sqrt(W_Q.shape[1])

@@ -1,4 +1,7 @@
-"""The measurements of the max and min studies. docs/methods.md defines each."""
+"""The measurements of the max and min studies. docs/methods.md defines each.
+
+Like the post's formulas, they read the raw weights, whether or not the model has LayerNorm.
+"""
 
 from typing import NamedTuple
 
@@ -8,9 +11,9 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from circuitclaims import Model
-from circuitclaims.measure import ov_circuit, positive_share
+from circuitclaims.measure import attention_pattern, ov_circuit, positive_share
 from circuitclaims.measure.activations import decompose_logit
-from circuitclaims.measure.circuits import qk_matrix
+from circuitclaims.measure.circuits import ov_matrix, qk_matrix
 
 DECOMPOSED_SEQUENCES = 4096
 DECOMPOSITION_STREAM = 4
@@ -30,16 +33,21 @@ def rise_with_value(by_token: Tensor) -> float:
     return float(rises_with_value(by_token))
 
 
+def used_positions(model: Model) -> Tensor:
+    return model.weights["pos_embed.W_pos"][: model.task.length]
+
+
 def sought_directions(model: Model, query_position: int = -1) -> Tensor:
     """[query value, d_model]: the direction along which each query scores keys."""
-    queries = model.weights["embed.W_E"] + model.weights["pos_embed.W_pos"][query_position]
+    queries = model.weights["embed.W_E"] + used_positions(model)[query_position]
     return queries.double() @ qk_matrix(model)
 
 
 def qk_table(model: Model, query_position: int = -1) -> Tensor:
     """[query value, key value], averaged over the key positions that the query can see."""
-    W_pos = model.weights["pos_embed.W_pos"].double()
-    visible = W_pos[: query_position % len(W_pos) + 1]
+    visible = used_positions(model).double()
+    if model.operations.attention == "causal":
+        visible = visible[: query_position % len(visible) + 1]
     keys = model.weights["embed.W_E"].double() + visible.mean(0)
     return sought_directions(model, query_position) @ keys.T
 
@@ -74,12 +82,28 @@ class Contributions(NamedTuple):
         return float(self.answer_position.sum() / self.other_positions.sum())
 
 
-def contributions(model: Model) -> Contributions:
+def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
+    """[example, position]: αᵢ (W_E[tᵢ] + W_pos[i]) W_V W_O W_U[:, answer], summed over heads."""
+    if model.architecture.n_layers > 1:
+        raise ValueError("the post's logit decomposition is for models of one layer")
+    embedded = (model.weights["embed.W_E"][tokens] + used_positions(model)).double()
+    direction = model.weights["unembed.W_U"].double().T[answers]
+    parts = torch.zeros(tokens.shape, dtype=torch.float64)
+    for head, attention in enumerate(attention_pattern(model, tokens)[:, :, -1].unbind(1)):
+        read = direction @ ov_matrix(model, head=head).T
+        parts += attention * (embedded * read[:, None]).sum(2)
+    return parts
+
+
+def contributions(model: Model, *, through_norm: bool = False) -> Contributions:
     tokens, answers = model.held_out()
     rng = np.random.default_rng([model.seed, DECOMPOSITION_STREAM])
     chosen = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
     tokens, answers = tokens[chosen], answers[chosen]
-    parts = decompose_logit(model, tokens, answers).by_position
+    if through_norm:
+        parts = decompose_logit(model, tokens, answers).by_position
+    else:
+        parts = parts_by_formula(model, tokens, answers)
     first_occurrence = (tokens == answers[:, None]).byte().argmax(1)
     own = parts.gather(1, first_occurrence[:, None])[:, 0]
     return Contributions(own, parts.sum(1) - own, parts.argmax(1) == first_occurrence)

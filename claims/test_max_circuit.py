@@ -4,6 +4,7 @@ import torch
 
 from circuitclaims import Model, about, above, at_least, between, claim
 from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.layer_norm import also_with_ln, same_with_ln
 from circuitclaims.claims.max_measures import (
     contributions,
     copying,
@@ -23,14 +24,16 @@ OV = BLOG.at("OV copies")
 
 @claim(
     "max.accuracy",
-    on=[MAX2, MAX3, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX6),
     source=BLOG.at("Setup"),
-    expect={MAX2: at_least(0.97), MAX3: at_least(0.995), MAX6: at_least(0.995)},
-    published={
-        MAX2: about(0.980, within=0.003, authors_margin=True),
-        MAX3: about(1.0, within=0.001),
-        MAX6: about(1.0, within=0.001),
-    },
+    expect=same_with_ln({MAX2: at_least(0.97), MAX3: at_least(0.995), MAX6: at_least(0.995)}),
+    published=same_with_ln(
+        {
+            MAX2: about(0.980, within=0.003, authors_margin=True),
+            MAX3: about(1.0, within=0.001),
+            MAX6: about(1.0, within=0.001),
+        }
+    ),
     figures=[figures.training_curves],
 )
 def test_accuracy(model: Model) -> float:
@@ -40,10 +43,10 @@ def test_accuracy(model: Model) -> float:
 
 @claim(
     "max.monotonicity",
-    on=[MAX2, MAX3, MAX5, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX5, MAX6),
     source=QK,
     expect=at_least(0.98),
-    published={MAX5: about(0.996, within=0.003)},
+    published=same_with_ln({MAX5: about(0.996, within=0.003)}),
     headline="Attention rises with the key's value",
     figures=[figures.qk_heatmap, figures.monotonicity_by_position],
 )
@@ -60,13 +63,15 @@ def test_query_independent(model: Model) -> float:
 
 @claim(
     "max.copying",
-    on=[MAX2, MAX3, MAX5, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX5, MAX6),
     source=OV,
     expect={"score": at_least(0.90)},
-    published={
-        recipe: {"score": about(score, within=0.01)}
-        for recipe, score in ((MAX2, 0.999), (MAX3, 0.95), (MAX5, 0.93), (MAX6, 0.95))
-    },
+    published=same_with_ln(
+        {
+            recipe: {"score": about(score, within=0.01)}
+            for recipe, score in ((MAX2, 0.999), (MAX3, 0.95), (MAX5, 0.93), (MAX6, 0.95))
+        }
+    ),
     headline="The OV circuit copies",
     note="The score is Σλ / Σ|λ| over the OV circuit's eigenvalues. The post's words also allow "
     "a strict reading that drops complex pairs, shown as strict.",
@@ -86,21 +91,27 @@ def test_copying_diagonal(model: Model) -> float:
 
 @claim(
     "max.logit_share",
-    on=[MAX2, MAX3, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX6),
     source=DECOMPOSITION,
     expect={"share": at_least(0.96)},
-    published={
-        MAX2: {"share": about(0.99, within=0.01), "ratio": between(20, 140)},
-        MAX3: {"ratio": between(20, 140)},
-        MAX6: {"share": about(0.96, within=0.01), "ratio": between(20, 140)},
-    },
+    published=same_with_ln(
+        {
+            MAX2: {"share": about(0.99, within=0.01), "ratio": between(20, 140)},
+            MAX3: {"ratio": between(20, 140)},
+            MAX6: {"share": about(0.96, within=0.01), "ratio": between(20, 140)},
+        }
+    ),
     headline="The maximum's position supplies the logit",
-    note="The ratio sets that position against all the others together.",
+    note="The ratio sets that position against all the others together. The post's formula "
+    "ignores LayerNorm; a model that has it also shows the share through it.",
 )
 def test_logit_share(model: Model) -> dict[str, float]:
     """Nearly all that attention adds to the correct logit comes from the maximum's position."""
     parts = contributions(model)
-    return {"share": parts.share, "ratio": parts.ratio}
+    numbers = {"share": parts.share, "ratio": parts.ratio}
+    if model.operations.norm != "none":
+        numbers["share_through_norm"] = contributions(model, through_norm=True).share
+    return numbers
 
 
 @claim(

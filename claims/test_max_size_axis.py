@@ -4,6 +4,7 @@ import numpy as np
 
 from circuitclaims import Model, about, at_least, at_most, between, claim
 from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.layer_norm import also_with_ln
 from circuitclaims.claims.max_measures import (
     attention_received,
     principal_components,
@@ -21,7 +22,7 @@ LENGTH_UNSTATED = "The post does not say at which length it measured this."
 
 @claim(
     "max.size_axis",
-    on=[MAX2, MAX3, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX6),
     source=SIZE_AXIS,
     expect=at_least(0.95),
     published=about(0.98, within=0.01),
@@ -36,7 +37,7 @@ def test_size_axis(model: Model) -> float:
 
 @claim(
     "max.size_axis_attention",
-    on=[MAX2, MAX3, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX6),
     source=SIZE_AXIS,
     expect=at_least(0.95),
     published=about(0.995, within=0.005),
@@ -49,7 +50,7 @@ def test_size_axis_attention(model: Model) -> float:
 
 @claim(
     "max.size_axis_variance",
-    on=[MAX2, MAX3, MAX6],
+    on=also_with_ln(MAX2, MAX3, MAX6),
     source=SIZE_AXIS,
     expect=between(0.25, 0.45),
     published=about(0.35, within=0.05),

@@ -2,6 +2,7 @@
 
 from circuitclaims import Model, about, at_least, at_most, claim
 from circuitclaims.claims import max_figures as figures
+from circuitclaims.claims.layer_norm import also_with_ln
 from circuitclaims.claims.max_measures import copying, monotonicity
 from circuitclaims.claims.sources import BLOG
 from circuitclaims.measure import accuracy
@@ -18,7 +19,7 @@ def test_accuracy(model: Model) -> float:
 
 @claim(
     "min.monotonicity",
-    on=MIN5,
+    on=also_with_ln(MIN5),
     source=MIRROR,
     expect=at_most(-0.98),
     published=about(-0.996, within=0.003),
@@ -29,7 +30,11 @@ def test_monotonicity(model: Model) -> float:
 
 
 @claim(
-    "min.copying", on=MIN5, source=MIRROR, expect=at_least(0.90), published=about(0.93, within=0.01)
+    "min.copying",
+    on=also_with_ln(MIN5),
+    source=MIRROR,
+    expect=at_least(0.90),
+    published=about(0.93, within=0.01),
 )
 def test_copying(model: Model) -> float:
     """Its OV circuit still copies."""

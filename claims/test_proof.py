@@ -6,10 +6,10 @@ from scipy.stats import pearsonr
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
 from circuitclaims.claims.max_bound import certified_accuracy
-from circuitclaims.claims.max_measures import attention_received, qk_table
+from circuitclaims.claims.max_measures import attention_received, qk_table, used_positions
 from circuitclaims.claims.sources import GROSS
 from circuitclaims.measure import accuracy
-from circuitclaims.measure.behaviour import answer_log_probabilities
+from circuitclaims.measure.behaviour import answer_log_probabilities, input_hooks
 from circuitclaims.model_zoo.recipes import MAX4
 
 FROM_DATA = GROSS.at("The authors' data repository")
@@ -40,8 +40,8 @@ def test_rank_one(model: Model) -> float:
 @claim("proof.position_free", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.99))
 def test_position_free(model: Model) -> float:
     """Accuracy survives when the keys lose their positional embedding."""
-    W_pos = model.weights["pos_embed.W_pos"]
-    return accuracy(model, {"blocks.0.attn.k.hook_in": lambda residual: residual - W_pos})
+    W_pos = used_positions(model)
+    return accuracy(model, input_hooks(model, 0, "k", lambda residual: residual - W_pos))
 
 
 @claim("proof.linear_gap", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.95))

@@ -1,4 +1,4 @@
-"""The one place that builds TransformerLens models from attention-only weights."""
+"""The one place that builds TransformerLens models from a recipe's weights."""
 
 import atexit
 import functools
@@ -7,41 +7,32 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
+from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.training.init import Weights
 
-
-class Architecture(NamedTuple):
-    n_layers: int
-    n_heads: int
-    d_model: int
-    d_head: int
-    d_vocab: int
-    n_ctx: int
-
-    @classmethod
-    def of(cls, weights: Weights) -> "Architecture":
-        n_layers = sum(name.endswith("W_Q") for name in weights)
-        n_heads, d_model, d_head = weights["blocks.0.attn.W_Q"].shape
-        d_vocab, n_ctx = len(weights["embed.W_E"]), len(weights["pos_embed.W_pos"])
-        return cls(n_layers, n_heads, d_model, d_head, d_vocab, n_ctx)
+# Only None removes LayerNorm; the string "none" silently keeps it.
+NORMS = {"none": None, "ln": "LN", "lnpre": "LNPre", "rms": "RMS"}
+EPSILON = 1e-5
 
 
-def new_bridge(weights: Weights) -> Any:
+def new_bridge(weights: Weights, operations: Operations) -> Any:
     """A `TransformerBridge` with these weights, which belongs to the caller."""
-    bridge = _boot(Architecture.of(weights))
+    bridge = _boot(Architecture.of(weights, operations))
     _load(weights, bridge, bridge.state_dict())
     return bridge
 
 
 @contextmanager
-def borrowed_bridge(weights: Weights, hooks: Mapping[str, Callable[..., Any]]) -> Iterator[Any]:
+def borrowed_bridge(
+    weights: Weights, operations: Operations, hooks: Mapping[str, Callable[..., Any]]
+) -> Iterator[Any]:
     """A bridge with these weights and hooks, for a while: booting costs far more than loading."""
-    architecture = Architecture.of(weights)
+    architecture = Architecture.of(weights, operations)
     idle = _idle_bridges(architecture)
     # None is idle when a hook runs another model of the same shape, as in activation patching.
     kept = idle.pop() if idle else _Kept(architecture)
@@ -94,9 +85,15 @@ def _boot(architecture: Architecture) -> Any:
     from transformer_lens.config import TransformerBridgeConfig
     from transformer_lens.model_bridge import TransformerBridge
 
-    # Only None removes LayerNorm; the string "none" silently keeps it.
+    sizes = ("n_layers", "n_heads", "d_model", "d_head", "d_vocab", "n_ctx")
+    mlp = {"d_mlp": architecture.d_mlp, "act_fn": architecture.act_fn}
     config = TransformerBridgeConfig(
-        **architecture._asdict(), attn_only=True, normalization_type=None, device="cpu"
+        **{name: getattr(architecture, name) for name in sizes},
+        **(mlp if architecture.d_mlp else {"attn_only": True}),
+        normalization_type=NORMS[architecture.norm],
+        eps=EPSILON,
+        attention_dir=architecture.attention,
+        device="cpu",
     )
     with torch.random.fork_rng(devices=[]):
         return TransformerBridge.boot_native(config)
@@ -107,6 +104,8 @@ def _load(weights: Weights, bridge: Any, state: Weights) -> None:
     from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
     converted = convert_tl_checkpoint(weights, bridge.cfg)
+    if odd := converted.keys() ^ state.keys():
+        raise InputError(f"the weights and the architecture disagree about {min(odd)}")
     with torch.no_grad():
         for name, tensor in state.items():
             tensor.copy_(converted[name])

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
-from circuitclaims.model_zoo.tasks.task import Task, checked
+from circuitclaims.model_zoo.tasks.task import Task, checked, require_answers
 
 Hooks = Mapping[str, Callable[..., Tensor | None]]
 
@@ -26,16 +27,25 @@ class Model:
     task: Task
     seed: int
     loss_curve: Sequence[tuple[int, float]] = ()
+    operations: Operations = dataclasses.field(default_factory=Operations)
 
     def __repr__(self) -> str:
         return f"Model({self.task!r}, seed={self.seed})"
 
-    def held_out(self) -> tuple[Tensor, Tensor]:
-        """Tokens [example, position] and answers [example]."""
-        return checked(self.task, self.task.held_out(self.seed))
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture.of(self.weights, self.operations)
 
-    def logits(self, tokens: Tensor, hooks: Hooks | None = None) -> Tensor:
-        """The last position's logits [example, vocabulary].
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        """Tokens [example, position], and answers [example] or [example, position]."""
+        tokens, answers = checked(self.task, self.task.held_out(self.seed))
+        require_answers(self.task, "held_out", answers)
+        return tokens, answers
+
+    def logits(
+        self, tokens: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
+    ) -> Tensor:
+        """The last position's logits [example, vocabulary], or [example, position, vocabulary].
 
         `hooks` maps a TransformerLens hook's name to a function of the activation, which may
         return a replacement, and may have TransformerLens's `hook` parameter. It sees at most
@@ -46,10 +56,11 @@ class Model:
             raise InputError("hooks must be a dict from hook names to functions, not a list")
         fired: set[str] = set()
         adapted = {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
-        if not any("unembed" in name for name in hooks):
+        if not every_position and not any("unembed" in name for name in hooks):
             adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
-        with borrowed_bridge(self.weights, adapted) as bridge, torch.no_grad():
-            parts = [bridge(batch)[:, -1].contiguous() for batch in tokens.split(EXAMPLES_PER_PASS)]
+        kept = slice(None) if every_position else -1
+        with borrowed_bridge(self.weights, self.operations, adapted) as bridge, torch.no_grad():
+            parts = [bridge(part)[:, kept].contiguous() for part in tokens.split(EXAMPLES_PER_PASS)]
         # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
         if silent := set(hooks) - fired:
             raise InputError(f"the hook {min(silent)} never fired")
@@ -73,7 +84,7 @@ class Model:
 
     def lens(self) -> Any:
         """A new `TransformerBridge` with a copy of the weights."""
-        return new_bridge(self.weights)
+        return new_bridge(self.weights, self.operations)
 
 
 def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Callable[..., Tensor]:

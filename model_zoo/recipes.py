@@ -7,7 +7,7 @@ from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
 _MAX_TASK = {"d_vocab", "length", "target"}
-_MAX_MODEL = _MAX_TASK | {"n_layers", "n_heads", "d_model", "d_head", "positions"}
+_MAX_MODEL = _MAX_TASK | {"n_layers", "n_heads", "d_model", "d_head", "d_mlp", "norm", "positions"}
 _MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
 _LENGTH_FIVE = " The post's set-up leaves out length 5, so we follow length 6."
 
@@ -34,6 +34,19 @@ MAX4 = Recipe(
 )
 
 
+def _with_layer_norm(recipe: Recipe) -> Recipe:
+    return recipe.variant(
+        f"{recipe.name}-ln",
+        norm="ln",
+        afterwards="with LayerNorm",
+        note="The post says that its model has no LayerNorm, but TransformerLens adds it by "
+        "default. That the post's models had it is our inference, not a fact.",
+    )
+
+
+MAX2_LN, MAX3_LN, MAX5_LN, MAX6_LN, MIN5_LN = map(_with_layer_norm, (MAX2, MAX3, MAX5, MAX6, MIN5))
+
+
 def _ioi(name: str, note: str, **settings: Any) -> Recipe:
     return Recipe(
         name,
@@ -49,7 +62,7 @@ def _ioi(name: str, note: str, **settings: Any) -> Recipe:
         seeds=32,
         baseline_seeds=128,
         stated={
-            *("n_layers", "n_heads", "positions", "batch_size"),
+            *("n_layers", "n_heads", "d_mlp", "positions", "batch_size"),
             *("optimizer", "lr", "weight_decay", "schedule"),
         },
         note=note,
@@ -77,6 +90,7 @@ BUNDLED = {
     recipe.name: recipe
     for recipe in (
         *(MAX2, MAX3, MAX4, MAX5, MAX6, MIN5),
+        *(MAX2_LN, MAX3_LN, MAX5_LN, MAX6_LN, MIN5_LN),
         *(IOI_1L1H, IOI_1L2H, IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP, IOI_2L1H),
     )
 }

@@ -6,13 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
 
-ARCHITECTURE = ("n_layers", "n_heads", "d_model", "d_head", "positions")
+from circuitclaims.model_zoo.architecture import Activation, Attention, Norm, Operations
+
+LEFT_TO_TASKS = frozenset({"norm", "d_mlp", "act_fn", "attention", "n_ctx"})
+"""Released tasks may have fields of these names, and keep them."""
+ARCHITECTURE = LEFT_TO_TASKS | {"n_layers", "n_heads", "d_model", "d_head", "positions"}
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
 class Settings(BaseModel):
-    """An attention-only, causal transformer without LayerNorm, and how to train it."""
+    """A transformer, and how to train it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -21,6 +25,13 @@ class Settings(BaseModel):
     d_model: PositiveInt = 32
     d_head: PositiveInt | None = None
     """By default d_model ÷ n_heads."""
+    d_mlp: int = Field(default=0, ge=0)
+    act_fn: Activation = "relu"
+    norm: Norm = "none"
+    """Before each attention layer, each MLP and the unembedding."""
+    attention: Attention = "causal"
+    n_ctx: PositiveInt | None = None
+    """By default the task's length."""
     biases: bool = True
     """When false, every bias is frozen at zero."""
     positions: bool = True
@@ -44,6 +55,16 @@ class Settings(BaseModel):
     def head_width(self) -> int:
         return self.d_head or self.d_model // self.n_heads
 
+    @property
+    def operations(self) -> Operations:
+        return Operations(self.norm, self.act_fn if self.d_mlp else "relu", self.attention)
+
+    @field_validator("norm", mode="before")
+    @classmethod
+    def _read_norm(cls, value: Any) -> Any:
+        """TransformerLens writes these as None, "LN", "LNPre" and "RMS"."""
+        return str(value).lower() if value is None or isinstance(value, str) else value
+
     @field_validator("init", mode="before")
     @classmethod
     def _read_init(cls, value: Any) -> Any:
@@ -62,9 +83,11 @@ class Settings(BaseModel):
         return re.split(r"\s*[,:]\s*", value.strip("()[] ")) if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _check_head_width(self) -> Self:
+    def _check_widths(self) -> Self:
         if self.d_head is None and self.d_model % self.n_heads:
             raise ValueError(
                 f"d_model {self.d_model} does not divide among {self.n_heads} heads; set d_head"
             )
+        if self.d_model == 1 and self.norm in ("ln", "lnpre"):
+            raise ValueError(f"norm {self.norm} centres its input, and leaves nothing of d_model 1")
         return self

@@ -3,11 +3,13 @@
 import importlib
 import math
 import pkgutil
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 import circuitclaims.claims
-from circuitclaims import Model
+from circuitclaims import Model, Task
 from circuitclaims.declare.claim import cases_of
 from circuitclaims.judge.verdicts import seed_result
 from circuitclaims.model_zoo.settings import Settings
@@ -25,6 +27,26 @@ CASES = {
 }
 
 
+@dataclass(frozen=True)
+class RunningMax(Task):
+    """The largest token so far. It is not asked for at a zero, so batches differ in their count."""
+
+    d_vocab: int = 7
+    length: int = 5
+
+    def training_data(self, seed):
+        rng = np.random.default_rng([seed, 0])
+        while True:
+            yield self._draw(rng)
+
+    def held_out(self, seed):
+        return self._draw(np.random.default_rng([seed, 1]))
+
+    def _draw(self, rng):
+        tokens = rng.integers(self.d_vocab, size=(200, self.length))
+        return tokens, np.where(tokens > 0, np.maximum.accumulate(tokens, axis=1), -100)
+
+
 def judged(claim_id, model):
     case = CASES[claim_id]
     values = measurement(case.measure, model, 0, case.description)
@@ -32,8 +54,10 @@ def judged(claim_id, model):
 
 
 def blank(task, **settings):
-    shapes = weight_shapes(Settings(**settings), task.d_vocab, task.length)
-    return Model({name: torch.zeros(shape) for name, shape in shapes.items()}, task, 0)
+    settings = Settings(**settings)
+    shapes = weight_shapes(settings, task.d_vocab, task.length)
+    weights = {name: torch.zeros(shape) for name, shape in shapes.items()}
+    return Model(weights, task, 0, (), settings.operations)
 
 
 def scrambled(task, seed, scale=0.7, **settings):

@@ -2,14 +2,16 @@
 
 import itertools
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 import pytest
 import torch
-from plain_loop import plain_steps, trainable_bridge
-from torch.nn.functional import cross_entropy
+from built import RunningMax
+from plain_loop import plain_loss, plain_steps, trainable_bridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
+from circuitclaims.model_zoo.architecture import Activation
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import Settings
@@ -18,18 +20,20 @@ from circuitclaims.model_zoo.sources.source import Hardware
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.tasks.task import Task, blocks
-from circuitclaims.model_zoo.training.forward import last_logits
+from circuitclaims.model_zoo.training import forward, shortcuts
 from circuitclaims.model_zoo.training.init import is_frozen
 from circuitclaims.model_zoo.training.loop import (
     make_optimizer,
     make_schedule,
-    seed_losses,
     stacked_batches,
     train_stack,
 )
 from circuitclaims.model_zoo.training.stack import Stack
 
 SMALL = {"batch_size": 13, "steps": 50}
+ONE_LAYER = Recipe("one", Extremum(3, 7), n_heads=2, d_model=7, d_head=5, **SMALL)
+TWO_LAYERS = ONE_LAYER.variant("two", n_layers=2)
+EVERYWHERE = Recipe("everywhere", RunningMax(), n_heads=2, d_model=6, **SMALL)
 # Between them, these take every branch of the forward pass.
 RECIPES = [
     *(
@@ -39,7 +43,23 @@ RECIPES = [
     Recipe("deep", Extremum(3, 7), n_layers=3, n_heads=3, d_model=7, d_head=5, **SMALL),
     Recipe("long", Extremum(17, 7), n_layers=2, n_heads=2, d_model=10, **SMALL),
     Recipe("wide", Extremum(3, 301), n_heads=2, d_model=6, **SMALL),
-]
+    *(ONE_LAYER.variant(norm, norm=norm) for norm in ("ln", "lnpre", "rms")),
+    *(TWO_LAYERS.variant(f"deep-{norm}", norm=norm) for norm in ("ln", "lnpre", "rms")),
+    *(ONE_LAYER.variant(name, d_mlp=9, act_fn=name) for name in get_args(Activation)),
+    ONE_LAYER.variant("bidirectional", attention="bidirectional"),
+    TWO_LAYERS.variant("deep-bidirectional", attention="bidirectional"),
+    ONE_LAYER.variant("n_ctx", n_ctx=7, weight_decay=0.1),
+    TWO_LAYERS.variant("deep-n_ctx", n_ctx=7),
+    ONE_LAYER.variant("sgd", optimizer="sgd", lr=0.3, weight_decay=0.01),
+    ONE_LAYER.variant("sgd-onecycle", optimizer="sgd", lr=0.1, schedule="onecycle", warmup=0.3),
+    ONE_LAYER.variant("onecycle-lr", schedule="onecycle-lr", lr=0.01, warmup=0.2),
+    ONE_LAYER.variant("cosine", schedule="cosine", lr=0.01),
+    ONE_LAYER.variant("ln-frozen", norm="ln", biases=False, positions=False, n_ctx=5, n_heads=1),
+    EVERYWHERE,
+    EVERYWHERE.variant("standard", n_layers=2, norm="ln", d_mlp=11, act_fn="gelu", n_ctx=9),
+    EVERYWHERE.variant("encoder", n_layers=2, norm="rms", d_mlp=5, act_fn="silu", init="torch",
+                       attention="bidirectional", optimizer="adamw", grad_clip=0.5),
+]  # fmt: skip
 each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: recipe.name)
 
 
@@ -60,24 +80,35 @@ def bridge_in_float64(recipe, weights):
     return bridge
 
 
+def rounding(recipe):
+    """TransformerLens computes lnpre and rms in float32, whatever it is given."""
+    return 1e-5 if recipe.settings.norm in ("lnpre", "rms") else 1e-11
+
+
 @each_recipe
 def test_logits_and_gradients_match_transformer_lens(recipe):
-    starts = [start_with_biases(recipe, seed) for seed in (4, 5)]
-    stack = Stack(starts, recipe.settings)
-    tokens, answers = next(stacked_batches(recipe.task, [4, 5], recipe.settings.batch_size))
-    stack.differentiate(seed_losses(stack.operators, tokens, answers, recipe.settings).sum())
-
+    settings, starts = recipe.settings, [start_with_biases(recipe, seed) for seed in (4, 5)]
+    tokens, answers = next(stacked_batches(recipe.task, [4, 5], settings.batch_size))
+    last, close = answers.shape[2], {"rtol": 0, "atol": rounding(recipe)}
     bridge = bridge_in_float64(recipe, starts[1])
-    expected = bridge(tokens[1].T)[:, -1]
-    cross_entropy(expected, answers[1]).backward()
+    plain_loss(bridge, tokens[1], answers[1]).backward()
+    expected = {
+        name: torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+        for name, parameter in bridge.state_dict(keep_vars=True).items()
+    }
 
-    torch.testing.assert_close(last_logits(stack.operators, tokens, recipe.settings)[1].T, expected)
-    gradients = convert_tl_checkpoint(stack.member(1, stack.gradient), bridge.cfg)
-    parameters = bridge.state_dict(keep_vars=True)
-    assert gradients.keys() == parameters.keys()
-    for name, parameter in parameters.items():
-        theirs = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-        torch.testing.assert_close(gradients[name], theirs, rtol=1e-9, atol=1e-12)
+    logits, operators = bridge(tokens[1])[:, -last:], Stack(starts, settings).operators
+    torch.testing.assert_close(
+        forward.logits(operators, tokens, settings, last)[1], logits, **close
+    )
+    if has_shortcut := shortcuts.apply_to(recipe.task, settings):
+        fast = shortcuts.last_logits(operators, tokens.mT, settings)
+        torch.testing.assert_close(fast[1].T, logits[:, 0], **close)
+    for module in (forward, shortcuts) if has_shortcut else (forward,):
+        stack = Stack(starts, settings)
+        stack.differentiate(module.losses(stack.operators, tokens, answers, settings).sum())
+        gradients = convert_tl_checkpoint(stack.member(1, stack.gradient), bridge.cfg)
+        torch.testing.assert_close(gradients, expected, **close)
 
 
 @each_recipe
@@ -88,9 +119,13 @@ def test_weights_match_transformer_lens_after_fifty_steps(recipe):
 
     trained = train_stack(recipe.task, recipe.settings, starts)[1]
 
-    assert [loss for _, loss in trained.loss_curve] == pytest.approx(losses, abs=1e-7)
+    assert [loss for _, loss in trained.loss_curve] == pytest.approx(
+        losses, abs=max(1e-7, rounding(recipe))
+    )
     ours = convert_tl_checkpoint(trained.weights, bridge.cfg)
-    torch.testing.assert_close(ours, dict(bridge.state_dict()), rtol=0, atol=1e-6)
+    torch.testing.assert_close(
+        ours, dict(bridge.state_dict()), rtol=0, atol=max(1e-6, rounding(recipe))
+    )
     assert (trained.weights["embed.W_E"] - starts[1][1]["embed.W_E"]).abs().max() > 0.01
 
 
@@ -107,6 +142,31 @@ def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe):
     alone = recipe.train([3], Hardware())[3].to_bytes()
     for seeds in ([1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]):
         assert recipe.train(seeds, Hardware())[3].to_bytes() == alone
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_the_bundled_recipes_take_the_shortcuts(monkeypatch, name):
+    recipe, general, calls = BUNDLED[name].overridden({"steps": "30"}), forward.logits, []
+    monkeypatch.setattr(forward, "logits", lambda *given: calls.append(1) or general(*given))
+    recipe.train([0, 1], Hardware())
+    assert len(calls) == 2
+
+
+EDITS = {
+    "from the start": lambda linear: lambda *given: 2 * linear(*given),
+    "in the gradient alone": lambda linear: lambda *given: (y := linear(*given)) * 2 - y.detach(),
+    "only once values grow": lambda linear: lambda *given: linear(*given).clamp(max=7),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_to_the_general_pass_takes_effect_where_a_shortcut_applies(monkeypatch, edit):
+    recipe = ONE_LAYER.variant("quick", lr=0.1)
+    before = recipe.train([0], Hardware())[0].to_bytes()
+    monkeypatch.setattr(forward, "linear", EDITS[edit](forward.linear))
+    edited = recipe.train([0], Hardware())[0].to_bytes()
+    monkeypatch.setattr(shortcuts, "apply_to", lambda *given: False)
+    assert before != edited == recipe.train([0], Hardware())[0].to_bytes()
 
 
 def test_a_diverging_seed_leaves_its_neighbour_alone():

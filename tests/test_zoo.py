@@ -103,9 +103,9 @@ def test_a_file_under_another_seeds_name_is_not_believed(zoo, tiny):
 
 def test_a_newer_format_is_refused_and_kept(zoo, tiny, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("circuitclaims.model_zoo.store.checkpoint.FORMAT", 2)
+        patch.setattr("circuitclaims.model_zoo.store.checkpoint.FORMAT", 3)
         fill(zoo, tiny, [0])
-    with pytest.raises(InputError, match="format 2 is newer"):
+    with pytest.raises(InputError, match="format 3 is newer"):
         fill(zoo, tiny, [0])
     assert (zoo.folder / tiny.entry(0)).exists()
 

@@ -57,8 +57,14 @@ def differences(then: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint])
     found = []
     for name in (name for name in now if name in then):
         old, new = then[name], now[name]
-        for key in dict.fromkeys([*old.settings, *new.settings]):
-            if (before := old.settings.get(key)) != (after := new.settings.get(key)):
+        earlier = old.settings
+        if "trainer" in old.code:
+            # The first release stored none of these: they could have no other value.
+            n_ctx = earlier.get("length", new.settings.get("n_ctx"))
+            implied = _FIRST_ARCHITECTURE | {"n_ctx": n_ctx}
+            earlier = {k: value for k, value in implied.items() if k in new.settings} | earlier
+        for key in dict.fromkeys([*earlier, *new.settings]):
+            if (before := earlier.get(key)) != (after := new.settings.get(key)):
                 found.append(f"{name}.{key}: {before} → {after}")
         # A task's digest covers its data, so its own settings change that too.
         found += [f"{name}: the {_CODE.get(part, f'{part} function')} changed"
@@ -66,6 +72,7 @@ def differences(then: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint])
     return found
 
 
+_FIRST_ARCHITECTURE = {"norm": "none", "d_mlp": 0, "act_fn": "relu", "attention": "causal"}
 _CODE = {"trainer": "training code", "task": "task's code or data", "weights": "pretrained weights"}
 
 

@@ -96,6 +96,14 @@ class Citation(Record):
     place: str = ""
 
 
+class Afterwards(Record):
+    """Marks a result on settings that were chosen with other results in view."""
+
+    label: str
+    stated: list[str]
+    """The models, as stated, that it stands beside."""
+
+
 class FigureResult(Record):
     name: str
     caption: str
@@ -122,6 +130,7 @@ class ClaimResult(Record):
     source: Citation | None = None
     models: list[str] = []
     parameters: dict[str, str | int | float | bool | None] = {}
+    afterwards: Afterwards | None = None
     replicate: str = "seed"
     rule: Rule = Rule()
     published: dict[str, Band] = {}

@@ -1,4 +1,4 @@
-"""Circuits read from the weights, in float64 and without biases (Elhage et al. 2021)."""
+"""Circuits read from the raw weights, in float64 (Elhage et al. 2021)."""
 
 import math
 
@@ -21,13 +21,13 @@ def ov_matrix(model: Model, layer: int = 0, head: int = 0) -> Tensor:
 
 
 def qk_circuit(model: Model, layer: int = 0, head: int = 0) -> Tensor:
-    """W_E W_Q W_Kᵀ W_Eᵀ, as [query token, key token]."""
+    """W_E W_Q W_Kᵀ W_Eᵀ, as [query token, key token]. It ignores biases, LayerNorm and MLPs."""
     W_E = model.weights["embed.W_E"].double()
     return W_E @ qk_matrix(model, layer, head) @ W_E.T
 
 
 def ov_circuit(model: Model, layer: int = 0, head: int = 0) -> Tensor:
-    """W_E W_V W_O W_U, as [attended token, output logit]."""
+    """W_E W_V W_O W_U, as [attended token, output logit]. It ignores biases, LayerNorm and MLPs."""
     W_E, W_U = model.weights["embed.W_E"].double(), model.weights["unembed.W_U"].double()
     return W_E @ ov_matrix(model, layer, head) @ W_U
 

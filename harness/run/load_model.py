@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from circuitclaims.model_zoo.architecture import Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.lens import new_bridge
 from circuitclaims.model_zoo.model import Model
@@ -53,4 +54,4 @@ def _from_path(path: Path) -> Any:
         raise InputError(f"cannot load {path}: {error}") from error
     if checkpoint.metadata["kind"] != Recipe.kind:
         raise InputError(f"{path} holds a custom module; pass its CustomRecipe and seed")
-    return new_bridge(checkpoint.weights)
+    return new_bridge(checkpoint.weights, Operations.of_checkpoint(checkpoint.metadata))

@@ -7,7 +7,7 @@ from pathlib import Path
 from circuitclaims.declare.claim import Case
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD, Baseline
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
-from circuitclaims.judge.results import ClaimResult, SourceResult
+from circuitclaims.judge.results import Afterwards, ClaimResult, SourceResult
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.sources.overrides import apply_overrides
@@ -66,8 +66,12 @@ class Plan:
         return self.options.baseline or case.file.with_name("baseline.json")
 
     def blank_result(self, case: Case) -> ClaimResult:
-        replicate = self.sources_of(case)[0].replicate
-        return case.description.model_copy(update={"replicate": replicate}, deep=True)
+        sources, result = self.sources_of(case), case.description.model_copy(deep=True)
+        result.replicate = sources[0].replicate
+        if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
+            stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
+            result.afterwards = Afterwards(label=" and ".join(labels), stated=stated)
+        return result
 
     def _vanished_warnings(self) -> list[str]:
         recorded = {claim_id for file in self.baselines.values() for claim_id in file.claims}

@@ -7,11 +7,13 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from circuitclaims.model_zoo import training
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys.fingerprint import Describer, canonical
 from circuitclaims.model_zoo.randomness import Generator
-from circuitclaims.model_zoo.tasks.task import Task, blocks
+from circuitclaims.model_zoo.tasks.task import Task, blocks, require_answers
 
 PROBE_SEED = 0
 PROBE_EXAMPLES = 1024
@@ -29,15 +31,15 @@ def trainer_digest(folder: Path = Path(training.__file__).parent) -> str:
 
 def task_digest(task: Task) -> str:
     """The task's source and its first examples: data may also come from files or libraries."""
-    first, again = (
-        [part.tolist() for part in next(blocks(task, PROBE_SEED, PROBE_EXAMPLES))] for _ in range(2)
-    )
-    if first != again:
+    first, again = (next(blocks(task, PROBE_SEED, PROBE_EXAMPLES)) for _ in range(2))
+    if not all(map(torch.equal, first, again)):
         raise InputError(
             f"{type(task).__name__}.training_data gives other examples for the same seed; "
             "draw from a generator made from the seed, such as np.random.default_rng(seed)"
         )
-    return digest([code_digest(type(task)), first])
+    tokens, answers = first
+    require_answers(task, "training_data", answers)
+    return digest([code_digest(type(task)), [tokens.tolist(), answers.squeeze(1).tolist()]])
 
 
 def code_digest(code: Any, generators: list[Generator] | None = None) -> str:

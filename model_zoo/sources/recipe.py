@@ -3,21 +3,24 @@
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.model import Model
-from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
+from circuitclaims.model_zoo.settings import ARCHITECTURE, LEFT_TO_TASKS, Settings
 from circuitclaims.model_zoo.sources.overrides import checked_value, read_value
 from circuitclaims.model_zoo.sources.source import Hardware, OnProgress, TrainableSource
 from circuitclaims.model_zoo.sources.state_dicts import fit
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.tasks.task import Task
+from circuitclaims.model_zoo.tasks.task import Task, answered_positions, checked, require_answers
+from circuitclaims.model_zoo.training import shortcuts
 from circuitclaims.model_zoo.training.init import Weights, initial_weights, weight_shapes
 from circuitclaims.model_zoo.training.loop import Trained, train_stack
 
@@ -27,7 +30,7 @@ LARGEST_STACK = 64
 
 
 class Recipe(TrainableSource):
-    """An attention-only transformer that the zoo trains on `task`, many seeds at once.
+    """A transformer that the zoo trains on `task`, many seeds at once.
 
     Args:
         name: Letters, digits, `-` and `_`.
@@ -38,6 +41,10 @@ class Recipe(TrainableSource):
 
     Settings of the model, with their defaults:
         n_layers=1, n_heads=1, d_model=32, d_head=d_model ÷ n_heads
+        d_mlp=0: no MLP. With one, act_fn="relu": or "gelu", "gelu_new", "silu", "solu".
+        norm="none": or "ln", "lnpre" (without gain and bias), "rms".
+        attention="causal": or "bidirectional".
+        n_ctx: the number of positions, by default the task's length.
         biases=True, positions=True: False freezes them at zero.
         init="lens": N(0, (0.8/√d_model)²). Or "torch", or a standard deviation.
 
@@ -66,17 +73,25 @@ class Recipe(TrainableSource):
         if not isinstance(task, Task) or not dataclasses.is_dataclass(task):
             raise InputError(f"{name}: the task must be an instance of a dataclass based on Task")
         self.task: Task = task
-        if shared := set(self._task_values()) & set(Settings.model_fields):
-            raise InputError(f"{name}: the task's field {min(shared)!r} has a setting's name")
+        reserved = (Settings.model_fields.keys() - LEFT_TO_TASKS) | (LEFT_TO_TASKS & set(settings))
+        if shared := reserved & set(self._task_values()):
+            raise InputError(
+                f"{name}: the task's field {min(shared)!r} has a setting's name; rename the field"
+            )
         try:
-            self.settings: Settings = _validated(settings)
+            self.settings: Settings = _validated(task, {}, settings)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         super().__init__(name, seeds, baseline_seeds, stated, note)
 
     def setting_values(self) -> dict[str, Any]:
-        own = self.settings.model_dump(mode="json") | {"d_head": self.settings.head_width}
-        return own | self._task_values()
+        worked_out = {
+            "d_head": self.settings.head_width,
+            # A task that lacks a length is named when its data is first read.
+            "n_ctx": self.settings.n_ctx or getattr(self.task, "length", None),
+            "act_fn": self.settings.operations.act_fn,
+        }
+        return self.settings.model_dump(mode="json") | worked_out | self._task_values()
 
     def _read_setting(self, name: str, text: str) -> Any:
         if name in self._task_values():
@@ -91,7 +106,7 @@ class Recipe(TrainableSource):
         for_trainer = {name: values[name] for name in values.keys() - for_task}
         changed = super()._with_settings(values)
         changed.task = dataclasses.replace(typing.cast(Any, self.task), **for_task)
-        changed.settings = _validated(self.settings.model_dump() | for_trainer)
+        changed.settings = _validated(changed.task, self.settings.model_dump(), for_trainer)
         return changed
 
     def _field_type(self, name: str) -> Any:
@@ -99,6 +114,7 @@ class Recipe(TrainableSource):
 
     @cached_property
     def code_digests(self) -> dict[str, str]:
+        self._check_held_out()
         return {"trainer": digests.trainer_digest(), "task": digests.task_digest(self.task)}
 
     @cached_property
@@ -108,7 +124,8 @@ class Recipe(TrainableSource):
 
     @property
     def chunk_size(self) -> int:
-        return max(1, min(LARGEST_STACK, STACK_BUDGET // self._activations))
+        # A lone seed is trained twice over, so two cost no more.
+        return max(2, min(LARGEST_STACK, STACK_BUDGET // self._activations))
 
     @property
     def cost(self) -> float:
@@ -117,17 +134,26 @@ class Recipe(TrainableSource):
     def load(self, seed: int, zoo: Zoo) -> Model:
         checkpoint = zoo.read(self.entry(seed))
         curve = [(step, loss) for step, loss in checkpoint.metadata["loss_curve"]]
-        return Model(checkpoint.weights, self.task, seed, curve)
+        return Model(checkpoint.weights, self.task, seed, curve, self.settings.operations)
 
     def untrained(self, seed: int) -> Model:
         weights = initial_weights(self.settings, self.task.d_vocab, self.task.length, seed)
-        return Model(weights, self.task, seed)
+        return Model(weights, self.task, seed, (), self.settings.operations)
 
     def from_state_dict(self, tensors: Weights, metadata: Mapping[str, Any]) -> Model:
         shapes = weight_shapes(self.settings, self.task.d_vocab, self.task.length)
+        operations = self.settings.operations
+        stated = Operations.of_checkpoint(metadata) if metadata else operations
+        for setting, theirs in vars(stated).items():
+            if theirs != (ours := getattr(operations, setting)):
+                raise InputError(
+                    f"it was trained with {setting}={theirs}, and {self.name} has {ours}; "
+                    f"pass --zoo-set={self.name}.{setting}={theirs}"
+                )
         weights = fit(tensors, shapes, self.name, self.settings)
         # One of the zoo's own checkpoints knows which sequences it never saw.
-        return Model(weights, self.task, metadata.get("seed", 0), metadata.get("loss_curve", ()))
+        seed, curve = metadata.get("seed", 0), metadata.get("loss_curve", ())
+        return Model(weights, self.task, seed, curve, operations)
 
     def model_settings(self) -> dict[str, Any]:
         training = Settings.model_fields.keys() - ARCHITECTURE
@@ -145,10 +171,23 @@ class Recipe(TrainableSource):
             on_progress=on_progress,
         )
 
-    @property
+    def _describe_model(self, weights: Weights) -> dict[str, Any]:
+        return {"architecture": vars(Architecture.of(weights, self.settings.operations))}
+
+    def _check_held_out(self) -> None:
+        """Before any training. A study that makes its own test data may leave the method empty."""
+        with suppress(NotImplementedError):
+            if (examples := self.task.held_out(digests.PROBE_SEED)) is not None:
+                require_answers(self.task, "held_out", checked(self.task, examples)[1])
+
+    @cached_property
     def _activations(self) -> int:
         """Roughly how many numbers one seed's step computes."""
         settings, task = self.settings, self.task
+        if not shortcuts.apply_to(task, settings):
+            layers = settings.n_layers * (3 * settings.d_model + settings.d_mlp + task.length)
+            logits = answered_positions(task) * task.d_vocab
+            return settings.batch_size * (task.length * layers + 2 * logits)
         full_layers = (settings.n_layers - 1) * task.length * (settings.d_model + task.length)
         return settings.batch_size * (2 * task.d_vocab + 4 * settings.d_model + 3 * full_layers)
 
@@ -157,11 +196,17 @@ class Recipe(TrainableSource):
         return dict(to_jsonable_python(fields, fallback=digests.readable_name))
 
 
-def _validated(values: Mapping[str, Any]) -> Settings:
-    if unknown := set(values) - set(Settings.model_fields):
+def _validated(task: Task, inherited: Mapping[str, Any], given: Mapping[str, Any]) -> Settings:
+    if unknown := set(given) - set(Settings.model_fields):
         known = ", ".join(Settings.model_fields)
         raise InputError(f"unknown setting {min(unknown)!r}; the settings are {known}")
     try:
-        return Settings.model_validate(values)
+        settings = Settings.model_validate({**inherited, **given})
     except ValidationError as error:
         raise InputError(first_problem(error)) from None
+    if settings.n_ctx and settings.n_ctx < task.length:
+        raise InputError(f"n_ctx {settings.n_ctx} is less than the task's length, {task.length}")
+    # Taking the MLP away needs no second setting, so an inherited act_fn may go unused.
+    if "act_fn" in given and settings.act_fn != settings.operations.act_fn:
+        raise InputError(f"act_fn {settings.act_fn} would do nothing without an MLP; set d_mlp")
+    return settings

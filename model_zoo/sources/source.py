@@ -57,6 +57,8 @@ class ModelSource(ABC):
     """What differs from one measurement to the next, in the report's words."""
     has_one_model: ClassVar[bool] = False
     """If so, a measurement that takes no seed has nothing to vary."""
+    afterwards: tuple[str, str] | None = None
+    """For a variant that was found afterwards: its label, and the name of the source as stated."""
 
     def __init__(
         self, name: str, seeds: int, baseline_seeds: int, stated: Iterable[str], note: str
@@ -83,23 +85,30 @@ class ModelSource(ABC):
         seeds: int | None = None,
         baseline_seeds: int | None = None,
         note: str | None = None,
+        afterwards: str | None = None,
         **settings: Any,
     ) -> Self:
         """The same source under other settings: `MAX2.variant("wide", d_model=64)`.
 
         A task's fields are settings too. The report shows those given here as assumed, and the
         note, by default, says what differs.
+
+        `afterwards` labels settings that were chosen with results in view, as in "with LayerNorm".
+        The report sets their figures beside this source's, and leaves them out of its counts.
         """
         before = self.setting_values()
         if unknown := settings.keys() - before.keys():
             known = ", ".join(before) or "none"
             raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
+        if not isinstance(afterwards, str | None):
+            raise InputError(f'{name}: afterwards takes a label, such as "with LayerNorm"')
         try:
             changed = self._with_settings(settings)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from error
         after = changed.setting_values()
         kept = [key for key in self.stated if key not in settings and after[key] == before[key]]
+        changed.afterwards = (afterwards, self.name) if afterwards else None
         differing = ", ".join(f"{key}={after[key]}" for key in settings) or "the same settings"
         ModelSource.__init__(
             changed,
@@ -233,8 +242,13 @@ class TrainableSource(ModelSource):
                 outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}"
             else:
                 own = {"key": self.key, "seed": seed, "loss_curve": trained.loss_curve}
-                outcomes[seed] = Checkpoint(trained.weights, common | own)
+                described = self._describe_model(trained.weights)
+                outcomes[seed] = Checkpoint(trained.weights, common | own | described)
         return outcomes
+
+    def _describe_model(self, weights: Weights) -> dict[str, Any]:
+        """The fields by which a checkpoint opens without its source."""
+        return {}
 
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
         return zoo.provenance(self.entry(seed))

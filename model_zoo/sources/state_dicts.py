@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.training.init import Weights, is_bias
+from circuitclaims.model_zoo.training.init import Weights, is_frozen, is_matrix
 
 SUFFIXES = (".safetensors", ".pt", ".pth")
 LARGEST_FILE = 64 * 2**20
@@ -77,18 +77,21 @@ def fit(
     weights: Weights = {}
     for saved_name, tensor in tensors.items():
         # `tl_parameters()` makes up an MLP of zeros for an attention-only model.
-        if ".mlp." in saved_name and not tensor.any():
+        if ".mlp." in saved_name and not settings.d_mlp and not tensor.any():
             continue
         name = _hooked_name(saved_name)
         if name not in shapes:
-            raise InputError(_why_unexpected(saved_name, recipe))
+            raise InputError(_why_unexpected(saved_name, recipe, settings))
         if name in weights:
             raise InputError(f"it holds {name} twice, under different names")
         weights[name] = _converted(saved_name, tensor, name, shapes[name], recipe)
 
-    optional = {n for n in shapes if is_bias(n) or ("W_pos" in n and not settings.positions)}
+    # A gain without its bias is how RMS norm is saved, so that bias cannot count as zero.
+    optional = {name for name in shapes if ".b_" in name or is_frozen(name, settings)}
     if missing := [name for name in shapes if name not in weights and name not in optional]:
-        raise InputError(f"it lacks {', '.join(missing)}")
+        advice = "; if it has another norm, set norm=lnpre (folded), rms or none with --zoo-set"
+        only_norms = all(map(LAYER_NORM.search, missing))
+        raise InputError(f"it lacks {', '.join(missing)}{advice if only_norms else ''}")
     weights = {name: weights.get(name, torch.zeros(shape)) for name, shape in shapes.items()}
     if not settings.positions and weights["pos_embed.W_pos"].any():
         raise InputError(f"it has positional embeddings, and {recipe} has none")
@@ -133,14 +136,24 @@ def _read_pickle(contents: bytes) -> Any:
 def _hooked_name(name: str) -> str:
     if match := re.fullmatch(r"(blocks\.\d+\.attn)\.([qkvo])\.(weight|bias)", name):
         return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2].upper()}"
+    if match := re.fullmatch(r"(blocks\.\d+\.mlp)\.(in|out)\.(weight|bias)", name):
+        return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2]}"
+    if match := re.fullmatch(r"(blocks\.\d+\.ln[12]|ln_final)\.(weight|bias)", name):
+        return f"{match[1]}.{match[2][0]}"
     return BRIDGE_NAMES.get(name, name)
 
 
-def _why_unexpected(name: str, recipe: str) -> str:
-    if LAYER_NORM.search(name):
-        return f"it has LayerNorm weights ({name}), and {recipe} has no LayerNorm"
-    if ".mlp." in name:
-        return f"it has MLP weights ({name}), and {recipe} is attention-only"
+def _why_unexpected(name: str, recipe: str, settings: Settings) -> str:
+    if LAYER_NORM.search(name) and settings.norm != "ln":
+        return (
+            f"it has LayerNorm weights ({name}), and {recipe} has norm={settings.norm}; "
+            f"pass --zoo-set={recipe}.norm=ln, or rms if they have no biases"
+        )
+    if (".mlp." in name or ".ln2." in name) and not settings.d_mlp:
+        return (
+            f"it has MLP weights ({name}), and {recipe} is attention-only; "
+            "give d_mlp and act_fn with --zoo-set"
+        )
     return f"it has a tensor that {recipe} does not: {name!r}"
 
 
@@ -149,18 +162,19 @@ def _converted(
 ) -> torch.Tensor:
     # TransformerLens 4 keeps matrices as nn.Linear does: [output, input], with the heads joined.
     linear = saved_name != name and not name.endswith(("W_E", "W_pos"))
-    transposed = linear and not is_bias(name)
+    transposed = linear and is_matrix(name)
     expected = shape
-    if linear and is_bias(name):
+    if linear and not is_matrix(name):
         expected = (torch.Size(shape).numel(),)
     elif name.endswith(("W_Q", "W_K", "W_V")) and linear:
         expected = (shape[0] * shape[2], shape[1])
     elif linear:
         expected = (shape[-1], torch.Size(shape[:-1]).numel())
     if tuple(tensor.shape) != expected:
+        size = "n_ctx" if name.endswith("W_pos") and tensor.shape[1:] == shape[1:] else "size"
         raise InputError(
             f"{saved_name} has shape {tuple(tensor.shape)}, and {recipe} needs {expected}; "
-            "--zoo-set can describe another size of model"
+            f"--zoo-set can describe a model of another {size}"
         )
     if not tensor.is_floating_point():
         raise InputError(f"{saved_name} holds {tensor.dtype}, not floating-point numbers")

@@ -73,10 +73,10 @@ class WeightFiles(ModelSource):
     def _read(self, file: Path) -> None:
         contents = state_dicts.read_bytes(file)
         tensors = state_dicts.read_tensors(contents)
-        self._recipe.from_state_dict(tensors, {})
         metadata = {}
         if state_dicts.is_safetensors(contents) and is_checkpoint(contents):
             metadata = Checkpoint.from_bytes(contents).metadata
+        self._recipe.from_state_dict(tensors, metadata)
         self._contents.append((tensors, metadata))
         self._hashes.append(hashlib.sha256(contents).hexdigest())
 

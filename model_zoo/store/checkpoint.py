@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from circuitclaims.model_zoo.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 # With a second key, the file's bytes would vary from save to save.
 METADATA_KEY = "circuitclaims"
 
@@ -44,7 +44,7 @@ class Checkpoint:
             raise DamagedCheckpoint(f"not a whole circuitclaims checkpoint ({error})") from error
         if metadata.get("checksum") != _checksum(weights, metadata):
             raise DamagedCheckpoint("its checksum does not match its contents")
-        if metadata.get("format") != FORMAT:
+        if metadata.get("format") not in range(1, FORMAT + 1):
             raise InputError(
                 f"checkpoint format {metadata.get('format')} is newer than this release reads "
                 f"({FORMAT}); upgrade circuitclaims"

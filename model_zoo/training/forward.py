@@ -1,122 +1,91 @@
-"""The forward pass of many seeds at once. Every tensor's first axis is the seed.
+"""The transformer that every recipe trains, and its loss, for many seeds at once.
 
-Only the last position has a loss, so the last layer computes only that query. Examples run along
-the last axis: the other axes are often shorter than one CPU vector, which torch handles slowly.
+Edit this to change the model: a shortcut is used only where it agrees with this file. Claims are
+measured through TransformerLens, which model_zoo/lens.py must then set up to match.
+
+Every tensor's first axis is the seed. A matrix is [seed, output, input] with its heads side by
+side, a bias or gain is [seed, output, 1], and the residual stream is [seed, example, position,
+d_model].
 """
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
 import torch
-from torch import Tensor, baddbmm, bmm
+from torch import Tensor
+from torch.nn import functional
 
 from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.training.stack import in_whole_vectors
 
-LARGEST_TABLED_VOCABULARY = 256
-LARGEST_ELEMENTWISE_HEAD = 1024
-
-
-class Layer(NamedTuple):
-    """b_K is left out: it adds the same score to every key, which the softmax removes."""
-
-    heads: int
-    W_Q: Tensor  # [seed, head × d_head, d_model], as are W_K and W_V
-    W_K: Tensor
-    W_V: Tensor
-    W_O: Tensor  # [seed, d_model, head × d_head]
-    b_Q: Tensor  # [seed, head × d_head, 1], as is b_V
-    b_V: Tensor
-    b_O: Tensor  # [seed, d_model, 1]
-
-    def by_head(self, joined: Tensor) -> Tensor:
-        """From [seed, head × d_head, n] to [seed × head, d_head, n]."""
-        return joined.reshape(len(joined) * self.heads, -1, joined.shape[2])
-
-    def queries(self, inputs: Tensor) -> Tensor:
-        """From [seed, d_model, n] to [seed × head, d_head, n], divided by √d_head."""
-        scale = math.sqrt(self.heads / self.W_Q.shape[1])
-        return self.by_head(baddbmm(self.b_Q, self.W_Q, inputs, beta=scale, alpha=scale))
-
-    def write(self, mixed: Tensor) -> Tensor:
-        """From mixed values [seed × head, d_head, n] to [seed, d_model, n].
-
-        Attention sums to one, so b_V can be added after the mixing.
-        """
-        joined = mixed.reshape(len(self.W_O), -1, mixed.shape[2])
-        return baddbmm(self.b_O, self.W_O, joined + self.b_V)
+EPSILON = 1e-5
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_new": in_whole_vectors(partial(functional.gelu, approximate="tanh")),
+    "silu": in_whole_vectors(functional.silu),
+    "solu": lambda x: x * x.softmax(-1),
+}
 
 
-def last_logits(operators: Weights, tokens: Tensor, settings: Settings) -> Tensor:
-    """From tokens [seed, position, example] to logits [seed, vocabulary, example]."""
-    W_E, W_pos = operators["embed.W_E"], operators["pos_embed.W_pos"]
-    layers = [
-        Layer(settings.n_heads, *(operators[f"blocks.{i}.attn.{n}"] for n in Layer._fields[1:]))
-        for i in range(settings.n_layers)
-    ]
-    if len(layers) == 1 and W_E.shape[2] <= LARGEST_TABLED_VOCABULARY:
-        final = _one_layer_by_tables(layers[0], W_E, W_pos, tokens)
+def losses(weights: Weights, tokens: Tensor, answers: Tensor, settings: Settings) -> Tensor:
+    """Each seed's mean over its answers, which are [seed, example, the last or every position]."""
+    by_answer = logits(weights, tokens, settings, answers.shape[2]).flatten(0, 2)
+    each = functional.cross_entropy(by_answer, answers.flatten(), reduction="none")
+    return each.view(len(answers), -1).sum(1) / (answers != NO_ANSWER).sum((1, 2)).clamp(min=1)
+
+
+def logits(weights: Weights, tokens: Tensor, settings: Settings, last: int) -> Tensor:
+    """From tokens [seed, example, position] to [seed, example, `last` positions, vocabulary]."""
+    residual = embed(weights, tokens)
+    for block in (f"blocks.{layer}" for layer in range(settings.n_layers)):
+        normalised = normalise(weights, f"{block}.ln1", residual, settings)
+        residual = residual + attention(weights, f"{block}.attn", normalised, settings)
+        if settings.d_mlp:
+            normalised = normalise(weights, f"{block}.ln2", residual, settings)
+            residual = residual + mlp(weights, f"{block}.mlp", normalised, settings)
+    final = normalise(weights, "ln_final", residual[:, :, -last:], settings)
+    return linear(weights, "unembed", "U", final)
+
+
+def embed(weights: Weights, tokens: Tensor) -> Tensor:
+    W_E, W_pos = weights["embed.W_E"].mT, weights["pos_embed.W_pos"].mT
+    # All the seeds' tables, one below the other.
+    first_rows = torch.arange(len(W_E), device=tokens.device)[:, None, None] * W_E.shape[1]
+    embedded = functional.embedding(first_rows + tokens, W_E.flatten(0, 1))
+    return embedded + W_pos[:, None, : tokens.shape[2]].contiguous()
+
+
+def normalise(weights: Weights, name: str, x: Tensor, settings: Settings) -> Tensor:
+    if settings.norm == "none":
+        return x
+    if settings.norm == "rms":
+        x = x / (x.square().mean(-1, keepdim=True) + EPSILON).sqrt()
     else:
-        residual = _embed(W_E, tokens.flatten(1)).unflatten(2, tokens.shape[1:]) + W_pos[..., None]
-        for layer in layers[:-1]:
-            residual = residual + _attend_everywhere(layer, residual)
-        final = residual[:, :, -1]
-        final = final + _attend_from_last(layers[-1], residual, final)
-    return baddbmm(operators["unembed.b_U"], operators["unembed.W_U"], final)
+        x = functional.layer_norm(x, x.shape[-1:], eps=EPSILON)
+    if (gain := weights.get(f"{name}.w")) is not None:
+        x = x * gain.mT[:, None]
+    if (bias := weights.get(f"{name}.b")) is not None:
+        x = x + bias.mT[:, None]
+    return x
 
 
-def _embed(table: Tensor, tokens: Tensor) -> Tensor:
-    """From [seed, n] to [seed, d_model, n]."""
-    return table.gather(2, tokens[:, None].expand(-1, table.shape[1], -1))
+def attention(weights: Weights, name: str, x: Tensor, settings: Settings) -> Tensor:
+    by_head = (-1, x.shape[2], settings.n_heads, settings.head_width)
+    # Each is [seed × example, head, position, d_head].
+    q, k, v = (linear(weights, name, path, x).view(by_head).transpose(1, 2) for path in "QKV")
+    # softmax(q kᵀ / √d_head + mask) v
+    z = functional.scaled_dot_product_attention(q, k, v, is_causal=settings.attention == "causal")
+    return linear(weights, name, "O", z.transpose(1, 2).reshape(*x.shape[:3], -1))
 
 
-def _attend_everywhere(layer: Layer, residual: Tensor) -> Tensor:
-    """Causal attention on a residual stream [seed, d_model, position, example]."""
-    length, inputs = residual.shape[2], residual.flatten(2)
-    q = layer.queries(inputs).unflatten(2, residual.shape[2:])
-    k = layer.by_head(bmm(layer.W_K, inputs)).view_as(q)
-    v = layer.by_head(bmm(layer.W_V, inputs)).view_as(q)
-    future = residual.new_full((length, length), -math.inf).triu(1)[..., None]
-    if q.shape[1] * length * length <= LARGEST_ELEMENTWISE_HEAD:
-        # At this size, one matrix product for each example costs more than broadcasting.
-        pattern = ((q.unsqueeze(3) * k.unsqueeze(2)).sum(1) + future).softmax(2)
-        mixed = (pattern.unsqueeze(1) * v.unsqueeze(2)).sum(3)
-    else:
-        pattern = (torch.einsum("hdqe,hdke->hqke", q, k) + future).softmax(2)
-        mixed = torch.einsum("hqke,hdke->hdqe", pattern, v)
-    return layer.write(mixed.flatten(2)).view_as(residual)
+def mlp(weights: Weights, name: str, x: Tensor, settings: Settings) -> Tensor:
+    hidden = ACTIVATIONS[settings.act_fn](linear(weights, name, "in", x))
+    return linear(weights, name, "out", hidden)
 
 
-def _attend_from_last(layer: Layer, residual: Tensor, last: Tensor) -> Tensor:
-    """The last position's attention output. No position's key or value is ever formed."""
-    seeds, d_model, _, examples = residual.shape
-    sought = bmm(layer.by_head(layer.W_K).mT, layer.queries(last))
-    scores = (sought.view(seeds, layer.heads, d_model, 1, examples) * residual[:, None]).sum(2)
-    mixed = (scores.softmax(2).unsqueeze(2) * residual[:, None]).sum(3)
-    return layer.write(bmm(layer.by_head(layer.W_V), mixed.flatten(0, 1)))
-
-
-def _one_layer_by_tables(layer: Layer, W_E: Tensor, W_pos: Tensor, tokens: Tensor) -> Tensor:
-    """The final residual stream of a one-layer model.
-
-    A first layer's score or value is a token's plus a position's, so each is computed once for
-    every such source, and looked up for the examples.
-    """
-    _, length, examples = tokens.shape
-    d_vocab = W_E.shape[2]
-    sources = torch.cat([W_E, W_pos], dim=2)
-    at_last_position = W_E + W_pos[..., -1:]
-    keys, values = layer.by_head(bmm(layer.W_K, sources)), layer.by_head(bmm(layer.W_V, sources))
-    table = bmm(keys.mT, layer.queries(at_last_position))  # [seed × head, source, query token]
-
-    per_head = tokens.repeat_interleave(layer.heads, dim=0) if layer.heads > 1 else tokens
-    positions = torch.arange(d_vocab, d_vocab + length, device=tokens.device)
-    present = torch.cat([per_head, positions[:, None].expand_as(per_head)], dim=1)
-    scores = table.flatten(1).gather(1, (present * d_vocab + per_head[:, -1:]).flatten(1))
-    pattern = scores.view(-1, 2, length, examples).sum(1).softmax(1)
-
-    cells = (present * examples + torch.arange(examples, device=tokens.device)).flatten(1)
-    on_sources = pattern.new_zeros(len(pattern), (d_vocab + length) * examples)
-    on_sources.scatter_add_(1, cells, torch.cat([pattern, pattern], dim=1).flatten(1))
-    mixed = bmm(values, on_sources.view(len(pattern), -1, examples))
-    return _embed(at_last_position, tokens[:, -1]) + layer.write(mixed)
+def linear(weights: Weights, name: str, suffix: str, x: Tensor) -> Tensor:
+    W, b = weights[f"{name}.W_{suffix}"], weights[f"{name}.b_{suffix}"]
+    return torch.baddbmm(b.mT, x.flatten(1, 2), W.mT).view(*x.shape[:3], -1)

@@ -1,34 +1,31 @@
 """Train a stack of seeds. A seed's weights do not depend on the seeds beside it."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, blocks
-from circuitclaims.model_zoo.training.forward import last_logits
+from circuitclaims.model_zoo.training import forward, shortcuts
 from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.stack import Stack
 
 CURVE_POINTS = 100
 EXAMPLES_PER_BLOCK = 3200
+EXAMPLES_TO_COMPARE = 32
+
+Losses = Callable[[Weights, Tensor, Tensor, Settings], Tensor]
 
 
 class Trained(NamedTuple):
     weights: Weights
     loss_curve: list[tuple[int, float]]
     """Steps, each with the mean training loss since the one before."""
-
-
-def seed_losses(operators: Weights, tokens: Tensor, answers: Tensor, settings: Settings) -> Tensor:
-    logits = last_logits(operators, tokens, settings)
-    return cross_entropy(logits, answers, reduction="none").mean(1)
 
 
 def train_stack(
@@ -41,6 +38,55 @@ def train_stack(
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> list[Trained]:
     """Train each (seed, initial weights) on that seed's own batches."""
+
+    def train(seed_losses: Losses, seeds: Sequence[int]) -> dict[int, Trained]:
+        chosen = [start for start in starts if start[0] in seeds]
+        trained = _train(seed_losses, task, settings, chosen, device, compiled, on_progress)
+        return dict(zip(seeds, trained, strict=True))
+
+    # An edit to forward.py must take effect, so the shortcuts answer to it before and after.
+    done = {}
+    if shortcuts.apply_to(task, settings) and (
+        seeds := _where_shortcuts_agree(task, settings, dict(starts))
+    ):
+        fast = train(shortcuts.losses, seeds)
+        ends = {seed: trained.weights for seed, trained in fast.items()}
+        done = {seed: fast[seed] for seed in _where_shortcuts_agree(task, settings, ends)}
+    if rest := [seed for seed, _ in starts if seed not in done]:
+        done |= train(forward.losses, rest)
+    return [done[seed] for seed, _ in starts]
+
+
+def _where_shortcuts_agree(
+    task: Task, settings: Settings, weights: Mapping[int, Weights]
+) -> list[int]:
+    """The seeds whose loss and gradient are those of forward.py, in float64."""
+    stack = Stack([{n: w.double() for n, w in own.items()} for own in weights.values()], settings)
+    drawn = (next(blocks(task, seed, EXAMPLES_TO_COMPARE)) for seed in weights)
+    tokens, answers = map(torch.stack, zip(*drawn, strict=True))
+    found = []
+    with _training_arithmetic():
+        for seed_losses in (forward.losses, shortcuts.losses):
+            stack.gradient.zero_()
+            losses = seed_losses(stack.operators, tokens, answers, settings)
+            stack.differentiate(losses.sum())
+            found.append(torch.cat([losses.detach()[:, None], stack.gradient], dim=1))
+    general, fast = found
+    differs = (general - fast).norm(dim=1) > 1e-9 + 1e-6 * general.norm(dim=1)
+    # A seed that diverged is NaN either way, and gains nothing from a second training.
+    differs |= general.isnan().any(1) != fast.isnan().any(1)
+    return [seed for seed, is_apart in zip(weights, differs, strict=True) if not is_apart]
+
+
+def _train(
+    seed_losses: Losses,
+    task: Task,
+    settings: Settings,
+    starts: Sequence[tuple[int, Weights]],
+    device: str,
+    compiled: bool,
+    on_progress: Callable[[float], None],
+) -> list[Trained]:
     wanted = len(starts)
     if wanted == 1:
         # torch drops an axis of size one and then picks other kernels, which round differently.
@@ -79,12 +125,14 @@ def train_stack(
 def stacked_batches(
     task: Task, seeds: Sequence[int], batch_size: int, device: str = "cpu"
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-    """Tokens [seed, position, example] and answers [seed, example], one step at a time."""
+    """Tokens and answers [seed, example, position], one step at a time."""
     # Many steps are prepared at once, so that the work for each seed in Python is small.
     steps = max(1, EXAMPLES_PER_BLOCK // batch_size)
     for parts in zip(*(blocks(task, seed, steps * batch_size) for seed in seeds), strict=True):
-        tokens = torch.stack([t.view(steps, batch_size, -1).mT for t, _ in parts], dim=1)
-        answers = torch.stack([a.view(steps, batch_size) for _, a in parts], dim=1)
+        tokens, answers = (
+            torch.stack([block.view(steps, batch_size, -1) for block in of_seeds], dim=1)
+            for of_seeds in zip(*parts, strict=True)
+        )
         yield from zip(tokens.to(device), answers.to(device), strict=True)
 
 

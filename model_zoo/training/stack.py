@@ -1,13 +1,13 @@
 """The weights of many seeds, held as one parameter with a row for each seed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.training.init import Weights, is_bias, is_frozen
+from circuitclaims.model_zoo.training.init import Weights, is_frozen, is_matrix
 
 # Fused Adam rounds the end of a tensor differently from its vectorised body. Rows that fill whole
 # vectors keep every seed in the body, wherever it stands.
@@ -17,7 +17,7 @@ ROW_MULTIPLE = 64
 class Stack:
     """The optimiser sees `parameter`, and the forward pass sees `operators`, which are views of it.
 
-    An operator is a matrix [seed, output, input] or a bias [seed, output, 1], with the heads side
+    An operator is a matrix [seed, output, input] or a vector [seed, output, 1], with the heads side
     by side. Making these views once, and not at every step, halves the size of the graph.
     """
 
@@ -63,13 +63,24 @@ class Stack:
         return {name: piece.view(shape) for (name, shape), piece in pieces}
 
 
+def in_whole_vectors(elementwise: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """The same function, for one whose kernel also rounds the end of a tensor differently."""
+
+    def padded(x: Tensor) -> Tensor:
+        if spare := -x.numel() % ROW_MULTIPLE:
+            return elementwise(pad(x.flatten(), (0, spare)))[:-spare].view_as(x)
+        return elementwise(x)
+
+    return padded
+
+
 def _reorder(name: str, weight: Tensor) -> Tensor:
     """Between `HookedTransformer`'s order of axes and the stored one, in either direction."""
-    return weight if is_bias(name) or name.endswith("W_O") else weight.mT
+    return weight.mT if is_matrix(name) and not name.endswith("W_O") else weight
 
 
 def _as_operator(name: str, stored: Tensor) -> Tensor:
-    if is_bias(name):
+    if not is_matrix(name):
         return stored.view(len(stored), -1, 1)
     matrix = stored.view(len(stored), -1, stored.shape[-1])
     return matrix.mT if name.endswith("W_O") else matrix

@@ -1,0 +1,48 @@
+"""What a model is, apart from the values of its weights."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from torch import Tensor
+
+Norm = Literal["none", "ln", "lnpre", "rms"]
+Activation = Literal["relu", "gelu", "gelu_new", "silu", "solu"]
+Attention = Literal["causal", "bidirectional"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Operations:
+    """The parts of an architecture that its tensors cannot show."""
+
+    norm: Norm = "none"
+    act_fn: Activation = "relu"
+    attention: Attention = "causal"
+
+    @classmethod
+    def of_checkpoint(cls, metadata: Mapping[str, Any]) -> Self:
+        """Format 1 states no architecture, since it had only the default one."""
+        stated = metadata.get("architecture", {})
+        return cls(**{name: stated[name] for name in vars(cls()) if name in stated})
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    n_layers: int
+    n_heads: int
+    d_model: int
+    d_head: int
+    d_vocab: int
+    n_ctx: int
+    d_mlp: int
+    norm: Norm
+    act_fn: Activation
+    attention: Attention
+
+    @classmethod
+    def of(cls, weights: Mapping[str, Tensor], operations: Operations) -> Self:
+        n_layers = sum(name.endswith("W_Q") for name in weights)
+        n_heads, d_model, d_head = weights["blocks.0.attn.W_Q"].shape
+        d_vocab, n_ctx = len(weights["embed.W_E"]), len(weights["pos_embed.W_pos"])
+        d_mlp = len(weights.get("blocks.0.mlp.W_out", ()))
+        return cls(n_layers, n_heads, d_model, d_head, d_vocab, n_ctx, d_mlp, **vars(operations))
