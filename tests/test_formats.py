@@ -61,3 +61,9 @@ def test_the_sample_checkpoint_opens_by_its_path():
     checkpoint = Checkpoint.from_bytes(path.read_bytes())
     assert (checkpoint.metadata["recipe"], checkpoint.metadata["seed"]) == ("sample", 123)
     assert load_model(path).W_E.tolist() == checkpoint.weights["embed.W_E"].tolist()
+
+
+def test_a_checkpoint_of_format_2_opens_with_its_architecture():
+    cfg = load_model(SAMPLES.with_name("format-2") / "checkpoint.safetensors").cfg
+    stated = (cfg.normalization_type, cfg.act_fn, cfg.d_mlp, cfg.attention_dir, cfg.n_ctx)
+    assert stated == ("LNPre", "gelu", 3, "bidirectional", 5)

@@ -28,8 +28,10 @@ def test_it_runs_and_its_baseline_still_gates(released):
     assert released.claims.keys() == THEN.keys()
     assert released.claims["old.accuracy[first]"]["figures"][0]["png"]
 
-    released.run("--zoo-set=first.lr=0", "-k", "old.accuracy").assert_outcomes(passed=1, failed=1)
+    broken = ["--zoo-set=first.lr=0", "--zoo-set=first.norm=ln"]
+    released.run(*broken, "-k", "old.accuracy").assert_outcomes(passed=1, failed=1)
     assert released.claims["old.accuracy[first]"]["regressed"]
+    assert "first.norm: none → ln" in released.claims["old.accuracy[first]"]["differences"]
     assert evaluate(released.load().test_accuracy).claims[0].baseline.seeds == 32
 
 

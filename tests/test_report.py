@@ -11,6 +11,7 @@ import sys
 import pytest
 from built import CASES
 
+from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.run.privacy import scrub
 
 ATTACK = "<MID> <script>window.attacked = 1</script> <img src=x> a|b"
@@ -69,10 +70,9 @@ def visit(browser, path, *, javascript=True, width=390):
 def test_the_bundled_report_in_chromium(project, browser, command):
     # Short training keeps this quick: the page is under test here, and not the verdicts.
     quick = ["--zoo-seeds=8", "--zoo-set=steps=500", "--zoo-set=held_out_size=500"]
-    quick += [
-        f"--zoo-set={name}.steps=10" for name in ("max2", "max3", "max4", "max5", "max6", "min5")
-    ]
-    project.run("--pyargs", "circuitclaims.claims", *quick, "--zoo-set=max3.data=sampled")
+    quick += [f"--zoo-set={name}.steps=10" for name in BUNDLED if not name.startswith("ioi")]
+    quick += ["--zoo-set=max3.data=sampled", "--zoo-set=max3-ln.data=sampled"]
+    project.run("--pyargs", "circuitclaims.claims", *quick)
     claims = project.results["claims"]
     figures = [figure for claim in claims for figure in claim["figures"]]
     assert {claim["id"] for claim in claims} == CASES.keys()

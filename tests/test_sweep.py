@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from distributed import LocalCluster
 
+from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.sources.source import Chunk, Hardware
@@ -146,7 +147,8 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_dask_gives_the_local_results_even_when_a_worker_is_killed(study, tmp_path, monkeypatch):
-    assert finish(start(*GRID, "--workers=1"))[0] == 0
+    grid = [*GRID, "--vary=norm=ln", "--vary=d_mlp=4", "--vary=act_fn=gelu"]
+    assert finish(start(*grid, "--workers=1"))[0] == 0
     local = cells(study)
 
     (study.path / "poison").touch()
@@ -159,9 +161,11 @@ def test_dask_gives_the_local_results_even_when_a_worker_is_killed(study, tmp_pa
         )
     with cluster:
         status, output = finish(
-            start(*GRID, "--scheduler", cluster.scheduler_address, "--zoo-dir=z2")
+            start(*grid, "--scheduler", cluster.scheduler_address, "--zoo-dir=z2")
         )
     assert (status, "8 to train" in output) == (0, True), output
     assert not (study.path / "poison").exists()
     assert not (tmp_path / "unused").exists()
     assert cells(study) == local
+    trained = load_model(next(study.path.glob("z2/tiny*/*.safetensors"))).cfg
+    assert (trained.normalization_type, trained.d_mlp, trained.act_fn) == ("LN", 4, "gelu")

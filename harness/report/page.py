@@ -12,6 +12,7 @@ from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_move_first
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import dotplot, wording
+from circuitclaims.report.afterwards import findings
 from circuitclaims.report.terminal import caveats, moves_table
 
 UNCITED = Citation(title="Claims without a cited source")
@@ -34,7 +35,7 @@ class Study:
 
     @property
     def counts(self) -> dict[str, int]:
-        found = Counter(str(claim.verdict) for claim in self.claims)
+        found = Counter(str(claim.verdict) for claim in self.claims if not claim.afterwards)
         return {verdict: found[verdict] for verdict in VERDICTS if found[verdict]}
 
     @property
@@ -74,13 +75,15 @@ def report_page(results: Results) -> str:
     claims = results.claims
     by_source = _grouped(claims, lambda claim: (claim.source or UNCITED).title)
     studies = [Study(group[0].source or UNCITED, group) for group in by_source.values()]
-    headlines = _grouped((c for c in claims if c.headline), lambda claim: str(claim.headline))
+    headlined = (claim for claim in claims if claim.headline and not claim.afterwards)
+    headlines = _grouped(headlined, lambda claim: str(claim.headline))
     return _render(
         "report.html.jinja",
         title="Replication report",
         results=results,
         studies=sorted(studies, key=lambda study: study.source.extension),
         headlines=[Headline(title, group) for title, group in headlines.items()],
+        findings=findings(results),
         caveats=caveats(results),
         moves=moves_table(largest_move_first(claims)),
     )

@@ -48,6 +48,7 @@ def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False
         if max(map(cell_len, table.terminal()), default=0) <= width:
             break
     key = [] if not any(claim.published for claim in results.claims) else _wrapped(KEY, width)
+    key += [f"* On settings {wording.AFTERWARDS}."] * any(c.afterwards for c in results.claims)
     return [*table.terminal(width, colour=colour), *key]
 
 
@@ -62,9 +63,10 @@ def _measured_rows(claim: ClaimResult) -> list[list[str]]:
     holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
     then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
     lone = numbers.popitem()[1] if len(numbers) == 1 else ["", ""]
-    rows = [[claim.id, claim.verdict, holds, *lone, wording.interval(claim), then]]
+    marked = f"{claim.id} *" if claim.afterwards else claim.id
+    rows = [[marked, claim.verdict, holds, *lone, wording.interval(claim), then]]
     rows += [[Detail(name), "", "", *cells, "", ""] for name, cells in numbers.items()]
-    if remarks := wording.remarks(claim):
+    if remarks := [text for text in wording.remarks(claim) if text != wording.AFTERWARDS]:
         rows.append([Detail(f"({'; '.join(remarks)})"), *[""] * 6])
     return rows
 
@@ -74,9 +76,14 @@ def _wrapped(text: str, width: int) -> list[str]:
 
 
 def tally(results: Results) -> str:
-    counts = Counter(claim.verdict for claim in results.claims)
-    verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
-    return f"{wording.plural(len(results.claims), 'claim')}: {verdicts}."
+    """Results on settings that were found afterwards are no replication, and count apart."""
+    sentences = []
+    for found, what in ((False, ""), (True, " on settings found afterwards")):
+        counts = Counter(c.verdict for c in results.claims if bool(c.afterwards) == found)
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+        if counts:
+            sentences.append(f"{wording.plural(counts.total(), 'claim')}{what}: {verdicts}.")
+    return " ".join(sentences) or "No claims."
 
 
 def caveats(results: Results) -> list[str]:

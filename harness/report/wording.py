@@ -5,6 +5,7 @@ from typing import NamedTuple
 from circuitclaims.judge.band import Band, named
 from circuitclaims.judge.results import ClaimResult, Sample
 
+AFTERWARDS = "found afterwards"
 CHANGES = {
     "regressed": "regressed",
     "improved": "improved",
@@ -75,6 +76,7 @@ def means(claim: ClaimResult, sample: Sample | None = None) -> str:
 def remarks(claim: ClaimResult) -> list[str]:
     found = [
         CHANGES[claim.change.kind] if claim.change else "",
+        AFTERWARDS if claim.afterwards else "",
         "stale baseline" if claim.stale_baseline else "",
         "weak evidence" if claim.weak_evidence else "",
     ]

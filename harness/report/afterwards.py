@@ -1,0 +1,55 @@
+"""Figures from settings that were found afterwards, beside those from the settings as stated."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.report.wording import Comparison, comparisons
+
+
+class Pair(NamedTuple):
+    """One published figure, and our two answers to it."""
+
+    claim: ClaimResult
+    """As stated."""
+    stated: Comparison
+    found: Comparison
+
+
+@dataclass(frozen=True)
+class Finding:
+    label: str
+    notes: list[str]
+    pairs: list[Pair]
+
+    @property
+    def misses(self) -> list[Pair]:
+        return [p for p in self.pairs if (p.stated.side, p.found.side) != ("matches", "matches")]
+
+
+def findings(results: Results) -> list[Finding]:
+    by_label: dict[str, Finding] = {}
+    for label, stated, found in _counterparts(results):
+        finding = by_label.setdefault(label, Finding(label, [], []))
+        notes = (results.models[name].note for name in found.models if name not in stated.models)
+        finding.notes[:] = dict.fromkeys([*finding.notes, *notes])
+        finding.pairs.extend(
+            Pair(stated, ours, theirs)
+            for ours in comparisons(stated)
+            for theirs in comparisons(found)
+            if (ours.name, ours.published) == (theirs.name, theirs.published)
+        )
+    return [finding for finding in by_label.values() if finding.pairs]
+
+
+def _counterparts(results: Results) -> Iterator[tuple[str, ClaimResult, ClaimResult]]:
+    """Once a model is overridden or replaced by files, the label may no longer be what differs."""
+    intact = {n for n, m in results.models.items() if not m.overridden and m.kind != "outside"}
+    judged = [claim for claim in results.claims if claim.judged and intact >= set(claim.models)]
+    by_subject = {(c.name, *c.models, *c.parameters.items()): c for c in judged}
+    for found in judged:
+        if after := found.afterwards:
+            subject = (found.name, *after.stated, *found.parameters.items())
+            if subject in by_subject:
+                yield after.label, by_subject[subject], found
