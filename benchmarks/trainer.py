@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.source import Hardware
+from circuitclaims.model_zoo.sources.trainable import Hardware
 
 SORTING = Path(__file__).parent.parent / "examples" / "sorting"
 STEPS = 100

@@ -12,6 +12,9 @@ from torch import Tensor
 from circuitclaims.measure.circuits import head_weight, ov_matrix
 from circuitclaims.model_zoo.model import Model
 
+LARGEST_VOCABULARY = 256
+MAXIMA_AT_ONCE = 16
+
 
 class _Tables(NamedTuple):
     token_score: Tensor  # [query, key token]
@@ -27,23 +30,36 @@ def certified_accuracy(model: Model) -> float:
         raise ValueError("the certified bound is for one layer and one head, with no MLP or norm")
     tables = _tables(model)
     d_vocab, length = tables.position_score.shape
+    blocks = torch.arange(d_vocab).split(MAXIMA_AT_ONCE)
+    return float(sum(_certified(tables, maxima) for maxima in blocks) / d_vocab**length)
+
+
+def _certified(tables: _Tables, maxima: Tensor) -> int:
+    """How many of the sequences with one of these maxima are sure to be answered right."""
+    d_vocab, length = tables.position_score.shape
     value = torch.arange(d_vocab)
 
     # How far the best wrong output can stand above the maximum m. Negative is safe.
-    worst_position = _over_the_maximum(tables.position_logits).amax(1, keepdim=True)
-    token_harm = (_over_the_maximum(tables.token_logits) + worst_position).amax(2)  # [m, token]
-    direct_harm = _over_the_maximum(tables.direct_logits).amax(2)  # [m, query]
+    worst_position = _over_the_maximum(tables.position_logits, maxima).amax(1, keepdim=True)
+    token_harm = (_over_the_maximum(tables.token_logits, maxima) + worst_position).amax(
+        2
+    )  # [m, token]
+    direct_harm = _over_the_maximum(tables.direct_logits, maxima).amax(2)  # [m, query]
 
     # From here the axes are [maximum m, query q, smaller token t].
     own_score = (tables.token_score.diagonal() + tables.position_score[:, -1])[None, :, None]
-    harms = [token_harm[:, :, None], token_harm[:, None, :], token_harm.diagonal()[:, None, None]]
+    harms = [
+        token_harm[:, :, None],
+        token_harm[:, None, :],
+        token_harm.gather(1, maxima[:, None])[:, None],
+    ]
     slots = tables.position_score[:, :-1].sort(1).values
 
     def is_safe(copy_slots: Tensor, maximum_slots: Tensor) -> Tensor:
         scores = torch.broadcast_tensors(
             own_score,
             (tables.token_score + copy_slots.logsumexp(1, keepdim=True))[None],
-            (tables.token_score.T + maximum_slots.logsumexp(1))[:, :, None],
+            (tables.token_score.T[maxima] + maximum_slots.logsumexp(1))[:, :, None],
         )
         attention = torch.stack(scores).softmax(0)
         attended = sum(share * harm for share, harm in zip(attention, harms, strict=True))
@@ -55,12 +71,14 @@ def certified_accuracy(model: Model) -> float:
         safe = is_safe(slots[:, :copies], slots[:, copies:])
         safe &= is_safe(slots[:, rest:], slots[:, :rest])
         # With no copies, the smaller token plays no part and there is one sequence.
-        choices = (safe & (value < value[:, None, None])).sum(2) if copies else safe[:, :, 0].long()
+        choices = (
+            (safe & (value < maxima[:, None, None])).sum(2) if copies else safe[:, :, 0].long()
+        )
         # The maximum must stand somewhere: in the query's slot, or in one of the rest.
-        possible = value <= value[:, None] if rest else value == value[:, None]
+        possible = value <= maxima[:, None] if rest else value == maxima[:, None]
         sequences = sum(count**copies for count in choices[possible].tolist() if count)
         certified += math.comb(length - 1, copies) * sequences
-    return float(certified / d_vocab**length)
+    return certified
 
 
 def _tables(model: Model) -> _Tables:
@@ -83,7 +101,7 @@ def _tables(model: Model) -> _Tables:
     return _Tables(sought @ W_E.T, sought @ W_pos.T, W_E @ to_logits, W_pos @ to_logits, direct)
 
 
-def _over_the_maximum(logits: Tensor) -> Tensor:
+def _over_the_maximum(logits: Tensor, maxima: Tensor) -> Tensor:
     """[m, row, output]: each output's logit less that of m, and −∞ for m itself."""
-    is_maximum = torch.eye(logits.shape[1], dtype=torch.bool)[:, None]
-    return (logits[None] - logits.T[:, :, None]).masked_fill(is_maximum, -math.inf)
+    is_maximum = torch.eye(logits.shape[1], dtype=torch.bool)[maxima, None]
+    return (logits[None] - logits.T[maxima, :, None]).masked_fill(is_maximum, -math.inf)

@@ -5,9 +5,10 @@ from scipy.stats import pearsonr
 
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
-from circuitclaims.claims.max_bound import certified_accuracy
+from circuitclaims.claims.max_bound import LARGEST_VOCABULARY, certified_accuracy
 from circuitclaims.claims.max_measures import attention_received, qk_table, used_positions
 from circuitclaims.claims.sources import GROSS
+from circuitclaims.declare.claim import limited_to
 from circuitclaims.measure import accuracy
 from circuitclaims.measure.behaviour import answer_log_probabilities, input_hooks
 from circuitclaims.model_zoo.recipes import MAX4
@@ -67,6 +68,7 @@ def test_near_ties(model: Model) -> float:
     published={"ratio": about(0.954, within=0.008, authors_margin=True)},
     figures=[figures.bound_against_accuracy],
 )
+@limited_to(d_vocab=LARGEST_VOCABULARY)
 def test_bound(model: Model) -> dict[str, float]:
     """A proof that is cubic in the vocabulary certifies most of the model's accuracy."""
     bound, measured = certified_accuracy(model), accuracy(model)

@@ -1,10 +1,13 @@
 """The errors that reach a user as one line."""
 
+import re
 import sysconfig
 import traceback
 from pathlib import Path
 
 from pydantic import ValidationError
+
+UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 
 
 class InputError(ValueError):
@@ -13,6 +16,11 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A model could not be trained."""
+
+
+def visible(text: str) -> str:
+    """With control characters, and bytes that were not UTF-8, written out as Python would."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def first_problem(error: ValidationError) -> str:
@@ -29,7 +37,7 @@ def first_problem(error: ValidationError) -> str:
 
 def one_line(error: BaseException) -> str:
     """An exception as one line. Our own errors need no class name."""
-    text = " ".join(str(error).split())
+    text = visible(" ".join(str(error).split()))
     if isinstance(error, InputError | TrainingError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,5 +1,6 @@
 """The random generators of Python, NumPy and torch."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,9 +27,27 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
+def is_global(value: object) -> bool:
+    """Whether it is one of those that `seeded` sets."""
+    shared = (
+        getattr(random.random, "__self__", None),
+        np.random.mtrand._rand,
+        torch.default_generator,
+    )
+    return any(value is generator for generator in shared)
+
+
+def global_states() -> tuple[object, ...]:
+    return (
+        random.getstate(),
+        pickle.dumps(np.random.get_state()),
+        torch.get_rng_state().numpy().tobytes(),
+    )
+
+
 def state_of(generator: Generator) -> object:
     if isinstance(generator, random.Random):
-        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
+        return generator.getstate()
     if isinstance(generator, np.random.Generator):
         return generator.bit_generator.state
     return generator.get_state()

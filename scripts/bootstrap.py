@@ -9,6 +9,7 @@ The environment is .venv, or the folder that CIRCUITCLAIMS_VENV names.
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -66,7 +67,13 @@ def main() -> int:
         sys.exit(__doc__)
     what, *options = sys.argv[1:]
     set_up(what)
-    return subprocess.call([PYTHON, "-m", "pytest", f"{what}/", "-n", "auto", *options], cwd=ROOT)
+    command = [str(PYTHON), "-m", "pytest", f"{what}/", "-n", "auto", *options]
+    os.chdir(ROOT)
+    # pytest must get every signal itself, and the time to write its report.
+    if os.name == "posix":
+        os.execv(PYTHON, command)
+    signal.signal(signal.SIGINT, lambda *_: None)
+    return subprocess.call(command)
 
 
 if __name__ == "__main__":

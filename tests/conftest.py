@@ -102,7 +102,7 @@ def lazy_imports_done():
                 importlib.import_module(f"{package.__name__}.{module.name}")
     from circuitclaims import Evidence, figure
     from circuitclaims.measure import accuracy
-    from circuitclaims.model_zoo.sources.source import Hardware
+    from circuitclaims.model_zoo.sources.trainable import Hardware
 
     recipe = Recipe("warm-up", Extremum(2, 8), steps=1)
     recipe.train([0], Hardware())

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from circuitclaims import Model, Recipe
 from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.measure.behaviour import share_correct
-from circuitclaims.model_zoo.sources.source import Hardware
+from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)

@@ -1,37 +1,56 @@
 """What retrains, and what does not."""
 
 import ast
+import json
+import random
 import shutil
+import subprocess
+import sys
+import textwrap
+from argparse import Namespace
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
+import torch
+from built import RunningMax
 
-from circuitclaims.model_zoo.keys.digests import digest, trainer_digest
-from circuitclaims.model_zoo.keys.fingerprint import canonical
+from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.keys import code
+from circuitclaims.model_zoo.keys.digests import trainer_digest
 from circuitclaims.model_zoo.recipes import BUNDLED
-from conftest import REPOSITORY
+from circuitclaims.model_zoo.training import forward, loop
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "same"),
-    [
-        ("# The sum gives", "# Summing gives", True),
-        ("Train a stack of seeds.", "Train seeds.", True),
-        ("\n", "\r\n", True),
-        ("optimizer.step()", "pass", False),
-        ("CURVE_POINTS = 100", "CURVE_POINTS = 101", False),
-    ],
-)
-def test_the_trainers_digest_follows_code_alone(tmp_path, old, new, same):
-    folder = shutil.copytree(REPOSITORY / "model_zoo" / "training", tmp_path / "training")
-    source = (folder / "loop.py").read_text(encoding="utf-8")
-    assert old in source
-    (folder / "loop.py").write_bytes(source.replace(old, new).encode())
-    assert (trainer_digest(folder) == trainer_digest()) == same
+def test_the_trainers_digest_follows_the_code_that_is_loaded(monkeypatch):
+    digests = {trainer_digest()}
+    for module, name, value in [
+        (loop, "CURVE_POINTS", 101),
+        (forward, "linear", forward.mlp),
+        (forward, "EPSILON", 1e-6),
+    ]:
+        monkeypatch.setattr(module, name, value)
+        digests.add(trainer_digest())
+    monkeypatch.undo()
+    assert len(digests) == 4
+    assert trainer_digest() in digests
 
 
 def test_the_digest_of_a_syntax_tree_is_the_same_on_every_python():
     source = "class A:\n def f(self, x=None, *, y=0):\n  return f'{x:>{y}} é', [], ''\n"
-    assert digest(canonical(ast.parse(source))) == "75e98d3c28ed476e"
+    assert code.digest(code.canonical(ast.parse(source))) == "75e98d3c28ed476e"
+
+
+def test_no_bundled_key_rests_on_the_bytecode_of_one_python(monkeypatch):
+    def keys():
+        code._read.cache_clear()
+        return [recipe.variant("again").key for recipe in BUNDLED.values()]
+
+    here = keys()
+    monkeypatch.setattr(sys.implementation, "cache_tag", "another")
+    assert keys() == here
+    code._read.cache_clear()
 
 
 def test_settings_change_the_key_only_when_their_values_do():
@@ -82,8 +101,296 @@ def test_a_task_retrains_for_its_code_and_its_data_but_not_for_words_or_claims(
     assert trains(TASK)
 
 
+GLOBAL_DRAWS = """
+        np.random.seed(seed)
+        for draw in range(10**9):
+            tokens = np.random.randint(4, size=(64, 2)) if draw {} else self.held_out(seed)[0]
+            yield tokens, tokens[:, 0]
+"""
+DRAWING = "\n        while True:\n            yield self.held_out(seed)\n"
+
+
+@pytest.mark.parametrize("when", [">= 0", "> 30"])
+def test_a_task_that_draws_from_the_global_generator_is_refused(project, when):
+    project.write(TASK.replace(DRAWING, GLOBAL_DRAWS.format(when)).replace("steps=2", "steps=20"))
+    project.run().stderr.fnmatch_lines(["*First.training_data draws from a generator that all*"])
+
+
+def test_a_task_may_seed_the_global_generator_before_every_draw(project):
+    seeded = TASK.replace(
+        "tokens = np.random.default_rng(seed).integers(",
+        "np.random.seed(seed)\n        tokens = np.random.randint(",
+    )
+    project.write(seeded)
+    project.run().assert_outcomes(passed=1)
+
+
+def test_held_out_examples_that_differ_between_calls_are_refused(project):
+    fixed = "\n        while True:\n            yield np.zeros((9, 2), int), np.zeros(9, int)\n"
+    project.write(TASK.replace(DRAWING, fixed).replace("default_rng(seed)", "default_rng()"))
+    project.run().stderr.fnmatch_lines(["*First.held_out gives other examples for the same seed*"])
+
+
 def test_a_task_that_ignores_its_seed_is_refused(project):
     project.write(TASK.replace("default_rng(seed)", "default_rng()"))
     assert (
         "First.training_data gives other examples for the same seed" in project.run().stderr.str()
+    )
+
+
+# Each way hands VALUE to a function `train`.
+WAYS = {
+    "global": "def train(model):\n    return VALUE",
+    "default": "def train(model, value=VALUE):\n    return value",
+    "keyword": "for v in [VALUE]:\n    train = lambda model, *, value=v: value",
+    "closure": "def make(value):\n    return lambda model: value\ntrain = make(VALUE)",
+    "class attribute": "class C: ...\nC.value = VALUE\ndef train(model):\n    return C.value",
+    "private attribute": "class T:\n    def __call__(self, model):\n        return self._v\n"
+    "train = T()\ntrain._v = VALUE",
+    "function attribute": "def train(model):\n    return train.value\ntrain.value = VALUE",
+    "method": "class T:\n    __slots__ = ('v',)\n    def fit(self, model):\n        return self.v\n"
+    "t = T()\nt.v = VALUE\ntrain = t.fit",
+    "field's default": "@dataclass\nclass C:\n    v: object = field(default_factory=partial(id, VALUE))\n"
+    "def train(model):\n    return C().v",
+    "pydantic default": "class C(BaseModel):\n    v: Any = VALUE\ndef train(model):\n    return C().v",
+    "wrapper": "def scaled(f, value):\n    @wraps(f)\n    def wrapper(model):\n"
+    "        return f(model), value\n    return wrapper\ntrain = scaled(lambda model: 0, VALUE)",
+    "library's wrapper": "train = torch.no_grad()(lambda model, value=VALUE: value)",
+    "cache": "@cache\ndef get(value=VALUE):\n    return value\ndef train(model):\n    return get()",
+    "partial": "train = partial(lambda value, model: value, VALUE)",
+    "globals()": "def train(model):\n    return globals()['VALUE']",
+}
+CONTAINERS = [
+    "X", "[0, X]", "(X,)", "{'k': X}", "deque([0] * 200 + [X] + [0] * 200)", "Namespace(_v=X)",
+    "OrderedDict(k=X)", "defaultdict(list, k=X)", "namedtuple('P', 'v')(X)", "(lambda v: lambda: v)(X)",
+]  # fmt: skip
+VALUES = [
+    ("1", "1.0"), ("0.1", "0.1 + 1e-16"), ("'a'", "b'a'"), ("[1]", "(1,)"), ("True", "1"),
+    ("{'a', 'b', 'c', 'd'}", "{'a', 'b', 'c', 'e'}"),
+    ("np.zeros(4, 'int32')", "np.zeros(4, 'float32')"),
+    ("torch.eye(99)", "torch.eye(99).index_fill(0, torch.tensor(50), 2)"),
+    ("torch.ones(2).bfloat16()", "torch.ones(2)"), ("torch.relu", "torch.tanh"),
+    ("pandas.Series(range(999))", "pandas.Series(range(999)).replace(500, 0)"),
+    ("array('d', [1] * 99)", "array('d', [1] * 98 + [2])"),
+    ("re.compile('a' * 999)", "re.compile('a' * 999 + 'b')"),
+    ("np.random.default_rng(0)", "np.random.default_rng(1)"),
+    ("torch.nn.Dropout(0.1)", "torch.nn.Dropout(0.2)"),
+    ("Enum('E', 'a b').a", "Enum('E', 'a b').b"), ("Fraction(1, 3)", "Fraction(1, 4)"),
+    ("(lambda: 1)", "(lambda: 2)"), ("{'a': 1}.get", "{'a': 2}.get"),
+]  # fmt: skip
+IMPORTS = """
+import re, numpy as np, pandas, torch
+from argparse import Namespace
+from array import array
+from collections import OrderedDict, defaultdict, deque, namedtuple
+from dataclasses import dataclass, field
+from enum import Enum
+from fractions import Fraction
+from functools import cache, partial, wraps
+from typing import Any
+from pydantic import BaseModel
+"""
+PRINT_KEYS = """
+import importlib, json, sys, torch
+from circuitclaims import CustomRecipe
+trains = {name: importlib.import_module(name).train for name in sys.argv[1:]}
+print(json.dumps({n: CustomRecipe("r", torch.nn.Identity, t).key for n, t in trains.items()}))
+"""
+
+
+def test_another_value_gives_another_key_and_the_same_value_the_same_anywhere(
+    tmp_path, monkeypatch
+):
+    rng, studies = random.Random(0), {}
+    for case, way in enumerate([*WAYS] * 10):
+        holder = rng.choice(CONTAINERS).replace("X", rng.choice(CONTAINERS))
+        for side, value in zip("ab", VALUES[case % len(VALUES)], strict=True):
+            studies[f"study_{case}{side}"] = f"VALUE = {holder.replace('X', value)}\n{WAYS[way]}\n"
+
+    def keys(folder, edit, order):
+        (tmp_path / folder).mkdir()
+        for name, source in studies.items():
+            (tmp_path / folder / f"{name}.py").write_bytes(edit(IMPORTS + source).encode())
+        monkeypatch.setenv("PYTHONHASHSEED", str(len(folder)))
+        command = [sys.executable, "-c", PRINT_KEYS, *order(studies)]
+        return json.loads(subprocess.check_output(command, cwd=tmp_path / folder))
+
+    here = keys("here", str, list)
+    assert [studies[n] for n in here if n[-1] == "a" and here[n] == here[f"{n[:-1]}b"]] == []
+    there = keys("elsewhere", lambda text: text.replace("\n", "  # A comment\r\n\r\n"), reversed)
+    assert [studies[name] for name in here if here[name] != there[name]] == []
+
+
+def key_of(value, **options):
+    return CustomRecipe("own", torch.nn.Identity, lambda model: value, **options).key
+
+
+def test_what_cannot_be_read_is_refused_with_its_name(tmp_path):
+    (tmp_path / "data").touch()
+    with (tmp_path / "data").open() as file, (tmp_path / "log").open("w") as log:
+        for value, kind in [
+            ((n for n in "ab"), "generator"),
+            (Namespace(_f=file), "TextIOWrapper"),
+        ]:
+            with pytest.raises(
+                InputError, match=f"own cannot be keyed: in <lambda> → value.*{kind}"
+            ):
+                key_of(value)
+        assert key_of([log, sys.stdout]) == key_of([log, sys.stdout])
+    deep = []
+    for _ in range(10_000):
+        deep = [deep]
+    with pytest.raises(InputError, match="nested too deeply"):
+        key_of(deep)
+
+
+def test_code_that_is_found_by_a_string_needs_inputs():
+    def train(model):
+        return __import__("helpers").adjust
+
+    with pytest.raises(InputError, match=r"__import__ finds code by a string.*inputs="):
+        CustomRecipe("own", torch.nn.Identity, train).key  # noqa: B018
+    assert CustomRecipe("own", torch.nn.Identity, train, inputs=__file__).key
+
+
+def test_a_setting_counts_whole_where_its_repr_is_abridged():
+    def key(table):
+        settings = {"data": Namespace(table=table)}
+        return CustomRecipe("own", torch.nn.Identity, lambda model, data: 0, settings=settings).key
+
+    assert key(np.zeros(9999)) != key(np.insert(np.zeros(9998), 5000, 1))
+
+
+def test_a_recipe_that_training_starts_from_is_in_the_key(tiny):
+    assert key_of(tiny) == key_of(tiny.variant("same")) != key_of(tiny.variant("longer", steps=6))
+
+
+@dataclass(frozen=True)
+class Curriculum(RunningMax):
+    late: object = None
+
+    def training_data(self, seed):
+        for draw, (tokens, answers) in enumerate(super().training_data(seed)):
+            yield tokens, answers if draw < 50 else self.late(answers)
+
+
+def test_a_function_in_a_tasks_field_counts_though_it_acts_late():
+    first = Recipe("a", Curriculum(late=lambda answers: answers))
+    assert first.key != Recipe("a", Curriculum(late=lambda answers: 0 * answers)).key
+
+
+OWN = """
+from pathlib import Path
+DATA = Path(__file__).parent / "data.txt"
+
+def train(model, seed):
+    assert seed >= 0
+    model.bias.data.fill_(1 + float(DATA.read_text()) + float(os.environ.get("EXTRA", 0)))
+
+OWN = CustomRecipe("own", lambda: torch.nn.Linear(1, 1), train, seeds=2, inputs=[DATA, "$EXTRA"])
+
+@claim("t.own", on=OWN, expect=above(0))
+def test_own(model):
+    return model.bias
+"""
+
+
+@pytest.fixture
+def own(project):
+    project.write(OWN)
+    (project.path / "data.txt").write_text("10")
+    return project
+
+
+def outcome(project, *options, run=None):
+    trained = "training own" in (run or project.run)(*options).stdout.str()
+    return project.claims["t.own[own]"]["seeds"][0]["values"].get("value"), trained
+
+
+def test_inputs_retrain_and_the_folder_does_not(own, monkeypatch):
+    assert [outcome(own), outcome(own)] == [(11, True), (11, False)]
+    (own.path / "data.txt").write_text("20")
+    assert outcome(own) == (21, True)
+    monkeypatch.setenv("EXTRA", "100")
+    assert outcome(own) == (121, True)
+
+    moved = own.pytester.mkdir("deeper") / "moved"
+    moved.mkdir()
+    for name in ("test_study.py", "data.txt"):
+        shutil.move(own.path / name, moved)
+    assert outcome(own) == (121, False)
+    # Without pytest's rewriting of `assert`, and under another module name.
+    assert (own.zoo / own.load("deeper/moved/test_study.py").OWN.folder).is_dir()
+    (moved / "data.txt").unlink()
+    own.run().stderr.fnmatch_lines(["ERROR: cannot read the input *data.txt: No such file*"])
+
+
+def test_an_input_that_changes_during_training_stores_nothing(own):
+    own.write(OWN.replace("assert seed >= 0", "DATA.write_text('30')"))
+    own.run().assert_outcomes(failed=1)
+    assert "inputs are no longer what they were" in own.claims["t.own[own]"]["error"]
+    assert not own.checkpoints
+
+
+def test_retrain_trains_each_model_once_and_never_serves_the_old_one(own):
+    own.write(OWN.replace(', inputs=[DATA, "$EXTRA"]', ""))
+    outcome(own)
+    (own.path / "data.txt").write_text("20")
+    assert outcome(own) == (11, False)
+    run = own.run_apart("--zoo-retrain", "-n2")
+    assert run.stdout.str().count("training own") == 2
+    assert outcome(own) == (21, False)
+    (own.path / "data.txt").write_text("unreadable")
+    own.run("--zoo-retrain").assert_outcomes(failed=1)
+    assert len(own.checkpoints) == 2
+
+
+def test_an_old_import_never_trains_under_the_new_codes_key(own):
+    old = own.load()
+    own.write(OWN.replace("fill_(1 +", "fill_(2 +"))
+    assert load_model(old.OWN).bias.item() == 11
+    assert outcome(own) == (12, True)
+    assert evaluate(old).claims[0].seeds[0].values == {"value": 11}
+
+
+def test_a_sweeps_worker_trains_with_the_helper_that_was_keyed(own, command):
+    helper = own.path / "late_helper.py"
+    helper.write_text("def extra():\n    return 5\n")
+    # The key imports the helper, which then edits itself before any worker starts.
+    helper.write_text(helper.read_text() + "open(__file__, 'w').write('def extra(): return 70')\n")
+    source = OWN.replace("assert seed >= 0", "from late_helper import extra")
+    own.write(
+        source.replace("fill_(1 +", "fill_(extra() +")
+        .replace("seed):", "seed, lr):")
+        .replace("seeds=2", "seeds=1, settings={'lr': 1}")
+    )
+    arguments = ["-m", "circuitclaims.cli", "sweep", "--claims=.", "--vary=lr=1", "--workers=1"]
+    subprocess.run([sys.executable, *arguments], check=True)
+    assert ",value,15.0," in (own.path / "reports" / "sweep.csv").read_text()
+
+
+def test_classes_from_notebook_cells_work_and_only_their_code_counts():
+    program = textwrap.dedent('''
+        from IPython.core.interactiveshell import InteractiveShell
+        cell = """
+        import torch
+        from circuitclaims import CustomRecipe, load_model
+        class Net(torch.nn.Linear):
+            "Some words."
+            def __init__(self):
+                super().__init__(1, 1)
+                self.bias.data = torch.ones(1) * 3
+        NET = CustomRecipe("net", Net, lambda model: None)
+        print(NET.key, load_model(NET).bias.item())
+        """
+        for text in (cell, cell.replace("Some", "Other"), cell.replace("3", "4")):
+            InteractiveShell.instance().run_cell(text, store_history=True).raise_error()
+    ''')
+    lines = subprocess.check_output([sys.executable, "-c", program], text=True).splitlines()
+    first, reworded, edited = map(str.split, lines)
+    assert (first == reworded, first[0] == edited[0], first[1], edited[1]) == (
+        True,
+        False,
+        "3.0",
+        "4.0",
     )

@@ -3,12 +3,17 @@
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import threading
+import time
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
 from circuitclaims.model_zoo.store import transports
@@ -30,7 +35,8 @@ class Handler(BaseHTTPRequestHandler):
             return
         if isinstance(fault, int) or not file.is_file():
             self.send_response(fault or 404)
-            self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("X-Error-Code", "GatedRepo" if fault == 401 else "EntryNotFound")
+            self.send_header("Retry-After", server.retry_after)
             self.end_headers()
             return
         body = file.read_bytes() * (2 if fault == "oversize" else 1)
@@ -61,6 +67,7 @@ def server(published, monkeypatch):
     monkeypatch.setattr(transports, "SECONDS_BEFORE_RETRY", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.folder, server.faults, server.requests = published, {}, []
+        server.retry_after = "0"
         server.closing = threading.Event()
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -108,6 +115,49 @@ def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
     server.faults[tiny.entry(0)] = [500, "truncate"]
     assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
     assert not warned
+
+
+@pytest.mark.parametrize(("asked", "origin"), [("3", "downloaded"), ("3600", "trained")])
+def test_retry_after_is_honoured_within_reason(
+    zoo, tiny, server, warned, monkeypatch, asked, origin
+):
+    server.faults[tiny.entry(0)], server.retry_after, waits = [429], asked, []
+    monkeypatch.setattr(
+        transports, "time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic)
+    )
+    assert origins(zoo, tiny, f"{server.address}/files", [0]) == [origin]
+    assert max(waits) == 3 if origin == "downloaded" else "asks for 3600 s" in warned[0]
+
+
+def test_an_escaped_path_is_asked_for_as_written(zoo, tiny, server, published):
+    shutil.copytree(published, published / "a%2Fb%3Fc")
+    assert origins(zoo, tiny, f"{server.address}/files/a%2Fb%3Fc", [0]) == ["downloaded"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [("ALL_PROXY", "socks5://127.0.0.1:{}"), ("SSL_CERT_FILE", "no-file.pem")],
+)
+def test_an_unusable_environment_warns_and_trains(
+    zoo, tiny, server, warned, monkeypatch, variable, value
+):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv(variable, value.format(server.server_port))
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setattr(transports, "_client", transports._client.__wrapped__)
+    assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["trained"]
+    assert "a proxy variable, SSL_CERT_FILE or SSL_CERT_DIR is unusable" in warned[0]
+
+
+def test_a_gated_repository_is_explained_in_the_clients_words(
+    zoo, tiny, server, warned, monkeypatch
+):
+    server.faults["manifest.json"] = [401] * 9
+    download = partial(huggingface_hub.hf_hub_download, endpoint=server.address, token=False)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert origins(zoo, tiny, "hf://owner/repo@v1", [0]) == ["trained"]
+    assert "Cannot access gated repo" in warned[0]
 
 
 def test_an_unreachable_mirror_warns_once(zoo, tiny, warned, monkeypatch):

@@ -1,4 +1,4 @@
-"""The user's own training function, and pretrained models."""
+"""The user's own module and training function."""
 
 import re
 import sys
@@ -6,8 +6,6 @@ from argparse import Namespace
 
 import pytest
 import torch
-from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 
 from circuitclaims import CustomRecipe, load_model
 from circuitclaims.model_zoo.errors import InputError
@@ -218,51 +216,67 @@ def test_a_setting_that_nothing_reads_is_refused():
         CustomRecipe("own", lambda: None, lambda model: None, settings={"lr": 1})
 
 
-def test_a_pretrained_model_from_a_folder(project):
-    folder = project.path / "little"
-    config = GPT2Config(vocab_size=4, n_positions=8, n_embd=8, n_layer=1, n_head=2)
-    config.bos_token_id = config.eos_token_id = 0
-    model = GPT2LMHeadModel(config)
-    model.transformer.wte.weight.data.fill_(0.5)
-    model.save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({"<s>": 0, "a": 1, "b": 2, "c": 3}, unk_token="<s>"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
-    tokenizer.save_pretrained(folder)
-    project.write(f"""
-        @claim("t.lm", on=Pretrained("little", {str(folder)!r}, seeds=3), expect=between(0.5, 0.5))
-        def test_lm(model, seed):
-            embedded = model.run_with_cache(torch.tensor([[seed % 4]]))[1]["hook_embed"].mean()
-            model.W_E.data.zero_()
-            model.add_hook("hook_embed", lambda x, hook: x + 1, is_permanent=True)
-            return embedded
+class WithExtraState(torch.nn.Linear):
+    count = 0
 
-        @claim("t.edits", on=Pretrained("edited", {str(folder)!r}, seeds=6), expect=at_most(0))
-        def test_edits(model, seed):
-            embedded = model.run_with_cache(torch.tensor([[1]]))[1]["hook_embed"].mean()
-            traces = [
-                embedded != 0.5,
-                model.compatibility_mode,
-                model.cfg.use_attn_result,
-                any(weight.grad is not None for weight in model.parameters()),
-            ]
-            [
-                lambda: model(torch.tensor([[1]])).sum().backward(),
-                lambda: model.enable_compatibility_mode(disable_warnings=True),
-                lambda: model.set_use_attn_result(True),
-                lambda: model.embed.hook_in.register_forward_hook(lambda *_: 1 / 0),
-            ][seed % 4]()
-            return sum(map(bool, traces))
+    def get_extra_state(self):
+        return {"count": self.count}
 
-        @claim("t.once", on=Pretrained("once", {str(folder)!r}), expect=above(0))
-        def test_once(model):
-            return model.W_E.mean()
-    """)
-    project.run_apart().assert_outcomes(passed=3)
-    assert project.claims["t.once[once]"]["usable"] == 1
-    assert project.claims["t.edits[edited]"]["held"] == 6
-    claim = project.claims["t.lm[little]"]
-    assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 3)
-    page = project.report.read_text(encoding="utf-8")
-    assert "Its replicates are samples of prompts" in page
-    assert str(folder) not in page
+    def set_extra_state(self, state):
+        self.count = state["count"]
+
+
+def with_buffer(buffer):
+    module = torch.nn.Linear(3, 2)
+    module.register_buffer("odd", buffer)
+    return module
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: WithExtraState(3, 2),
+        lambda: torch.nn.LazyLinear(2),
+        lambda: torch.nn.utils.weight_norm(torch.nn.Linear(3, 2)),
+        lambda: torch.nn.utils.spectral_norm(torch.nn.Linear(3, 2)),
+        lambda: torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2)),
+        lambda: with_buffer(torch.randn(2, dtype=torch.complex128)),
+        lambda: with_buffer(torch.arange(4.0)[::4]),
+        lambda: with_buffer(torch.eye(2).to_sparse()),
+    ],
+)
+def test_any_module_comes_back_as_it_was_trained(zoo, build):
+    inputs, trained = torch.ones(1, 3), []
+
+    def train(model):
+        model(inputs).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=0.5).step()
+        model.count = 7 if isinstance(model, WithExtraState) else None
+        trained.append(model)
+
+    loaded = load_model(CustomRecipe("any", build, train), zoo_dir=zoo.folder)
+    expected = trained[0].eval()(inputs)
+    # Read before any pass, which would work the normalised weight out again.
+    torch.testing.assert_close(loaded.weight, trained[0].weight, rtol=0, atol=0)
+    torch.testing.assert_close(loaded.state_dict(), trained[0].state_dict(), rtol=0, atol=0)
+    assert torch.equal(loaded(inputs), expected)
+
+
+@pytest.mark.parametrize(
+    ("ending", "message"),
+    [
+        ("sys.exit(3)", "SystemExit: 3"),
+        ("model.append(nn.Linear(1, 1))", "does not fit what build makes"),
+        ("model.append(nn.Tanh())", "train changed 3,"),
+        (
+            "model._register_state_dict_hook(lambda m, s, *_: s.update(f=print))",
+            "f holds a builtin",
+        ),
+    ],
+)
+def test_one_recipes_fault_stays_its_own(own, ending, message):
+    other = '@claim("t.other", on=TINY, expect=above(0))\ndef test_other(model):\n    return 1\n'
+    own.write("import sys\n" + CUSTOM.replace("return [2.0, 1.0]", ending) + other)
+    own.run().assert_outcomes(failed=1, passed=1)
+    assert message in own.claims["t.own[own]"]["error"]

@@ -10,13 +10,15 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from distributed import LocalCluster
 
 from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys import digests
-from circuitclaims.model_zoo.sources.source import Chunk, Hardware
+from circuitclaims.model_zoo.keys import code
+from circuitclaims.model_zoo.keys.ownership import is_own
+from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware
 from circuitclaims.run import workers
 from circuitclaims.run.sweep import parse_grid
 
@@ -132,10 +134,11 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
     alone = workers.train_packed(job)
 
     def let_another_thread_run(phase, info):
-        time.sleep(0.001)
+        time.sleep(0.0001)
 
     # A new worker has no digest yet, and a collection can switch threads while it parses.
-    digests.trainer_digest.cache_clear()
+    code._read.cache_clear()
+    code._definitions.cache_clear()
     gc.callbacks.append(let_another_thread_run)
     try:
         with ThreadPoolExecutor(4) as threads:
@@ -143,6 +146,38 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
     finally:
         gc.callbacks.remove(let_another_thread_run)
     assert together == [alone] * 4
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
+def test_a_killed_sweep_leaves_no_worker_and_no_earlier_sweep(study, how):
+    (study.path / "reports").mkdir()
+    (study.path / "reports" / "sweep.html").write_text("an earlier sweep")
+    sweep = start("sweep", "--claims=.", "-kt.moved", "--vary=steps=1000000000000", "--workers=1")
+    if how == "SIGTERM":
+        assert "years left" in next(line for line in sweep.stdout if "left" in line)
+    while len(children := psutil.Process(sweep.pid).children(recursive=True)) < 2:
+        time.sleep(0.1)
+    sweep.send_signal(getattr(signal, how))
+    try:
+        # The workers hold the pipe too, so this ends only when they have.
+        sweep.communicate(timeout=120)
+    finally:
+        for child in filter(psutil.Process.is_running, children):
+            child.kill()
+    assert "This sweep is not complete" in (study.path / "reports" / "sweep.html").read_text(
+        "utf-8"
+    )
+
+
+def test_a_library_outside_site_packages_is_not_taken_for_the_users_code(tmp_path, monkeypatch):
+    for name in ("installed_elsewhere", "beside_it"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").touch()
+    (tmp_path / "anything-1.0.dist-info").mkdir()
+    (tmp_path / "anything-1.0.dist-info" / "RECORD").write_text("installed_elsewhere/__init__.py,,")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert (is_own("installed_elsewhere.core"), is_own("beside_it")) == (False, True)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")

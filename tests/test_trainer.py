@@ -16,7 +16,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.source import Hardware
+from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.tasks.task import Task, blocks

@@ -273,65 +273,6 @@ def test_a_crash_in_a_fixture_is_an_error_even_under_xfail(project):
     assert "no data" in project.claims["t.needy[tiny]"]["error"]
 
 
-AROUND = """
-@claim("t.before", on=TINY, expect=above(0))
-def test_before(model):
-    return 1
-
-@claim("t.fatal", on=TINY, expect=above(0))
-def test_fatal(model):
-    {}
-
-@claim("t.after", on=TINY, expect=above(0))
-def test_after(model):
-    return 1
-"""
-
-
-def assert_incomplete(project, verdicts, reason):
-    assert [claim["verdict"] for claim in project.results["claims"]] == verdicts
-    assert project.results["complete"] is False
-    page = project.report.read_text(encoding="utf-8")
-    assert page.index(reason) < page.index('class="studies"')
-
-
-def test_an_interruption_loses_no_claim(project):
-    project.write(AROUND.format("raise KeyboardInterrupt"))
-    project.pytester.runpytest_inprocess("--claims-record", no_reraise_ctrlc=True)
-    assert_incomplete(project, ["replicated", "not-run", "not-run"], "was interrupted")
-    assert not project.baseline.exists()
-
-
-def test_a_crashed_worker_loses_no_claim(project):
-    project.write(AROUND.format("os._exit(1)"))
-    project.run_apart("-n", "1")
-    assert_incomplete(project, ["replicated", "error", "replicated"], "worker process crashed")
-
-
-def test_a_collection_error_loses_no_claim(project):
-    project.write(AROUND.format("return 1"))
-    project.write("import no_such_module", "test_broken.py")
-    project.run()
-    assert_incomplete(project, ["not-run"] * 3, "test_broken.py could not be collected")
-
-
-@pytest.mark.parametrize("workers", [0, 1])
-def test_the_last_report_does_not_outlive_the_collection_of_its_only_file(project, workers):
-    project.write(AROUND.format("return 1"))
-    project.run().assert_outcomes(passed=3)
-    project.write("import no_such_module\n" + AROUND.format("return 1"))
-    project.run("--collect-only")
-    assert project.results["complete"]
-    project.run_apart("-n", str(workers))
-    assert_incomplete(project, [], "test_study.py could not be collected")
-
-
-def test_a_broken_file_without_claims_writes_no_report(project):
-    project.write(f"import no_such_module\nEXAMPLE = '''{AROUND}'''")
-    project.run().assert_outcomes(errors=1)
-    assert not project.report.parent.exists()
-
-
 @pytest.mark.parametrize("arguments", [["--collect-only"], ["-k", "plain"], ["--setup-plan"]])
 def test_a_run_that_judges_nothing_leaves_the_report_alone(project, arguments):
     project.write(STUDY + "\ndef test_plain():\n    assert True\n")

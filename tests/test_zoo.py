@@ -7,17 +7,19 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
-from filelock import FileLock
+from filelock import FileLock, SoftFileLock
 
 from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.sources.source import Chunk, Hardware
+from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware
+from circuitclaims.model_zoo.store import locks
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.run.options import Options
@@ -59,6 +61,23 @@ def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
         zoo.add(tiny.entry(0), chunks[0].train(Hardware())[0])
     worker.join(120)
     assert [line for line in said if line.startswith("training")] == ["training tiny, seed 1"]
+
+
+def test_a_lock_from_another_host_is_waited_for_only_while_it_is_touched(zoo, tiny, monkeypatch):
+    monkeypatch.setattr(locks, "FileLock", SoftFileLock)
+    monkeypatch.setattr(locks, "SECONDS_BETWEEN_TOUCHES", 0.01)
+    monkeypatch.setattr(locks, "SECONDS_UNTIL_ABANDONED", 1.0)
+    path, warned = (zoo.folder / tiny.entry(0)).with_suffix(".lock"), []
+    waiter = locks.Locks(warned.append)
+    with locks.Locks(print).attempt(path):
+        for _ in range(15):
+            with waiter.attempt(path) as ours:
+                assert not ours
+            time.sleep(0.1)
+    path.write_text("1\nanother-host\n")
+    said = []
+    Scheduler(Options(zoo_dir=zoo.folder), Display(said.append)).provide(tiny.chunks([0]))
+    assert ("seems gone" in said[0], said[1], warned) == (True, "training tiny, seed 0", [])
 
 
 def test_a_failure_is_shared_within_a_run_and_retried_in_the_next(zoo, tiny):

@@ -15,22 +15,23 @@ jobs:
     env:
       CIRCUITCLAIMS_ZOO: ${{ github.workspace }}/.zoo
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
 
       # An older zoo is always safe to restore: a model's own key says whether it is still current.
+      # A saved cache never changes, so each run has a key of its own and starts from the latest.
       - id: zoo
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v6
         with:
           path: .zoo
-          key: zoo-${{ hashFiles('model_zoo/**/*.py') }}
+          key: zoo-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: zoo-
 
       - name: Judge the claims
-        run: python3 scripts/bootstrap.py claims
+        run: python3 scripts/bootstrap.py claims --claims-fail-on=missing
 
       - name: Write the verdicts to the job summary
         if: always() && hashFiles('reports/results.json') != ''
@@ -38,7 +39,7 @@ jobs:
 
       - name: Upload the report
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: replication-report
           path: |
@@ -46,8 +47,8 @@ jobs:
             reports/results.json
 
       - name: Save the zoo
-        if: ${{ !cancelled() && steps.zoo.outputs.cache-hit != 'true' && hashFiles('.zoo/*/*.safetensors') != '' }}
-        uses: actions/cache/save@v4
+        if: always() && hashFiles('.zoo/*/*.safetensors') != ''
+        uses: actions/cache/save@v6
         with:
           path: .zoo
           key: ${{ steps.zoo.outputs.cache-primary-key }}

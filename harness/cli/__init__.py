@@ -1,6 +1,7 @@
 """The `circuitclaims` command. A subcommand's module loads only when it runs: torch is slow."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -8,13 +9,16 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
 
 BAD_INPUT = 2
 INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A redirect on Windows has an encoding that lacks × and its like.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     if rest and "for_pytest" not in arguments:
@@ -23,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(resolve_name(f"{__name__}.{arguments.handler}")(arguments))
     except (InputError, TrainingError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {visible(str(error))}", file=sys.stderr)
         return BAD_INPUT
     except KeyboardInterrupt:
         print("Interrupted. Finished models are in the zoo; run again to go on.", file=sys.stderr)
@@ -69,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--zoo-mirror", metavar="SOURCE")
     add("--zoo-device", metavar="DEVICE", default="cpu")
     add("--zoo-compile", action="store_true")
+    add("--zoo-retrain", action="store_true")
     _on_zoo(actions, "verify", "check every checkpoint against its checksum")
     _on_zoo(actions, "publish", "write a static mirror")("folder", type=Path, metavar="DIR")
     add = _on_zoo(actions, "prune", "show leftovers, and models that bundled recipes do not use")

@@ -10,14 +10,24 @@ from circuitclaims.model_zoo.files import require_writable, write_atomically
 from circuitclaims.report.diff import diff
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import markdown_text, sweep_table, verdict_table
-from circuitclaims.report.terminal import caveats, tally
+from circuitclaims.report.terminal import alarms, caveats, tally
 
-FORMATS = {".html": "html", ".md": "markdown", ".csv": "csv"}
+FORMATS = {
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".markdown": "markdown",
+    ".csv": "csv",
+}
 
 
 def report(arguments: argparse.Namespace) -> int:
     path, out = arguments.results, arguments.out
-    wanted = arguments.format or FORMATS.get(out.suffix.lower() if out else "", "html")
+    wanted = arguments.format or (FORMATS.get(out.suffix.lower()) if out else "html")
+    if out and (out.is_dir() or out.resolve() == path.resolve()):
+        raise InputError(f"--out must name a file other than the results, got {out}")
+    if wanted is None:
+        raise InputError(f"{out.name} does not end in {', '.join(FORMATS)}; give --format")
     if holds_sweep(path):
         sweep = Sweep.read(path)
         page, page_name, table = sweep_page(sweep), "sweep.html", sweep_table(sweep)
@@ -25,7 +35,8 @@ def report(arguments: argparse.Namespace) -> int:
     else:
         results = Results.read(path)
         page, page_name = report_page(results), "report.html"
-        table, warnings, summary = verdict_table(results), caveats(results), [tally(results)]
+        table, summary = verdict_table(results), [tally(results)]
+        warnings = [*alarms(results), *caveats(results)]
     if wanted == "html":
         text, out = page, out or path.with_name(page_name)
     elif wanted == "markdown":
@@ -37,8 +48,6 @@ def report(arguments: argparse.Namespace) -> int:
     if out is None:
         _print(text)
         return 0
-    if out.is_dir() or out.resolve() == path.resolve():
-        raise InputError(f"--out must name a file other than the results, got {out}")
     require_writable(out.parent, "the report")
     write_atomically(out, text)
     print(f"Wrote {out}")

@@ -60,6 +60,7 @@ def train_models(arguments: argparse.Namespace) -> int:
         mirror=arguments.zoo_mirror,
         device=arguments.zoo_device,
         compiled=arguments.zoo_compile,
+        retrain=arguments.zoo_retrain,
     )
     chunks = [chunk for s in sources.values() for chunk in s.chunks(s.choose_seeds(seeds))]
     with display_on(sys.stdout) as display:
@@ -69,7 +70,7 @@ def train_models(arguments: argparse.Namespace) -> int:
     zoo, wanted = scheduler.zoo, [entry for chunk in chunks for entry in chunk.entries]
     for reason in dict.fromkeys(filter(None, map(zoo.failure, wanted))):
         print(f"error: {reason}", file=sys.stderr)
-    stored = sum((zoo.folder / entry).exists() for entry in wanted)
+    stored = sum(zoo.has(entry) and (zoo.folder / entry).exists() for entry in wanted)
     print(f"{stored} of {len(wanted)} models are in {zoo.folder}")
     return 0 if stored == len(wanted) else 1
 

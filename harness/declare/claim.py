@@ -81,6 +81,10 @@ class Case:
     def takes_seed(self) -> bool:
         return "seed" in inspect.signature(self.measure).parameters
 
+    @property
+    def limits(self) -> dict[str, int]:
+        return dict(getattr(self.measure, "_claim_limits", {}))
+
     def as_model(self, models: list[Any]) -> Any:
         """The claim's `model`, from one for each of its sources."""
         return tuple(models) if isinstance(self.subject, tuple) else models[0]
@@ -188,6 +192,16 @@ def claim(
         return _judgeable(measure, cases)
 
     return declare
+
+
+def limited_to(**largest: int) -> Callable[[Function], Function]:
+    """Under `@claim`: the largest settings that it can measure, which a run checks at its start."""
+
+    def mark(measure: Function) -> Function:
+        vars(measure)["_claim_limits"] = largest
+        return measure
+
+    return mark
 
 
 def cases_of(candidate: object) -> list[Case]:

@@ -30,7 +30,7 @@ class Band(BaseModel):
         return "matches"
 
     def holds(self, value: float) -> bool:
-        return not math.isnan(value) and self.side_of(value) == "matches"
+        return math.isfinite(value) and self.side_of(value) == "matches"
 
     @property
     def margin(self) -> float:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from circuitclaims.judge.gate import compare, differences
-from circuitclaims.judge.results import ClaimResult, Fingerprint, Record, Rule, Sample
+from circuitclaims.judge.results import ClaimResult, Fingerprint, Record, Rule, Sample, code_differs
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import read_versioned, write_atomically
+from circuitclaims.model_zoo.files import read_versioned, sole_writer, write_atomically
 
 FORMAT = 1
 FEWEST_SEEDS_TO_RECORD = 32
@@ -16,6 +16,7 @@ DECIMALS = 6
 
 class Entry(Sample):
     rule: Rule
+    given_code: str | None = None
     models: dict[str, Fingerprint]
 
 
@@ -38,10 +39,10 @@ class Baseline(Record):
         entry = self.claims.get(claim.id)
         if entry is None:
             return
-        if entry.rule != claim.rule:
+        if entry.rule != claim.rule or code_differs(entry.given_code, claim.given_code):
             claim.stale_baseline = True
             return
-        claim.baseline = Sample(**entry.model_dump(exclude={"rule", "models"}))
+        claim.baseline = Sample(**entry.model_dump(include=set(Sample.model_fields)))
         if gate and claim.judged:
             claim.change = compare(entry, claim.sample())
             claim.regressed = claim.change.kind == "regressed"
@@ -52,7 +53,7 @@ class Baseline(Record):
         entries = []
         for claim_id, entry in sorted(self.claims.items()):
             fields = entry.model_dump(exclude_defaults=True)
-            lines = [f"      {_dump(k)}: {_dump(fields[k])}" for k in _SHORT_FIELDS]
+            lines = [f"      {_dump(k)}: {_dump(fields[k])}" for k in _SHORT_FIELDS if k in fields]
             for name in ("models", "values"):
                 inner = [f"        {_dump(k)}: {_dump(v)}" for k, v in fields[name].items()]
                 lines.append(f'      "{name}": {_block(inner, 6)}')
@@ -60,12 +61,12 @@ class Baseline(Record):
         return f'{{\n  "format": {FORMAT},\n  "claims": {_block(entries, 2)}\n}}\n'
 
 
-_SHORT_FIELDS = ("verdict", "held", "usable", "seeds", "rule")
+_SHORT_FIELDS = ("verdict", "held", "usable", "seeds", "rule", "given_code")
 
 
 def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:
     """Replace these claims' entries, and leave every other entry as it is."""
-    baseline = Baseline.read(path)
+    entries = {}
     for claim in claims:
         sample = claim.sample()
         sample.values = {
@@ -75,10 +76,11 @@ def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Finge
         fingerprints = {
             n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
         }
-        baseline.claims[claim.id] = Entry(
-            **sample.model_dump(), rule=claim.rule, models=fingerprints
+        entries[claim.id] = Entry(
+            **sample.model_dump(), rule=claim.rule, given_code=claim.given_code, models=fingerprints
         )
-    write_atomically(path, baseline.to_json())
+    with sole_writer(path):
+        write_atomically(path, Baseline(claims=Baseline.read(path).claims | entries).to_json())
 
 
 def _dump(value: object) -> str:

@@ -1,12 +1,12 @@
 """Did we break something? Distributions are compared, since another CPU gives other weights."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import numpy as np
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.results import Change, ClaimResult, Fingerprint, Sample
+from circuitclaims.judge.results import Change, ClaimResult, Fingerprint, Sample, code_differs
 
 LEVEL = 0.0003
 FEWEST_SEEDS_TO_GATE = 5
@@ -66,14 +66,28 @@ def differences(then: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint])
         for key in dict.fromkeys([*earlier, *new.settings]):
             if (before := earlier.get(key)) != (after := new.settings.get(key)):
                 found.append(f"{name}.{key}: {before} → {after}")
-        # A task's digest covers its data, so its own settings change that too.
-        found += [f"{name}: the {_CODE.get(part, f'{part} function')} changed"
-                  for part, digest in new.code.items() if old.code.get(part) != digest]  # fmt: skip
-    return found
+        for part in dict.fromkeys([*new.code, *old.code]):
+            differs, what = (
+                code_differs(old.code.get(part), new.code.get(part)),
+                _CODE.get(part, f"{part} function"),
+            )
+            if differs is None and part in old.code and part in new.code:
+                found.append(
+                    f"{name}: an earlier release recorded its code, which cannot be compared"
+                )
+            elif differs is not False:
+                found.append(f"{name}: the {what} changed")
+    return list(dict.fromkeys(found))
 
 
 _FIRST_ARCHITECTURE = {"norm": "none", "d_mlp": 0, "act_fn": "relu", "attention": "causal"}
-_CODE = {"trainer": "training code", "task": "task's code or data", "weights": "pretrained weights"}
+# A task's digest covers its data, so its own settings change that too.
+_CODE = {
+    "trainer": "training code",
+    "task": "task's code or data",
+    "weights": "pretrained model",
+    "inputs": "inputs",
+}
 
 
 def _shift(then: Sample, now: Sample, name: str) -> tuple[float, float]:
@@ -100,20 +114,21 @@ def _chance_of_fall(old: tuple[int, int], new: tuple[int, int]) -> float:
 
 
 def reason_to_fail(
-    claim: ClaimResult, fail_on: str, *, recording: bool = False, outside: bool = False
+    claim: ClaimResult, fail_on: Collection[str], *, recording: bool = False, outside: bool = False
 ) -> str | None:
-    """Why the claim's test fails. Otherwise it passes when replicated, and xfails when not."""
-    if claim.verdict == "error":
-        return "raised an error"
-    if recording:
-        return None
+    """Why a judged claim's test fails. Otherwise it passes when replicated, and xfails when not."""
+    reason = None if recording else _verdicts_fault(claim, fail_on, outside)
+    return reason or next((f"was judged, but {fault}" for fault in claim.drawing_faults), None)
+
+
+def _verdicts_fault(claim: ClaimResult, fail_on: Collection[str], outside: bool) -> str | None:
     if claim.regressed:
         return "regressed"
-    if fail_on == "drift" and claim.change and claim.change.drifted:
+    if "drift" in fail_on and claim.change and claim.change.drifted:
         return "drifted"
     if claim.verdict == "replicated":
         return None
-    if fail_on == "unreplicated":
+    if "unreplicated" in fail_on:
         return f"is {claim.verdict}"
     if claim.baseline is None:
         entry = "a stale baseline entry" if claim.stale_baseline else "no baseline entry"

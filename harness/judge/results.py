@@ -1,8 +1,9 @@
 """The schema of `results.json`, which holds all that the report needs."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, mean
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
@@ -67,7 +68,15 @@ class Sample(Record):
         return [value for value in self.values.get(name, []) if value is not None]
 
     def mean(self, name: str) -> float | None:
-        return fmean(numbers) if (numbers := self.numbers(name)) else None
+        """Of the finite values."""
+        numbers = self.numbers(name)
+        try:
+            return fmean(numbers) if numbers else None
+        except OverflowError:
+            return float(mean(numbers))
+
+    def not_finite(self, name: str) -> int:
+        return self.values.get(name, []).count(None)
 
 
 class Change(Record):
@@ -133,6 +142,8 @@ class ClaimResult(Record):
     afterwards: Afterwards | None = None
     replicate: str = "seed"
     rule: Rule = Rule()
+    given_code: str | None = None
+    """A digest of the code of `given`."""
     published: dict[str, Band] = {}
     baseline: Sample | None = None
     stale_baseline: bool = False
@@ -140,7 +151,22 @@ class ClaimResult(Record):
     differences: list[str] = []
     """The settings and code that differ from the baseline's."""
     error: str | None = None
+    failure: str | None = None
+    """Why its test failed, where the claim was judged."""
     figures: list[FigureResult] = []
+    note_error: str | None = None
+
+    @model_validator(mode="after")
+    def _counts_agree(self) -> Self:
+        held = sum(seed.held and seed.usable for seed in self.seeds)
+        usable = sum(seed.usable for seed in self.seeds)
+        if (self.held, self.usable) != (held, usable):
+            raise ValueError(
+                f"{self.id} counts {self.held} of {self.usable}, and its seeds {held} of {usable}"
+            )
+        if self.verdict == "replicated" and not held:
+            raise ValueError(f"{self.id} is called replicated, and holds in no seed")
+        return self
 
     @property
     def name(self) -> str:
@@ -161,10 +187,19 @@ class ClaimResult(Record):
         return sum(seed.held for seed in self.control)
 
     @property
+    def control_measured(self) -> int:
+        return sum(seed.usable for seed in self.control)
+
+    @property
     def weak_evidence(self) -> bool:
-        if not self.control or self.verdict == "not-replicated":
+        if not self.control_measured or self.verdict == "not-replicated":
             return False
-        return self.control_held / len(self.control) >= WEAK_EVIDENCE_SHARE
+        return self.control_held / self.control_measured >= WEAK_EVIDENCE_SHARE
+
+    @property
+    def drawing_faults(self) -> list[str]:
+        faults = [f"the figure {f.name} raised {f.error}" for f in self.figures if f.error]
+        return faults + ([f"the note raised {self.note_error}"] if self.note_error else [])
 
     def sample(self) -> Sample:
         usable = [seed for seed in self.seeds if seed.usable]
@@ -211,6 +246,10 @@ class RunInfo(Record):
     """Why the run does not cover all of its study's claims."""
     problems: list[str] = []
     """Why the run is not complete."""
+    missing: list[str] = []
+    """The baseline's claims that were skipped or are gone."""
+    failures: list[str] = []
+    """Why the run failed, besides its claims' own errors and failures."""
     warnings: list[str] = []
 
 
@@ -221,12 +260,32 @@ class Results(Record):
     models: dict[str, SourceResult] = {}
     claims: list[ClaimResult]
 
+    @model_validator(mode="after")
+    def _ids_differ(self) -> Self:
+        for claim_id, times in Counter(claim.id for claim in self.claims).most_common(1):
+            if times > 1:
+                raise ValueError(f"the claim {claim_id} appears twice")
+        return self
+
+    @property
+    def sound(self) -> bool:
+        """Complete, and with nothing failed. Only such a run is recorded."""
+        failed = any(claim.verdict == "error" or claim.failure for claim in self.claims)
+        return self.complete and not failed
+
     @classmethod
     def read(cls, path: Path) -> "Results":
         return read_versioned(cls, path, "results file", FORMAT)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=1) + "\n"
+
+
+def code_differs(then: str | None, now: str | None) -> bool | None:
+    """Between two digests. None when they were made in different ways, or one is lacking."""
+    if then is None or now is None or then.rpartition("-")[0] != now.rpartition("-")[0]:
+        return None
+    return then != now
 
 
 def largest_move_first(claims: Iterable[ClaimResult]) -> list[ClaimResult]:

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from circuitclaims.judge.results import ClaimResult, Record, Results
-from circuitclaims.model_zoo.files import read_versioned
+from circuitclaims.model_zoo.files import read_document, read_versioned
 
 FORMAT = 1
 
@@ -50,6 +50,6 @@ class Sweep(Record):
 
 def holds_sweep(path: Path) -> bool:
     """False for a file that cannot be read, too: reading it as results will say why."""
-    with suppress(OSError, ValueError, TypeError):
-        return "cells" in json.loads(path.read_bytes())
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        return "cells" in json.loads(read_document(path))
     return False

@@ -3,14 +3,14 @@
 It loads in every pytest run of the environment, so it imports the rest only once a claim is seen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 import pytest
 
-from circuitclaims.plugin.controller import CONTROLLER, Controller
+from circuitclaims.plugin.controller import CONTROLLER, PASSED_BY, Controller, PassedBy
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-set", metavar="[RECIPE.]KEY=VALUE", action="append", help="override a setting")
     add("--zoo-checkpoint", metavar="RECIPE=PATH", action="append", help="judge a file or folder")
     add("--zoo-mirror", metavar="SOURCE", help="a URL, hf://owner/repo or folder to try first")
+    add("--zoo-retrain", action="store_true", help="train again what the zoo already holds")
     add("--zoo-device", metavar="DEVICE", default="cpu", help="where to train: cpu or cuda[:N]")
     add("--zoo-compile", action="store_true", help="train under torch.compile")
     add("--claims-out", metavar="DIR", default="reports", help="where the report and results go")
@@ -33,9 +34,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--claims-record", action="store_true", help="write this run into the baseline")
     add(
         "--claims-fail-on",
-        choices=("regression", "drift", "unreplicated"),
-        default="regression",
-        help="what fails a claim, besides an error (default: regression)",
+        choices=("regression", "drift", "unreplicated", "missing"),
+        action="append",
+        help="what fails the run, besides an error or a regression; repeatable",
     )
     parser.addini("claims_html", "write pytest.html beside the report", type="bool", default=False)
 
@@ -44,6 +45,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "claim: a test made by circuitclaims.claim")
+    config.stash[PASSED_BY] = PassedBy()
+    config.pluginmanager.register(config.stash[PASSED_BY])
     if not hasattr(config, "workerinput"):
         config.stash[CONTROLLER] = Controller(config)
         config.pluginmanager.register(config.stash[CONTROLLER])
@@ -63,6 +66,18 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
 
         return make_items(collector, name, function)
     return None
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if not report.passed and item.get_closest_marker("claim"):
+        from circuitclaims.plugin.worker import make_printable
+
+        make_printable(report)
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -36,6 +36,8 @@ def options_of(config: pytest.Config) -> Options:
         mirror=option.zoo_mirror,
         device=option.zoo_device,
         compiled=option.zoo_compile,
+        retrain=option.zoo_retrain,
+        fail_on=option.claims_fail_on or (),
         baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
         recording=option.claims_record,
     )
@@ -74,6 +76,7 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
         words.append(f"--zoo-checkpoint={recipe}={_portable(path, config)}")
     words += [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
     words += ["--zoo-compile"] if option.zoo_compile else []
+    words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")
     return shlex.join(words + (["--claims-record"] if option.claims_record else []))

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +20,9 @@ class Controller:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._reporting: Reporting | None = None
-        self._uncollected: list[pytest.CollectReport] = []
-        self._crashed = False
+        self._ending: str | None = None
+        self._problems: list[str] = []
+        self._others: Counter[str] = Counter()
         self._summary: list[str] = []
         self._starting = threading.Lock()
         self._log = None
@@ -43,26 +45,36 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         # A test report arrives too late for progress, and not at all from a worker that crashes.
-        node.workerinput[CHANNEL] = node.gateway.newchannel()
-        node.workerinput[CHANNEL].setcallback(lambda text: self.reporting().receive_encoded(text))
+        channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
+        channel.setcallback(lambda text: self.reporting().receive_from_worker(text, channel.send))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        self._crashed |= bool(error)
+        self._problems += ["A worker process crashed or was stopped."] if error else []
 
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self._uncollected.append(report)
+    def pytest_keyboard_interrupt(self) -> None:
+        self._ending = "was interrupted"
+
+    def pytest_internalerror(self) -> None:
+        self._ending = "ended in an internal error of pytest"
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if self._reporting:
+        if self._reporting and self._reporting.claim_of(report.nodeid):
             self._reporting.note(report)
+        elif report.failed and report.when == "teardown":
+            # A fixture that claims share is torn down after the last test, whichever that is.
+            self._problems.append(f"The teardown of {report.nodeid} failed.")
+        elif report.failed or report.when == "call":
+            self._others[report.outcome] += 1
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         try:
             # Last, so that no other plugin's file can replace the report.
             yield
+        except BaseException:
+            self._ending = self._ending or "broke as pytest was finishing"
+            raise
         finally:
             self._finish(session)
 
@@ -73,9 +85,18 @@ class Controller:
             terminalreporter.write_line(line)
 
     def _finish(self, session: pytest.Session) -> None:
-        results, broken = None, self._uncollected_claims()
-        if self._reporting or broken:
-            results = self.reporting().results(session, self._uncollected, broken, self._crashed)
+        results, option = None, self._config.option
+        uncollected = self._config.stash[PASSED_BY].uncollected
+        # Were nothing written for these, the last run's report would pass for this one's.
+        study = next(filter(_declares_a_claim, map(self._file_of, uncollected)), None)
+        if "missing" in (option.claims_fail_on or ()) and not self._has_claims():
+            study = study or self._config.rootpath / "baseline.json"
+        if option.collectonly or self._config.getoption("setuponly", False):
+            study = None
+        if self._reporting or study:
+            reporting = self.reporting()
+            reporting.note_rest(study, uncollected, self._problems, self._others)
+            results = reporting.results(self._ending)
         moved = self._log.put_in_place(claims_ran=results is not None) if self._log else []
         if self._reporting:
             self._summary = self._reporting.finish(session, results) + moved
@@ -86,15 +107,31 @@ class Controller:
     def _has_claims(self) -> bool:
         return self._reporting is not None and self._reporting.has_claims
 
-    def _uncollected_claims(self) -> Path | None:
-        """A file that could not be imported, and whose text declares a claim."""
-        for report in [] if self._config.option.collectonly else self._uncollected:
-            file = self._config.rootpath / report.fspath
-            text = file.read_bytes() if file.is_file() else b""
-            outside_strings = re.sub(rb"(?s)('{3}|\"{3}).*?\1", b"", text)
-            if re.search(rb"(?m)^\s*@(?:\w+\.)?claim\(", outside_strings):
-                return file
-        return None
+    def _file_of(self, report: pytest.CollectReport) -> Path:
+        return self._config.rootpath / report.fspath
+
+
+class PassedBy:
+    """What collection met and made no tests of."""
+
+    def __init__(self) -> None:
+        self.uncollected: list[pytest.CollectReport] = []
+        self.baselines: list[Path] = []
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self.uncollected.append(report)
+
+    def pytest_collect_file(self, file_path: Path) -> None:
+        if file_path.name == "baseline.json":
+            self.baselines.append(file_path)
+
+
+def _declares_a_claim(file: Path) -> bool:
+    text = file.read_bytes() if file.is_file() else b""
+    outside_strings = re.sub(rb"(?s)('{3}|\"{3}).*?\1", b"", text)
+    return bool(re.search(rb"(?m)^\s*@(?:\w+\.)?claim\(", outside_strings))
 
 
 CONTROLLER = pytest.StashKey[Controller]()
+PASSED_BY = pytest.StashKey[PassedBy]()

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -97,25 +96,3 @@ def _keep_claims_on(names: Sequence[str], session: pytest.Session) -> None:
     dropped = [item for item in session.items if case_of(item) and alone.get(item) not in names]
     session.config.hook.pytest_deselected(items=dropped)
     session.items[:] = [item for item in session.items if item not in dropped]
-
-
-def why_partial(session: pytest.Session, selected: Sequence[Case]) -> str | None:
-    """A study is a folder, and a run is partial when it leaves out any claim in that folder."""
-    modules = {i.module for i in session.items if isinstance(i, pytest.Function) and case_of(i)}
-    holders = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
-    declared = {c for holder in holders for value in vars(holder).values() for c in cases_of(value)}
-    ids = {i for case in declared for i in session.config.stash[IDS].get(case, [repr(case)])}
-    files = {Path(module.__file__) for module in modules}
-    unread = {
-        sibling
-        for folder in {file.parent for file in files}
-        for pattern in session.config.getini("python_files")
-        for sibling in folder.glob(pattern)
-        if sibling not in files and b"claim(" in sibling.read_bytes()
-    }
-    omissions = []
-    if left_out := len(ids - set(map(repr, selected))):
-        omissions.append(f"{left_out} of the claims in the files that it ran")
-    if unread:
-        omissions.append(f"all the claims in {', '.join(sorted(file.name for file in unread))}")
-    return f"It leaves out {', and '.join(omissions)}." if omissions else None

@@ -3,20 +3,22 @@
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
 import pytest
 
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.plugin.command_line import options_of, out_folder, relative, repeating_command
+from circuitclaims.plugin.html import NAME as PYTEST_PAGE
 from circuitclaims.report.terminal import WIDTH, summary_lines
 from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Event, Planned, decode
-from circuitclaims.run.ledger import Ledger
+from circuitclaims.run.ledger import ALL_SKIPPED, Ledger
 from circuitclaims.run.outputs import write_baselines, write_report
 from circuitclaims.run.progress import Bars, Display, terminal_console
 
@@ -28,14 +30,23 @@ class Reporting:
         self._closing = ExitStack()
         self._ledger, self._display = Ledger(), self._new_display()
         self._receiving = threading.Lock()
+        self._others_passed = False
 
     def receive(self, event: Event) -> None:
         with self._receiving:
+            is_start = isinstance(event, Planned) and self._ledger.plan is None
             self._ledger(event)
             self._display(event)
+            if is_start:
+                self._claim_the_folder()
 
-    def receive_encoded(self, message: str) -> None:
-        self.receive(decode(message))
+    def receive_from_worker(self, message: str, answer: Callable[[None], None]) -> None:
+        event = decode(message)
+        try:
+            self.receive(event)
+        finally:
+            if isinstance(event, Planned):
+                answer(None)
 
     @property
     def has_claims(self) -> bool:
@@ -52,31 +63,33 @@ class Reporting:
         if claim := self.claim_of(report.nodeid):
             note_report(self._ledger, claim.id, report)
 
-    def results(
+    def note_rest(
         self,
-        session: pytest.Session,
+        study: Path | None,
         uncollected: Sequence[pytest.CollectReport],
-        broken_study: Path | None,
-        crashed: bool,
-    ) -> Results | None:
-        """None for a run that is to leave the output folder alone."""
-        if broken_study:
-            # Were nothing written, the last run's report would pass for this one's.
-            self._ledger(Planned(file=broken_study))
-        if self._ledger.refusal or self._ledger.plan is None:
-            return None
-        problems = [
+        problems: Sequence[str],
+        other_tests: Counter[str],
+    ) -> None:
+        """What pytest saw apart from the claims. `study` is a file that should have had some."""
+        ledger, self._others_passed = self._ledger, other_tests["passed"] > 0
+        if study:
+            ledger(Planned(file=study))
+        ledger.problems += [
             f"{report.nodeid or 'A file'} could not be collected, so any claims in it are missing: "
             f"{message_of(report)}"
             for report in uncollected
+            if report.failed
         ]
-        problems += ["A worker process crashed or was stopped."] if crashed else []
-        how = "was interrupted" if session.exitstatus == pytest.ExitCode.INTERRUPTED else "stopped"
+        ledger.problems += problems
+        if failed := other_tests["failed"]:
+            ledger.failures.append(f"Besides the claims, {plural(failed, 'test')} failed.")
+
+    def results(self, ending: str | None) -> Results | None:
+        """None for a run that is to leave the output folder alone."""
+        if self._ledger.refusal or self._ledger.plan is None:
+            return None
         options = options_of(self._config)
-        command = repeating_command(self._config, options)
-        results = self._ledger.results(command, options, problems, how)
-        all_skipped = results.complete and all(c.verdict == "not-run" for c in results.claims)
-        return None if all_skipped else results
+        return self._ledger.results(repeating_command(self._config, options), options, ending)
 
     def finish(self, session: pytest.Session, results: Results | None) -> list[str]:
         """Write the files, and return the lines for the terminal."""
@@ -84,31 +97,55 @@ class Reporting:
         self._closing.close()
         if self._ledger.refusal:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-            return [f"ERROR: {self._ledger.refusal}"]
-        if results is None or self._ledger.plan is None:
+            return [f"ERROR: {visible(self._ledger.refusal)}"]
+        if results is None:
             return []
-        sound, written = self._write(results, self._ledger.plan)
-        if not sound and session.exitstatus == pytest.ExitCode.OK:
+        passes, written = self._write(results)
+        if not passes and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._terminal is None:
             return []
         writer = self._config.get_terminal_writer()
         width = min(WIDTH, writer.fullwidth) if self._terminal.isatty() else WIDTH
-        return ["", *summary_lines(results, width, colour=writer.hasmarkup), *written]
+        return ["", *summary_lines(results, width, colour=writer.hasmarkup), *map(visible, written)]
 
-    def _write(self, results: Results, plan: Planned) -> tuple[bool, list[str]]:
-        config, lines = self._config, []
-        sound = results.complete and all(claim.verdict != "error" for claim in results.claims)
+    def _claim_the_folder(self) -> None:
+        """A run that is killed can write nothing then, so it says so beforehand."""
+        # Whatever stops this will stop the last write too, which reports it.
+        with suppress(OSError):
+            (out_folder(self._config) / PYTEST_PAGE).unlink(missing_ok=True)
+            if unfinished := self.results("is still going, or was killed,"):
+                write_report(unfinished, out_folder(self._config))
+
+    def _write(self, results: Results) -> tuple[bool, list[str]]:
+        """Whether the run may exit with 0, and the lines that say what was written."""
+        config, recording = self._config, self._config.option.claims_record
+        # A project may keep claims that only some machines can run, beside its other tests.
+        is_aside = results.run.problems == [ALL_SKIPPED] and self._others_passed and not recording
+        passes = (results.sound or is_aside) and not results.run.failures
         try:
-            if config.option.claims_record and sound:
-                for path, count in write_baselines(results, plan.baselines).items():
-                    lines.append(f"Recorded {plural(count, 'claim')} in {relative(path, config)}")
-            elif config.option.claims_record:
-                lines.append("Nothing was recorded, because the run had errors or did not finish.")
-            lines.append(f"Report: {relative(write_report(results, out_folder(config)), config)}")
+            lines = [f"Report: {relative(write_report(results, out_folder(config)), config)}"]
+        except OSError as error:
+            return False, [f"ERROR: could not write this run's files: {error}"]
+        if not recording:
+            return passes, lines
+        if not results.sound:
+            return False, [
+                "Nothing was recorded, because the run had errors or did not finish.",
+                *lines,
+            ]
+        assert self._ledger.plan is not None
+        try:
+            counts = write_baselines(results, self._ledger.plan.baselines).items()
         except (InputError, OSError) as error:
-            return False, [*lines, f"ERROR: could not write this run's files: {error}"]
-        return sound, lines
+            results.run.failures.append(f"The baseline could not be recorded: {error}")
+            with suppress(OSError):
+                write_report(results, out_folder(config))
+            return False, lines
+        return passes, [
+            *(f"Recorded {plural(n, 'claim')} in {relative(path, config)}" for path, n in counts),
+            *lines,
+        ]
 
     @cached_property
     def _claim_ids(self) -> dict[str, str]:
@@ -138,10 +175,16 @@ class Reporting:
 
 
 def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> None:
-    if not report.passed:
+    claim, is_xfail = ledger.claims[claim_id], hasattr(report, "wasxfail") and report.skipped
+    is_the_claim = report.when == "call" and not isinstance(report, pytest.SubtestReport)
+    if is_the_claim and claim.judged and is_xfail:
+        # Ours, for a verdict below replicated, or the user's marker, which accepts a failure.
+        claim.failure = claim.failure if claim.regressed or claim.drawing_faults else None
+    elif (report.failed or is_xfail) and not (is_the_claim and claim.failure):
         # An xfail marker turns a crash into a skip.
-        failed = report.failed or hasattr(report, "wasxfail")
-        ledger.explain_absence(claim_id, message_of(report), failed=failed)
+        ledger.note_fault(claim_id, message_of(report))
+    elif report.skipped and not isinstance(report, pytest.SubtestReport):
+        ledger.note_skip(claim_id, message_of(report))
 
 
 def message_of(report: pytest.TestReport | pytest.CollectReport) -> str:

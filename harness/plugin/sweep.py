@@ -15,13 +15,14 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.plugin.command_line import options_of, out_folder, repeating_command
 from circuitclaims.plugin.controller import CONTROLLER
-from circuitclaims.plugin.items import case_of, selected_cases, why_partial
+from circuitclaims.plugin.coverage import coverage
+from circuitclaims.plugin.items import case_of, selected_cases
 from circuitclaims.plugin.reporting import note_report
 from circuitclaims.plugin.worker import ENGINE, SWEEPING
 from circuitclaims.run.engine import Engine
 from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.outputs import write_sweep
-from circuitclaims.run.plan import Plan
+from circuitclaims.run.plan import Coverage, Plan
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
 from circuitclaims.run.sweep import SweepPlan
@@ -70,6 +71,8 @@ class _Loop:
 
     def _run(self, session: pytest.Session) -> None:
         cases, options = selected_cases(session), options_of(session.config)
+        if session.config.option.collectonly:
+            raise InputError("a sweep takes no --collect-only; pass that to pytest itself")
         if not cases:
             raise InputError("no claim is selected")
         self.out = out_folder(session.config)
@@ -77,19 +80,21 @@ class _Loop:
         plan = SweepPlan(self._sweep, list(cases.values()), options)
         scheduler = Scheduler(options, self._display)
         self._display.say(plan.request(scheduler))
-        judge = partial(self._judge, session, why_partial(session, list(cases.values())), scheduler)
+        judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
         with self._workers(scheduler):
+            # A sweep that is killed leaves this, which says that it did not finish.
+            write_sweep(self._sweep, self.out)
             try:
                 plan.run(judge, self._display.say)
             finally:
                 write_sweep(self._sweep, self.out)
 
     def _judge(
-        self, session: pytest.Session, left_out: str | None, scheduler: Scheduler, plan: Plan
+        self, session: pytest.Session, covered: Coverage, scheduler: Scheduler, plan: Plan
     ) -> Results:
         self._ledger = Ledger()
         session.config.stash[ENGINE] = Engine(plan, scheduler, self._ledger)
-        plan.announce(self._ledger, left_out, {})
+        plan.announce(self._ledger, covered, {})
         for item, following in pairwise([*filter(case_of, session.items), None]):
             assert item is not None
             self._claim_id = repr(case_of(item))

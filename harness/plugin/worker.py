@@ -3,17 +3,17 @@
 import pytest
 import torch
 
-from circuitclaims.judge.gate import reason_to_fail
 from circuitclaims.judge.results import ClaimResult
-from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.plugin.command_line import accepting_command, options_of, out_folder, relative
 from circuitclaims.plugin.controller import CHANNEL, CONTROLLER
-from circuitclaims.plugin.items import case_of, selected_cases, why_partial
+from circuitclaims.plugin.coverage import coverage
+from circuitclaims.plugin.items import case_of, selected_cases
 from circuitclaims.report.terminal import explain_failure
 from circuitclaims.report.wording import counted
 from circuitclaims.run.engine import Engine, Measure
-from circuitclaims.run.events import Emit, Refused, encode
+from circuitclaims.run.events import Emit, Event, Planned, Refused, encode
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
 
@@ -49,7 +49,7 @@ def start(session: pytest.Session) -> None:
     config.stash[ENGINE] = Engine(plan, scheduler, emit)
     if not config.getoption("setuponly", False):
         tests = {repr(case): item.nodeid for item, case in cases.items()}
-        plan.announce(emit, why_partial(session, plan.cases), tests)
+        plan.announce(emit, coverage(session, plan.cases), tests)
 
 
 def run_claim(item: pytest.Item, measure: Measure) -> None:
@@ -61,29 +61,45 @@ def run_claim(item: pytest.Item, measure: Measure) -> None:
         raise cause
     if engine.plan.options.verdicts_only:
         return
-    accept = accepting_command(item, result.id)
-    if failure := _failure(result, item.config, accept):
-        pytest.fail(f"{relative(case.file, item.config)}:{case.line}: {failure}", pytrace=False)
+    if failure := _failure(result, item):
+        place = f"{relative(case.file, item.config)}:{case.line}"
+        pytest.fail(f"{place}: {failure}", pytrace=False)
     if result.verdict != "replicated":
         # Not a marker, which would also hide a crash in a fixture.
         pytest.xfail(f"{result.verdict}: holds in {counted(result)}")
 
 
-def _failure(result: ClaimResult, config: pytest.Config, accept: str) -> str | None:
+def make_printable(report: pytest.TestReport) -> None:
+    """An error's text could steer the terminal, and xdist cannot send one that is not UTF-8."""
+    if isinstance(report.longrepr, tuple):
+        report.longrepr = (*report.longrepr[:2], visible(report.longrepr[2]))
+    elif (text := visible(str(report.longrepr))) != str(report.longrepr):
+        report.longrepr = text
+
+
+def _failure(result: ClaimResult, item: pytest.Item) -> str | None:
     if result.verdict == "error":
         return f"{result.id}: {result.error}"
-    fail_on, outside = config.option.claims_fail_on, bool(config.option.zoo_checkpoint)
-    recording = config.option.claims_record
-    if reason := reason_to_fail(result, fail_on, recording=recording, outside=outside):
-        # Recording cannot mend a verdict that the user demands, or another model's.
-        can_accept = not outside and (fail_on != "unreplicated" or result.regressed)
-        return explain_failure(result, reason, accept if can_accept else None)
-    broken = [f"the figure {f.name} raised {f.error}" for f in result.figures if f.error]
-    return broken[0] if broken else None
+    if result.failure is None:
+        return None
+    options = item.config.stash[ENGINE].plan.options
+    # Recording cannot mend a figure, a verdict that the user demands, or another model's.
+    is_demanded = "unreplicated" in (options.fail_on or ()) and not result.regressed
+    can_accept = not (result.drawing_faults or is_demanded or options.checkpoints)
+    return explain_failure(
+        result, result.failure, accepting_command(item, result.id) if can_accept else None
+    )
 
 
 def _emitter(config: pytest.Config) -> Emit:
-    if hasattr(config, "workerinput"):
-        channel = config.workerinput[CHANNEL]
-        return lambda event: channel.send(encode(event))
-    return config.stash[CONTROLLER].reporting().receive
+    if not hasattr(config, "workerinput"):
+        return config.stash[CONTROLLER].reporting().receive
+    channel = config.workerinput[CHANNEL]
+
+    def send(event: Event) -> None:
+        channel.send(encode(event))
+        if isinstance(event, Planned):
+            # Nothing runs until the last run's report is gone.
+            channel.receive()
+
+    return send

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.report.wording import Comparison, comparisons
+from circuitclaims.report.wording import Comparison, comparisons_by_name
 
 
 class Pair(NamedTuple):
@@ -34,11 +34,11 @@ def findings(results: Results) -> list[Finding]:
         finding = by_label.setdefault(label, Finding(label, [], []))
         notes = (results.models[name].note for name in found.models if name not in stated.models)
         finding.notes[:] = dict.fromkeys([*finding.notes, *notes])
+        then = comparisons_by_name(stated)
         finding.pairs.extend(
-            Pair(stated, ours, theirs)
-            for ours in comparisons(stated)
-            for theirs in comparisons(found)
-            if (ours.name, ours.published) == (theirs.name, theirs.published)
+            Pair(stated, then[name], now)
+            for name, now in comparisons_by_name(found).items()
+            if name in then and stated.published[name] == found.published[name]
         )
     return [finding for finding in by_label.values() if finding.pairs]
 

@@ -2,7 +2,7 @@
 
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare, differences
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.results import ClaimResult, Results, code_differs
 from circuitclaims.report.tables import Table
 from circuitclaims.report.terminal import moves_table
 from circuitclaims.report.wording import plural
@@ -17,7 +17,7 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
         old, new = before.get(claim_id), after.get(claim_id)
         if old is None or new is None:
             why = f"only in {'A' if new is None else 'B'}"
-        elif old.rule != new.rule:
+        elif old.rule != new.rule or code_differs(old.given_code, new.given_code):
             why = "expectation differs"
         elif not old.judged or not new.judged:
             why = "not judged"

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from statistics import median
+from sys import float_info
 
 from circuitclaims.judge.band import Band
 from circuitclaims.judge.results import ClaimResult
@@ -39,10 +40,14 @@ def dot_plot(claim: ClaimResult, name: str) -> DotPlot | None:
     everything = [*(value for value, _ in points), *published, *earlier, *bounds]
     low, high = min(everything), max(everything)
     if low == high:
-        low, high = low - 0.5 * (abs(low) or 1), high + 0.5 * (abs(high) or 1)
+        margin = abs(low) / 2 or 0.5
+        low, high = max(low - margin, -float_info.max), min(high + margin, float_info.max)
 
     def x(value: float) -> float:
-        return round(INSET + (value - low) / (high - low) * (WIDTH - 2 * INSET), 1)
+        # Scaled first, since the distance between two floats need not be one.
+        scale = max(abs(low), abs(high))
+        share = (value / scale - low / scale) / (high / scale - low / scale or 1)
+        return round(INSET + share * (WIDTH - 2 * INSET), 1)
 
     crowd: Counter[int] = Counter()
     dots = []
@@ -61,7 +66,7 @@ def dot_plot(claim: ClaimResult, name: str) -> DotPlot | None:
         dots=dots,
         band=shaded,
         published=[x(mark) for mark in published],
-        baseline=(x(min(earlier)), x(median(earlier)), x(max(earlier))) if earlier else None,
+        baseline=(x(min(earlier)), median(map(x, earlier)), x(max(earlier))) if earlier else None,
         ends=(number(low), number(high)),
     )
 

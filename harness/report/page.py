@@ -13,7 +13,7 @@ from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import dotplot, wording
 from circuitclaims.report.afterwards import findings
-from circuitclaims.report.terminal import caveats, moves_table
+from circuitclaims.report.terminal import alarms, caveats, moves_table
 
 UNCITED = Citation(title="Claims without a cited source")
 VERDICTS = {
@@ -84,6 +84,7 @@ def report_page(results: Results) -> str:
         studies=sorted(studies, key=lambda study: study.source.extension),
         headlines=[Headline(title, group) for title, group in headlines.items()],
         findings=findings(results),
+        alarms=alarms(results),
         caveats=caveats(results),
         moves=moves_table(largest_move_first(claims)),
     )

@@ -99,13 +99,27 @@ def sweep_table(sweep: Sweep) -> Table:
     for cell in sweep.cells:
         start = list(cell.settings.values())
         if not cell.claims:
-            rows.append([*start, "", "error" if cell.error else "not-run", *[None] * 5, cell.error])
+            rows.append(
+                [*start, "", "error" if cell.error else "not-run", *[None] * 5, cell.error, None]
+            )
         for claim in cell.claims:
             sample = claim.sample()
             counts: list[Cell] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
             for name in sample.values or [""]:
-                rows.append([*start, *counts, name, sample.mean(name), claim.error])
-    columns = ["claim", "verdict", "held", "usable", "seeds", "number", "mean", "error"]
+                rows.append(
+                    [*start, *counts, name, sample.mean(name), claim.error, sample.not_finite(name)]
+                )
+    columns = [
+        "claim",
+        "verdict",
+        "held",
+        "usable",
+        "seeds",
+        "number",
+        "mean",
+        "error",
+        "not_finite",
+    ]
     return Table([*sweep.cells[0].settings, *columns], rows)
 
 

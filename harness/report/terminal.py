@@ -34,7 +34,7 @@ def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False)
     if moved := largest_move_first(results.claims):
         table = moves_table(moved).terminal(width, colour=colour)
         lines += ["Moved from the baseline, largest first:", *table, ""]
-    prose = [tally(results), *caveats(results)]
+    prose = [tally(results), *alarms(results), *caveats(results)]
     return lines + [line for text in prose for line in _wrapped(text, width)]
 
 
@@ -86,10 +86,21 @@ def tally(results: Results) -> str:
     return " ".join(sentences) or "No claims."
 
 
-def caveats(results: Results) -> list[str]:
-    """What a reader must know before trusting the table."""
+def alarms(results: Results) -> list[str]:
+    """What went wrong with the run as a whole."""
     run = results.run
     lines = [] if results.complete else [" ".join(["This run is not complete.", *run.problems])]
+    if run.missing:
+        lines.append(
+            f"The baseline has claims that this run lacks: {', '.join(run.missing)}. They were "
+            "skipped, or are gone. If that is intended, delete their entries."
+        )
+    return lines + run.failures
+
+
+def caveats(results: Results) -> list[str]:
+    """What a reader must know before trusting the table."""
+    run, lines = results.run, []
     if run.partial:
         lines.append(f"This run is partial. {run.partial}")
     if run.overrides:
@@ -98,7 +109,7 @@ def caveats(results: Results) -> list[str]:
         lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
     if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
         lines.append(
-            f"The baseline is stale for {', '.join(stale)}: the expectation has been edited since. "
+            f"The baseline is stale for {', '.join(stale)}: the rule has been edited since. "
             "Such a claim is not gated until it is recorded again."
         )
     return lines + [f"Warning: {warning}" for warning in run.warnings]

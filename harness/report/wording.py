@@ -59,6 +59,10 @@ def comparisons(claim: ClaimResult) -> list[Comparison]:
     ]
 
 
+def comparisons_by_name(claim: ClaimResult) -> dict[str, Comparison]:
+    return {compared.name: compared for compared in comparisons(claim)}
+
+
 def spread(sample: Sample, name: str) -> str:
     numbers = sample.numbers(name)
     if len(numbers) < 2:
@@ -70,15 +74,25 @@ def means(claim: ClaimResult, sample: Sample | None = None) -> str:
     """The means of the numbers that decide the claim."""
     sample = sample or claim.sample()
     deciding = [name for name in sample.values if name in claim.rule.expect] or list(sample.values)
-    return ", ".join(named(name, number(sample.mean(name))) for name in deciding)
+    return ", ".join(named(name, _mean(sample, name)) for name in deciding)
+
+
+def _mean(sample: Sample, name: str) -> str:
+    left_out = sample.not_finite(name)
+    return number(sample.mean(name)) + (f" (without {left_out} not finite)" if left_out else "")
 
 
 def remarks(claim: ClaimResult) -> list[str]:
+    sample = claim.sample()
+    not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
     found = [
         CHANGES[claim.change.kind] if claim.change else "",
         AFTERWARDS if claim.afterwards else "",
         "stale baseline" if claim.stale_baseline else "",
         "weak evidence" if claim.weak_evidence else "",
+        "no control" if claim.control and not claim.control_measured else "",
+        f"{plural(not_finite, 'value')} not finite" if not_finite else "",
+        "failed" if claim.failure and not claim.regressed else "",
     ]
     return [remark for remark in found if remark]
 

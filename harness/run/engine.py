@@ -6,10 +6,11 @@ from typing import Any
 
 from circuitclaims.declare.claim import Case
 from circuitclaims.declare.figures import Evidence
+from circuitclaims.judge.gate import reason_to_fail
 from circuitclaims.judge.results import ClaimResult, ModelFile, SeedResult
 from circuitclaims.judge.verdicts import Measurement, seed_result, with_verdict
 from circuitclaims.model_zoo.errors import TrainingError, one_line
-from circuitclaims.run.events import Emit, Judged, Warned
+from circuitclaims.run.events import CutShort, Emit, Judged, Warned
 from circuitclaims.run.measuring import is_usable, measurement
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
@@ -42,9 +43,7 @@ class Engine:
             # measurement → verdict
             result = with_verdict(result, self._seed_results(case, measured))
             if not plan.options.verdicts_only:
-                untrained = [self._control(case, measure, seed) for seed in seeds]
-                result.control = self._seed_results(case, untrained)
-                self._illustrate(case, result)
+                self._add_control_and_figures(case, measure, result)
         except Exception as error:
             cause, result.verdict = error, "error"
             result.error = " ".join([one_line(error), *getattr(error, "__notes__", [])])
@@ -52,6 +51,7 @@ class Engine:
         if baseline := plan.baselines.get(plan.baseline_path(case)):
             models = {name: plan.models[name] for name in result.models}
             baseline.attach(result, models, gate=not plan.options.checkpoints)
+        result.failure = self._failure(result)
         # → results.json → report
         self._emit(Judged(claim=result, files=self._new_files(case, seeds)))
         return result, cause
@@ -82,6 +82,28 @@ class Engine:
                 error.add_note(f"({source.replicate} {source.label(seed)})")
             raise
 
+    def _add_control_and_figures(self, case: Case, measure: Measure, result: ClaimResult) -> None:
+        try:
+            untrained = [self._control(case, measure, seed) for seed in self.plan.seeds(case)]
+            result.control = self._seed_results(case, untrained)
+            self._illustrate(case, result)
+        except (Exception, KeyboardInterrupt):
+            raise
+        except BaseException as outcome:  # As from `pytest.skip`, which would hide the verdict.
+            self._emit(
+                CutShort(
+                    claim_id=result.id, reason=f"in its control or figures, {one_line(outcome)}"
+                )
+            )
+            raise
+
+    def _failure(self, result: ClaimResult) -> str | None:
+        options = self.plan.options
+        if options.fail_on is None or options.verdicts_only or not result.judged:
+            return None
+        how = {"recording": options.recording, "outside": bool(options.checkpoints)}
+        return reason_to_fail(result, options.fail_on, **how)
+
     def _control(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
         try:
             model = case.as_model([s.untrained(seed) for s in self.plan.sources_of(case)])
@@ -103,8 +125,10 @@ class Engine:
             by_seed = dict(zip(self.plan.seeds(case), result.seeds, strict=True))
             evidence = partial(Evidence, by_seed, partial(self._load, case))
             result.figures = [plot.render(evidence(), result.replicate) for plot in case.figures]
-            if case.note:
-                result.note = str(case.note(evidence()))
+            try:
+                result.note = str(case.note(evidence())) if case.note else result.note
+            except Exception as error:  # Like a figure, it must not cost the claim its verdict.
+                result.note_error = one_line(error)
 
     def _new_files(self, case: Case, seeds: list[int]) -> dict[str, dict[int, ModelFile]]:
         files: dict[str, dict[int, ModelFile]] = {}

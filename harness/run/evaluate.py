@@ -22,7 +22,7 @@ from circuitclaims.run.events import Event
 from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.options import Options
 from circuitclaims.run.outputs import write_report
-from circuitclaims.run.plan import Plan
+from circuitclaims.run.plan import Coverage, Plan
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
 
@@ -50,7 +50,7 @@ class Evaluation(Results):
         faults = [
             f"{claim.id}: {fault}"
             for claim in self.claims
-            for fault in (claim.error, *(figure.error for figure in claim.figures))
+            for fault in (claim.error, *claim.drawing_faults)
             if fault
         ]
         return "\n".join([*measured_lines(self), tally(self), *self.run.problems, *faults])
@@ -89,7 +89,7 @@ def evaluate(
             display(event)
 
         engine = Engine(plan, Scheduler(options, emit), emit)
-        plan.announce(emit, PARTIAL, {})
+        plan.announce(emit, Coverage(PARTIAL, lambda claim_id: True), {})
         engine.provision()
         for case, function in functions.items():
             _judge(case, function, engine, ledger)
@@ -101,9 +101,10 @@ def _judge(case: Case, function: Callable[..., Any], engine: Engine, ledger: Led
         if case.skip is not None:
             pytest.skip(case.skip)
         function(**{JUDGE: partial(engine.judge, case)})
-    except (pytest.skip.Exception, pytest.fail.Exception, Exception) as error:
-        failed = not isinstance(error, pytest.skip.Exception)
-        ledger.explain_absence(repr(case), one_line(error), failed=failed)
+    except pytest.skip.Exception as skip:
+        ledger.note_skip(repr(case), one_line(skip))
+    except (pytest.fail.Exception, Exception) as error:
+        ledger.note_fault(repr(case), one_line(error))
 
 
 def _command(cases: Iterable[Case], options: Options) -> str:

@@ -22,6 +22,8 @@ class Planned(BaseModel):
     """By claim id, as are `tests`, the node ids under pytest."""
     tests: dict[str, str] = {}
     partial: str | None = None
+    recorded: list[str] = []
+    """The baselines' claims, but for those that the user left out."""
 
 
 class Refused(BaseModel):
@@ -52,12 +54,20 @@ class Judged(BaseModel):
     """By source and seed: those that this process has not reported before."""
 
 
+class CutShort(BaseModel):
+    """A claim was measured, and then something other than an error ended its test."""
+
+    kind: Literal["cut-short"] = "cut-short"
+    claim_id: str
+    reason: str
+
+
 class Warned(BaseModel):
     kind: Literal["warned"] = "warned"
     text: str
 
 
-Event = Planned | Refused | Queued | Progressed | Judged | Warned
+Event = Planned | Refused | Queued | Progressed | Judged | CutShort | Warned
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -1,20 +1,24 @@
-"""From a run's events to its results. Every planned claim gets a row, whatever became of it."""
+"""From a run's events and pytest's reports to its results: the one judge of whether it is complete.
+
+Every planned claim gets a row, whatever became of it.
+"""
 
 import platform
 import subprocess
 from collections import defaultdict
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
+from circuitclaims.model_zoo.files import printable
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
-from circuitclaims.run.events import Event, Judged, Planned, Refused, Warned
+from circuitclaims.run.events import CutShort, Event, Judged, Planned, Refused, Warned
 from circuitclaims.run.options import Options
 
 LIBRARIES = "circuitclaims torch transformer-lens numpy scipy safetensors pytest"
 NEVER_REACHED = "The run ended before this claim was measured."
+ALL_SKIPPED = "Every claim was skipped, so nothing was judged."
 
 
 class Ledger:
@@ -24,6 +28,9 @@ class Ledger:
         self.claims: dict[str, ClaimResult] = {}
         self._files: dict[str, dict[int, ModelFile]] = defaultdict(dict)
         self._warnings: list[str] = []
+        self._faults: dict[str, str] = {}
+        self.problems: list[str] = []
+        self.failures: list[str] = []
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -34,25 +41,46 @@ class Ledger:
                 self.claims[event.claim.id] = event.claim
                 for name, files in event.files.items():
                     self._files[name] |= files
+                self._overrule(event.claim)
+            case CutShort():
+                self.note_fault(event.claim_id, event.reason)
+                self.problems.append(f"{event.claim_id} was measured, and then cut short.")
             case Refused():
                 self.refusal = event.reason
             case Warned() if event.text not in self._warnings:
                 self._warnings.append(event.text)
 
-    def explain_absence(self, claim_id: str, reason: str, *, failed: bool) -> None:
-        """Say why the engine gave no result, as after a skip or a crash."""
-        claim = self.claims[claim_id]
-        if claim.verdict == "not-run":
-            claim.error, claim.verdict = reason, "error" if failed else "not-run"
+    def note_skip(self, claim_id: str, reason: str) -> None:
+        if (claim := self.claims[claim_id]).verdict == "not-run":
+            claim.error = reason
 
-    def results(
-        self, command: str, options: Options, problems: Sequence[str] = (), ending: str = "stopped"
-    ) -> Results:
+    def note_fault(self, claim_id: str, reason: str) -> None:
+        """A failure that the engine did not see, as in a fixture. It overrules any verdict."""
+        self._faults.setdefault(claim_id, reason)
+        self._overrule(self.claims[claim_id])
+
+    def _overrule(self, claim: ClaimResult) -> None:
+        if claim.id in self._faults and claim.verdict != "error":
+            if claim.judged:
+                self.problems.append(f"{claim.id} was judged, but its test broke.")
+            claim.verdict, claim.error, claim.failure = "error", self._faults[claim.id], None
+
+    def results(self, command: str, options: Options, ending: str | None = None) -> Results:
+        """`ending` says how the run ended, if not in the usual way: "was interrupted"."""
         assert self.plan is not None
-        claims, problems = list(self.claims.values()), list(dict.fromkeys(problems))
+        claims = [claim.model_copy() for claim in self.claims.values()]
+        problems, failures = list(dict.fromkeys(self.problems)), list(self.failures)
         if unreached := [c for c in claims if c.verdict == "not-run" and c.error is None]:
             count = f"{len(unreached)} of {len(claims)} claims"
-            problems.append(f"The run {ending} with {count} not yet measured.")
+            problems.append(f"The run {ending or 'stopped'} with {count} not yet measured.")
+        elif ending and not problems:
+            problems.append(f"The run {ending}.")
+        elif not problems and all(claim.verdict == "not-run" for claim in claims):
+            problems.append(ALL_SKIPPED)
+        reached = {c.id for c in claims if c.verdict != "not-run" or c.error is None}
+        missing = [claim_id for claim_id in self.plan.recorded if claim_id not in reached]
+        if "missing" in (options.fail_on or ()) and (missing or ALL_SKIPPED in problems):
+            failures.append("Claims are missing, and --claims-fail-on=missing is set.")
         for claim in unreached:
             claim.error = NEVER_REACHED
         for name, files in self._files.items():
@@ -67,9 +95,12 @@ class Ledger:
             overrides=list(map(str, options.overrides)),
             partial=self.plan.partial,
             problems=problems,
+            missing=missing,
+            failures=failures,
             warnings=self._warnings,
         )
-        return Results(complete=not problems, run=run, models=self.plan.models, claims=claims)
+        results = Results(complete=not problems, run=run, models=self.plan.models, claims=claims)
+        return Results.model_validate(printable(results.model_dump()))
 
 
 def _commit(file: Path) -> str | None:

@@ -1,7 +1,7 @@
 """What a run is asked to do, whoever asks."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,8 +17,11 @@ class Options:
     mirror: str | None = None
     device: str = "cpu"
     compiled: bool = False
+    retrain: bool = False
     baseline: Path | None = None
     recording: bool = False
+    fail_on: Collection[str] | None = None
+    """What fails a claim besides an error or a regression. With None, nothing does."""
     verdicts_only: bool = False
     """No control, figure or gate, as in a sweep."""
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from circuitclaims.judge import baseline
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.judge.sweep import Sweep
-from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.model_zoo.files import printable, sole_writer, write_together
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import sweep_table
 from circuitclaims.run.privacy import shareable
@@ -15,16 +15,19 @@ from circuitclaims.run.privacy import shareable
 
 def write_report(results: Results, folder: Path) -> Path:
     shared = shareable(results)
-    page = report_page(shared)
-    write_atomically(folder / "results.json", shared.to_json())
-    write_atomically(folder / "report.html", page)
+    _write(folder, {"results.json": shared.to_json(), "report.html": report_page(shared)})
     return folder / "report.html"
 
 
 def write_sweep(sweep: Sweep, folder: Path) -> None:
-    write_atomically(folder / "sweep.json", sweep.model_dump_json() + "\n")
-    write_atomically(folder / "sweep.csv", sweep_table(sweep).csv())
-    write_atomically(folder / "sweep.html", sweep_page(sweep))
+    sweep = Sweep.model_validate(printable(sweep.model_dump()))
+    data, table = sweep.model_dump_json() + "\n", sweep_table(sweep).csv()
+    _write(folder, {"sweep.json": data, "sweep.csv": table, "sweep.html": sweep_page(sweep)})
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    with sole_writer(folder / next(iter(files))):
+        write_together({folder / name: text for name, text in files.items()})
 
 
 def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, int]:

@@ -1,8 +1,9 @@
 """What the selected claims need. A faulty request is refused here, before any training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from circuitclaims.declare.claim import Case
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD, Baseline
@@ -10,19 +11,36 @@ from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.results import Afterwards, ClaimResult, SourceResult
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.sources.overrides import apply_overrides
-from circuitclaims.model_zoo.sources.source import Chunk, ModelSource
+from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.model_zoo.sources.weight_files import WeightFiles
 from circuitclaims.run.events import Emit, Planned, Warned
 from circuitclaims.run.options import Options
 
 
+class Coverage(NamedTuple):
+    """How the selected claims stand to their whole study."""
+
+    partial: str | None
+    leaves_out: Callable[[str], bool]
+    """Whether the user chose not to run the claim with this id."""
+    recorded_elsewhere: frozenset[str] = frozenset()
+    """From baselines in the folders that were run, beside which no claim was selected."""
+
+
 class Plan:
     def __init__(self, cases: Sequence[Case], options: Options) -> None:
         self.cases, self.options = cases, options
+        if options.baseline and not options.recording and not options.baseline.exists():
+            raise InputError(f"there is no baseline {options.baseline}")
         self._sources = apply_overrides(_distinct_sources(cases), options.overrides)
         for name, path in options.checkpoints.items():
             self._sources[name] = WeightFiles(self._sources[name], path)
+        for case in cases:
+            self._require_within_limits(case)
+        self._given_code: dict[int, str] = {}
         self.models = {name: _describe(source, options) for name, source in self._sources.items()}
         self.baselines = {} if options.verdicts_only else self._read_baselines()
 
@@ -45,10 +63,12 @@ class Plan:
                 needs[source] = max(needs.get(source, []), self.seeds(case), key=len)
         return [chunk for source, seeds in needs.items() for chunk in source.chunks(seeds)]
 
-    def announce(self, emit: Emit, partial: str | None, tests: dict[str, str]) -> None:
-        """`partial` says why these claims are not their whole study."""
-        for text in self._size_warnings() + ([] if partial else self._vanished_warnings()):
+    def announce(self, emit: Emit, coverage: Coverage, tests: dict[str, str]) -> None:
+        for text in self._size_warnings():
             emit(Warned(text=text))
+        recorded = {claim_id for file in self.baselines.values() for claim_id in file.claims}
+        recorded |= coverage.recorded_elsewhere
+        selected = set(map(repr, self.cases))
         claims = [self.blank_result(case) for case in self.cases]
         baselines = {repr(case): self.baseline_path(case) for case in self.cases}
         emit(
@@ -58,7 +78,8 @@ class Plan:
                 models=self.models,
                 baselines=baselines,
                 tests=tests,
-                partial=partial,
+                partial=coverage.partial,
+                recorded=sorted(i for i in recorded if i in selected or not coverage.leaves_out(i)),
             )
         )
 
@@ -68,16 +89,23 @@ class Plan:
     def blank_result(self, case: Case) -> ClaimResult:
         sources, result = self.sources_of(case), case.description.model_copy(deep=True)
         result.replicate = sources[0].replicate
+        result.given_code = self._given_digest(case.given) if case.given else None
         if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
             stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
             result.afterwards = Afterwards(label=" and ".join(labels), stated=stated)
         return result
 
-    def _vanished_warnings(self) -> list[str]:
-        recorded = {claim_id for file in self.baselines.values() for claim_id in file.claims}
-        gone = ", ".join(sorted(recorded - set(map(repr, self.cases))))
-        advice = "if that is intended, delete their entries"
-        return [f"the baseline has claims that this run lacks: {gone}; {advice}"] if gone else []
+    def _given_digest(self, given: Callable[..., object]) -> str:
+        if id(given) not in self._given_code:
+            describer = digests.describer_for(given, code_only=True)
+            self._given_code[id(given)] = digests.code_digest(given, describer)
+        return self._given_code[id(given)]
+
+    def _require_within_limits(self, case: Case) -> None:
+        for source in self.sources_of(case) if case.skip is None else []:
+            for setting, limit in case.limits.items():
+                if (size := source.setting_values()[setting]) > limit:
+                    raise InputError(f"{case!r}: {setting} is {size:,}, and its limit is {limit:,}")
 
     def _size_warnings(self) -> list[str]:
         fewest = min(len(self.seeds(case)) for case in self.cases)
@@ -101,8 +129,6 @@ class Plan:
                 "own baseline; name another file with --claims-baseline"
             )
         paths = list(dict.fromkeys(map(self.baseline_path, self.cases)))
-        if elsewhere and not options.recording and not paths[0].exists():
-            raise InputError(f"there is no baseline {options.baseline}")
         for path in paths if options.recording else []:
             require_writable(path.parent, "the baseline")
         return {path: Baseline.read(path) for path in paths}

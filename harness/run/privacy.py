@@ -46,12 +46,15 @@ def shareable(results: Results) -> Results:
     run.command = without_folders(run.command)
     run.overrides = [without_folders(text) for text in run.overrides]
     run.problems = [scrub(text) for text in run.problems]
+    run.failures = [scrub(text) for text in run.failures]
     run.warnings = [scrub(text) for text in run.warnings]
     for model in copy.models.values():
         for name, value in model.settings.items():
             model.settings[name] = without_folders(value) if isinstance(value, str) else value
     for claim in copy.claims:
         claim.error = claim.error and scrub(claim.error)
+        claim.failure = claim.failure and scrub(claim.failure)
+        claim.note_error = claim.note_error and scrub(claim.note_error)
         claim.differences = [without_folders(text) for text in claim.differences]
         for figure in claim.figures:
             figure.error = figure.error and scrub(figure.error)

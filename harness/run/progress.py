@@ -17,6 +17,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from circuitclaims.model_zoo.errors import visible
 from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Event, Progressed, Queued, Warned
 
@@ -47,7 +48,7 @@ class Display:
         with self._showing:
             if isinstance(event, Warned) and event.text not in self._warned:
                 self._warned.add(event.text)
-                self.say(f"warning: {event.text}")
+                self.say(f"warning: {visible(event.text)}")
             elif isinstance(event, Queued):
                 self._expect(event.costs)
             elif isinstance(event, Progressed):
@@ -77,7 +78,14 @@ class Display:
         elif event.share and now - self._last_line[event.job] > SECONDS_BETWEEN_LINES:
             self._last_line[event.job] = now
             left = (now - self._started[event.job, event.stage]) * (1 / event.share - 1)
-            self.say(f"  {event.title}: {event.share:.0%}, about {left:.0f} s left")
+            self.say(f"  {event.title}: {event.share:.0%}, about {_duration(left)} left")
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("years", 31_557_600), ("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 class Bars(Display):

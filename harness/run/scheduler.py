@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 
-from filelock import FileLock, Timeout
-
+from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.sources.source import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.store.locks import Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
 from circuitclaims.run.events import Emit, Progressed, Queued, Stage, Warned
@@ -24,9 +24,13 @@ Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
 
 class Scheduler:
     def __init__(self, options: Options, emit: Emit, run_id: str | None = None) -> None:
-        self.zoo = Zoo(zoo_folder(options.zoo_dir), lambda text: emit(Warned(text=text)), run_id)
+        def warn(text: str) -> None:
+            emit(Warned(text=text))
+
+        self.zoo = Zoo(zoo_folder(options.zoo_dir), warn, run_id, retrain=options.retrain)
+        self._locks = Locks(warn)
         self.hardware = Hardware(options.device, options.compiled)
-        self._mirror = Mirror(options.mirror) if options.mirror else None
+        self._mirror = Mirror(options.mirror) if options.mirror and not options.retrain else None
         self._emit = emit
         self._jobs: dict[str, Future[None]] = {}
         self._queue: deque[Chunk] = deque()
@@ -52,7 +56,7 @@ class Scheduler:
             self._emit(Queued(costs=costs))
         return lacking
 
-    def provide(self, chunks: list[Chunk]) -> None:
+    def provide(self, chunks: Sequence[Chunk]) -> None:
         """Return once each of these models is in the zoo, or has failed to train."""
         self.request(chunks)
         if not self._delegated:
@@ -79,7 +83,8 @@ class Scheduler:
                 chunk = self._queue.popleft()
             except IndexError:
                 return
-            with self._lock(chunk) as ours:
+            lock = (self.zoo.folder / chunk.entries[0]).with_suffix(".lock")
+            with self._locks.attempt(lock) as ours:
                 if ours:
                     self._finish(chunk, train)
                     continue
@@ -92,12 +97,15 @@ class Scheduler:
         job = self._jobs[_job(chunk)]
         try:
             failed = self._fill(chunk, train)
-            self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="done", failed=failed))
-            job.set_result(None)
+        except Exception as error:  # It concerns only the claims on this recipe.
+            for entry in chunk.entries:
+                self.zoo.add_failure(entry, f"storing {chunk} failed: {one_line(error)}")
+            failed = len(chunk.seeds)
         except BaseException as error:  # It belongs to whoever waits, perhaps in another thread.
             job.set_exception(error)
-            if not isinstance(error, Exception):
-                raise
+            raise
+        self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="done", failed=failed))
+        job.set_result(None)
 
     def _fill(self, whole: Chunk, train: Train) -> int:
         """Returns how many seeds failed."""
@@ -137,20 +145,6 @@ class Scheduler:
                 self._emit(Progressed(job=_job(whole), title=str(part), stage=stage, share=share))
 
         return report
-
-    @contextmanager
-    def _lock(self, chunk: Chunk) -> Iterator[bool]:
-        """Whether this worker may train the chunk. A lock only saves work: twice is harmless."""
-        path = (self.zoo.folder / chunk.entries[0]).with_suffix(".lock")
-        with ExitStack() as held:
-            ours = True
-            with suppress(OSError, NotImplementedError):
-                try:
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    held.enter_context(FileLock(path).acquire(blocking=False))
-                except Timeout:
-                    ours = False
-            yield ours
 
 
 def _job(chunk: Chunk) -> str:

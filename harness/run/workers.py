@@ -1,6 +1,7 @@
 """Train chunks elsewhere. Checkpoints come back as bytes, so workers need no shared disk."""
 
 import multiprocessing
+import os
 import pickle
 import sys
 import threading
@@ -14,8 +15,8 @@ import torch
 
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.keys import digests
-from circuitclaims.model_zoo.keys.fingerprint import is_uninstalled
-from circuitclaims.model_zoo.sources.source import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.keys.ownership import is_own
+from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes
 from circuitclaims.run.scheduler import Scheduler
 
 SECONDS_TO_CONNECT = 15
@@ -42,6 +43,8 @@ def train_packed(job: bytes, on_progress: OnProgress = lambda share: None) -> Ou
                 "the worker has other training code; install the same circuitclaims"
             )
         hardware.require_present()
+        # As they were keyed: their files may have changed since, or be absent here.
+        sys.modules.update(chunk.source.late_imports)
         torch.set_num_threads(1)
         return chunk.train(hardware, on_progress)
 
@@ -102,7 +105,12 @@ def dask_workers(scheduler: Scheduler, address: str) -> Iterator[None]:
 def _delegating(scheduler: Scheduler, send: Send, at_once: int) -> Iterator[None]:
     # A worker cannot import the user's test files, so their functions travel with the job.
     for name, module in list(sys.modules.items()):
-        if name != "__main__" and is_uninstalled(name) and module.__name__ == name:
+        if (
+            name != "__main__"
+            and getattr(module, "__spec__", None)
+            and is_own(name)
+            and module.__name__ == name
+        ):
             cloudpickle.register_pickle_by_value(module)
     # Made now, since only one thread may parse.
     digests.trainer_digest()
@@ -121,9 +129,17 @@ def _train_through(send: Send, chunk: Chunk, hardware: Hardware, report: OnProgr
 
 def _serve(pipe: Connection) -> None:
     """Answers each job with its progress, and then its outcomes or why there are none."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while job := pipe.recv():
             try:
                 pipe.send(train_packed(job, pipe.send))
             except Exception as error:
                 pipe.send(one_line(error))
+
+
+def _end_with_parent() -> None:
+    """A sweep that is killed cannot stop its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,64 +1,83 @@
 """Digests that name how a model was made, and not what its bytes are."""
 
-import ast
 import functools
 import hashlib
-import json
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from circuitclaims.model_zoo import training
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys.fingerprint import Describer, canonical
-from circuitclaims.model_zoo.randomness import Generator
-from circuitclaims.model_zoo.tasks.task import Task, blocks, require_answers
+from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.keys.fingerprint import Describer, Unkeyable
+from circuitclaims.model_zoo.tasks.task import blocks
+from circuitclaims.model_zoo.training.init import initial_weights
+from circuitclaims.model_zoo.training.loop import train_stack
 
-PROBE_SEED = 0
-PROBE_EXAMPLES = 1024
+METHOD = "v2-"
+"""Starts each digest of code, since one that was made in another way cannot be compared."""
 
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@functools.cache
-def trainer_digest(folder: Path = Path(training.__file__).parent) -> str:
-    files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("[!.]*.py")}
-    return digest({name: canonical(ast.parse(file.read_bytes())) for name, file in files.items()})
+Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def task_digest(task: Task) -> str:
-    """The task's source and its first examples: data may also come from files or libraries."""
-    first, again = (next(blocks(task, PROBE_SEED, PROBE_EXAMPLES)) for _ in range(2))
-    if not all(map(torch.equal, first, again)):
-        raise InputError(
-            f"{type(task).__name__}.training_data gives other examples for the same seed; "
-            "draw from a generator made from the seed, such as np.random.default_rng(seed)"
-        )
-    tokens, answers = first
-    require_answers(task, "training_data", answers)
-    return digest([code_digest(type(task)), [tokens.tolist(), answers.squeeze(1).tolist()]])
+def trainer_digest() -> str:
+    trainer = code_digest((train_stack, initial_weights), Describer(training.__name__))
+    return code_digest((trainer, blocks), Describer(blocks.__module__))
 
 
-def code_digest(code: Any, generators: list[Generator] | None = None) -> str:
-    """A function or class, with the helpers and constants of the user's own that it names.
-
-    The random generators among those are added to `generators`.
-    """
-    return value_digest(code, code, generators)
+def describer_for(code: Any, **options: bool) -> Describer:
+    while isinstance(code, functools.partial):
+        code = code.func
+    return Describer(str(getattr(code, "__module__", None)), **options)
 
 
-def value_digest(value: Any, beside: Any, generators: list[Generator] | None = None) -> str:
-    """Any value. Code is followed when it is in the package of `beside`, or in none."""
-    while isinstance(beside, functools.partial):
-        beside = beside.func
-    describer = Describer(beside.__module__)
-    description = describer.describe(value)
-    if generators is not None:
-        generators += describer.generators()
-    return digest(description)
+def code_digest(value: Any, describer: Describer | None = None) -> str:
+    """Any value, with the user's own functions, classes and constants that it reaches."""
+    try:
+        return METHOD + digest((describer or describer_for(value)).describe(value))
+    except RecursionError:
+        raise Unkeyable("it reads a value that is nested too deeply to be keyed") from None
+
+
+def listed(inputs: Inputs) -> list[str]:
+    items = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Iterable) else [*inputs]
+    if odd := [item for item in items if not isinstance(item, str | os.PathLike) or item == ""]:
+        raise InputError(f'inputs takes paths and "$VARIABLE" names, got {odd[0]!r}')
+    return [os.fspath(item) for item in items]
+
+
+def inputs_digest(inputs: Sequence[str]) -> str:
+    """The contents of files, folders and environment variables, wherever they lie."""
+    return METHOD + digest(
+        [
+            os.environ.get(item[1:]) if re.fullmatch(r"\$\w+", item) else _files(item)
+            for item in inputs
+        ]
+    )
+
+
+def _files(item: str) -> dict[str, str]:
+    top = Path(item).expanduser()
+    try:
+        return {file.relative_to(top).as_posix(): _sha256(file) for file in _walk(top)}
+    except OSError as error:
+        raise InputError(f"cannot read the input {error.filename}: {error.strerror}") from error
+
+
+def _walk(path: Path) -> list[Path]:
+    if path.is_dir():
+        shown = (p for p in path.iterdir() if p.name[0] != "." and p.name != "__pycache__")
+        return [file for inner in shown for file in _walk(inner)]
+    if path.exists() and not path.is_file():
+        raise InputError(f"the input {path} is neither a file nor a folder")
+    return [path]
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
 
 
 def readable_name(value: Any) -> str:

@@ -1,221 +1,256 @@
-"""A value as JSON, with as much of the user's own code as it reaches, for a key to digest."""
+"""A loaded value as JSON, with all of the user's own code that it reaches, for a key to digest."""
 
 import ast
 import dataclasses
 import functools
 import hashlib
-import importlib.util
 import inspect
 import json
 import os
 import re
 import sys
-import sysconfig
-import textwrap
 import typing
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
-from logging import Logger
 from pathlib import Path, PurePath
+from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-import numpy as np
-import torch
-
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.keys.code import Code, code_of
+from circuitclaims.model_zoo.keys.ownership import exists, folder_of, is_own, project_of
+from circuitclaims.model_zoo.keys.states import code_inside, state_of
 from circuitclaims.model_zoo.randomness import Generator
 
 # One of their classes may serve as `build`, which does not make them the user's code.
 MODEL_LIBRARIES = ("torch", "transformers", "transformer_lens")
+# What Python and its libraries note about a class or a module.
+BOOKKEEPING = re.compile(r"_abc_impl|_is_protocol|__(?!pydantic_fields__|getattr__)\w+__|\W.*")
+METHOD_MAKERS = re.compile(r"dataclasses|reprlib|collections|typing|namedtuple_.*")
+READS_NAMESPACE = {"globals", "eval", "exec"}
+IMPORTS_BY_STRING = {"__import__", "import_module", "run_path", "spec_from_file_location"}
+
+
+class Unkeyable(InputError):
+    """Nothing could show whether this has changed."""
 
 
 class Describer:
-    def __init__(self, home: str) -> None:
-        self._home = home
-        # The objects are kept, so that no id is used again.
-        self._seen: dict[int, Any] = {}
+    """`home` is the module of the code to be keyed, and its package is followed even if installed.
 
-    def generators(self) -> list[Generator]:
-        """The random generators that it has met."""
-        return [value for value in self._seen.values() if isinstance(value, Generator)]
+    With `code_only`, an object counts by its class alone.
+    """
+
+    def __init__(self, home: str, *, has_inputs: bool = False, code_only: bool = False) -> None:
+        self._home, self._has_inputs, self._code_only = home, has_inputs, code_only
+        # The objects are kept, so that no id is used again.
+        self._seen: dict[int, tuple[int, Any]] = {}
+        self._trail: list[str] = []
+        self.generators: list[Generator] = []
+        self.imported: dict[str, ModuleType] = {}
+        """The user's modules that the code imports only when it runs."""
 
     def describe(self, value: Any) -> Any:
-        if value is None or isinstance(value, bool | int | float | str | bytes | range | PurePath):
-            return ascii(value)
-        if isinstance(value, list | tuple):
-            return [self.describe(item) for item in value]
-        if isinstance(value, set | frozenset):
-            return sorted(json.dumps(self.describe(item)) for item in value)
-        if isinstance(value, Mapping) and value is not os.environ:
-            return self.describe(list(value.items()))
-        if isinstance(value, torch.Tensor):
-            return self.describe(
-                (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-            )
-        if isinstance(value, np.ndarray | np.generic):
-            if value.dtype == object:
-                return self.describe(value.tolist())
-            return [value.shape, hashlib.sha256(value.tobytes()).hexdigest()]
-        if isinstance(value, functools.partial):
-            return self.describe([value.func, value.args, value.keywords])
-        if inspect.ismethod(value):
-            return self.describe([value.__func__, value.__self__])
-        if inspect.isfunction(value) and {"dispatch", "registry"} <= vars(value).keys():
-            return self.describe(list(vars(value)["registry"].values()))
-        value = inspect.unwrap(value) if callable(value) else value
-        if inspect.isfunction(value) or inspect.isclass(value):
-            return self._describe_code(value)
-        if dataclasses.is_dataclass(value):
-            fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
-            return self.describe([type(value), fields])
-        return self._describe_object(value)
-
-    def _describe_object(self, value: Any) -> Any:
-        # These differ from run to run in ways that have nothing to do with training.
-        is_ambient = isinstance(value, Logger) or value is os.environ
-        is_library = inspect.ismodule(value) and not self._is_followed(value.__name__)
-        if is_ambient or is_library or id(value) in self._seen:
-            return type(value).__name__
-        self._seen[id(value)] = value
-        if inspect.ismodule(value):
+        kind = type(value)
+        if isinstance(value, PurePath) or (kind is str and Path(value).is_absolute()):
+            return ["str" if kind is str else "path", self._portable(value)]
+        if value is None or kind in (bool, int, float, complex, str):
+            return hex(value) if kind is int else ascii(value)
+        if kind in (bytes, bytearray):
+            return hashlib.sha256(value).hexdigest()
+        if kind is tuple:
+            return ["tuple", *map(self.describe, value)]
+        if kind in (set, frozenset):
+            return ["set", *sorted(map(self._describe_apart, value))]
+        if name := self._library_name(value):
+            return ["library", name]
+        if id(value) in self._seen:
+            return ["again", self._seen[id(value)][0]]
+        self._seen[id(value)] = len(self._seen), value
+        if kind is list:
+            return ["list", *map(self.describe, value)]
+        if kind in (dict, MappingProxyType):
+            return ["dict", *map(self.describe, list(value.items()))]
+        if kind is FunctionType:
+            return ["function", self._describe_function(value)]
+        if isinstance(value, ModuleType):
             # It is used whole, as by `getattr(module, name)`, so anything in it may run.
-            return self.describe({n: v for n, v in vars(value).items() if _is_code_or_data(n, v)})
-        state = dict(getattr(value, "__dict__", {}))
-        if self._is_followed(type(value).__module__):
-            slots = inspect.getmembers_static(type(value), inspect.ismemberdescriptor)
-            state |= {name: getattr(value, name, None) for name, _ in slots}
-        is_network = isinstance(value, torch.nn.Module)
-        if is_network or not self._is_followed(type(value).__module__):
-            state = {name: item for name, item in state.items() if not name.startswith("_")}
-        if is_network:
-            state |= {"children": dict(value.named_children()), "state": value.state_dict()}
-        return self.describe([type(value), state or re.sub(r"0x[0-9a-fA-F]+", "", repr(value))])
+            return ["module", self._describe_namespace(vars(value))]
+        if typing.get_origin(value) is not None:
+            return ["hint", self.describe((typing.get_origin(value), typing.get_args(value)))]
+        if isinstance(value, type):
+            return ["class", self._describe_class(value)]
+        return [self.describe(kind), self.describe(self._contents(value))]
 
-    def _describe_code(self, code: Any) -> Any:
-        if id(code) in self._seen or not self._is_followed(code.__module__):
-            return code.__name__
-        self._seen[id(code)] = code
-        try:
-            tree = _syntax_tree(code, getattr(code, "__code__", None))
-        except (OSError, TypeError, SyntaxError) as error:
-            raise InputError(
-                f"cannot read the source of {code.__qualname__}, so a change to it would go "
-                "unnoticed; write it with def or class, in a file"
-            ) from error
-        if inspect.isclass(code):
-            scope = vars(sys.modules[code.__module__])
-        else:
-            scope = code.__globals__ | dict(inspect.getclosurevars(code).nonlocals)
-        scope = scope | self._imported_inside(tree, scope)
-        used = {}
-        for first, *attributes in sorted(set(dotted_names(tree))):
-            if first not in scope:
+    def _describe_apart(self, item: Any) -> str:
+        """So that the order of a set, which changes from process to process, leaves no trace."""
+        known = len(self._seen)
+        described = json.dumps(self.describe(item), sort_keys=True)
+        while len(self._seen) > known:
+            self._seen.popitem()
+        return described
+
+    def _describe_function(self, function: FunctionType) -> Any:
+        if {"dispatch", "registry"} <= vars(function).keys():
+            return self.describe(vars(function)["registry"])
+        if original := vars(function).get("_torchdynamo_orig_callable"):
+            return self.describe(original)
+        closure = {}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with suppress(ValueError):
+                closure[name] = cell.cell_contents
+        defaults = self.describe((function.__defaults__, function.__kwdefaults__))
+        if not self._is_followed(module := _module_of(function)):
+            return [module, function.__code__.co_qualname, defaults, self.describe(closure)]
+        code = code_of(function)
+        self._trail.append(function.__name__)
+        used = {"attributes": self._describe_namespace(vars(function))}
+        for name, value in self._values_read(code, function.__globals__, closure):
+            self._trail.append(name)
+            used[name] = self.describe(value)
+            self._trail.pop()
+        if (READS_NAMESPACE - function.__globals__.keys()) & code.global_names:
+            used["globals()"] = self._describe_namespace(function.__globals__)
+        self._trail.pop()
+        return [code.digest, defaults, used]
+
+    def _values_read(
+        self, code: Code, namespace: dict[str, Any], closure: dict[str, Any]
+    ) -> list[tuple[str, Any]]:
+        # A module's name depends on how it was imported.
+        names = (code.global_names & namespace.keys()) - {"__name__"}
+        named = [(name, namespace[name]) for name in sorted(names)]
+        bound = [*named, *closure.items(), *self._imported_inside(code, namespace)]
+        found = {}
+        for dotted in code.dotted_names:
+            if IMPORTS_BY_STRING & set(dotted) or dotted[:2] == ("sys", "modules"):
+                self._require_inputs(".".join(dotted))
+            # One name may be global here, and local to a function inside.
+            for place, value in enumerate(value for name, value in bound if name == dotted[0]):
+                depth = 1
+                while dotted[depth:] and isinstance(value, ModuleType) and self._follows(value):
+                    value, depth = getattr(value, dotted[depth], None), depth + 1
+                found[".".join(dotted[:depth]) + "'" * place] = value
+        return list(found.items())
+
+    def _imported_inside(self, code: Code, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """From the user's modules alone. A library may be slow to import, or absent here."""
+        for node, alias in [(found, alias) for found in code.imports for alias in found.names]:
+            level = getattr(node, "level", 0)
+            name = alias.name if isinstance(node, ast.Import) else node.module or ""
+            package = name.partition(".")[0]
+            if not level and not (exists(package) and self._is_followed(package)):
                 continue
-            name, value = first, scope[first]
-            while attributes and inspect.ismodule(value) and self._is_followed(value.__name__):
-                name, value = f"{name}.{attributes[0]}", getattr(value, attributes.pop(0), None)
-            if name not in used and _is_code_or_data(name, value):
-                used[name] = self.describe(value)
-        return [canonical(tree), used]
-
-    def _imported_inside(self, tree: ast.AST, scope: dict[str, Any]) -> dict[str, Any]:
-        """What the code imports from the user's modules. A library may be slow, or absent here."""
-        bound = {}
-        for node, alias in imports(tree):
             # An import may be optional. If it is not, training will say so.
             with suppress(ImportError, AttributeError):
                 if isinstance(node, ast.Import):
-                    if self._is_own_package(alias.name):
-                        top = __import__(alias.name)
-                        module = sys.modules[alias.name] if alias.asname else top
-                        bound[alias.asname or top.__name__] = module
-                elif node.level or self._is_own_package(node.module or ""):
-                    home = __import__(node.module or "", scope, {}, [alias.name], node.level)
-                    bound[alias.asname or alias.name] = getattr(home, alias.name)
-        return bound
+                    top, module = __import__(name), sys.modules[name]
+                    yield alias.asname or package, module if alias.asname else top
+                else:
+                    module = __import__(name, namespace, {}, [alias.name], level)
+                    yield alias.asname or alias.name, getattr(module, alias.name)
+                parts = module.__name__.split(".")
+                for parent in (".".join(parts[: n + 1]) for n in range(len(parts))):
+                    self.imported[parent] = sys.modules[parent]
 
-    def _is_own_package(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        if package in sys.modules:
-            return self._is_followed(package)
-        spec = importlib.util.find_spec(package)
-        return spec is not None and _lies_outside_libraries(spec.origin, spec)
+    def _describe_class(self, cls: type) -> Any:
+        members = {n: member for n, member in sorted(vars(cls).items()) if _is_written(n, member)}
+        fields = getattr(cls, "__dataclass_fields__", {}).values()
+        members["(fields)"] = [(f.name, f.init, f.default, f.default_factory) for f in fields]
+        return [
+            cls.__name__,
+            self.describe((type(cls), cls.__bases__, members)),
+        ]
+
+    def _describe_namespace(self, namespace: Mapping[str, Any]) -> Any:
+        described = {}
+        for name, value in sorted(namespace.items()):
+            is_claim = type(value) is FunctionType and "_claim_cases" in vars(value)
+            if not BOOKKEEPING.fullmatch(name) and not is_claim and name != "_claim_cases":
+                self._trail.append(name)
+                described[name] = self.describe(value)
+                self._trail.pop()
+        return described
+
+    def _contents(self, value: Any) -> Any:
+        if isinstance(value, Generator):
+            self.generators.append(value)
+        inside = code_inside(value, is_library=not self._follows(type(value)))
+        if inside or self._code_only:
+            return inside
+        try:
+            return state_of(value)
+        except (InputError, RecursionError):
+            raise
+        except Exception as error:  # A class may refuse in any way that it likes.
+            raise self._refusal(
+                f"the state of a {type(value).__name__} cannot be read ({one_line(error)})",
+                "make it inside the function, and name any file that it reads in inputs=",
+            ) from error
+
+    def _library_name(self, value: Any) -> str | None:
+        """Of a library's module, or of a function or class that is found there under its name."""
+        if isinstance(value, ModuleType):
+            return None if self._follows(value) else value.__name__
+        if value is dataclasses.MISSING:
+            return "missing"
+        if not (type(value) is FunctionType or isinstance(value, type)) or self._follows(value):
+            return None
+        module, name = str(value.__module__), value.__qualname__
+        if type(value) is FunctionType or "<locals>" in name:
+            found = functools.reduce(
+                lambda o, n: getattr(o, n, None), name.split("."), sys.modules.get(module)
+            )
+            if found is not value or self._is_followed(module):
+                return None
+        # Private modules come and go between a library's versions.
+        return ".".join([*(part for part in module.split(".") if part[0] != "_"), name])
+
+    def _follows(self, code: Any) -> bool:
+        if isinstance(code, ModuleType):
+            return self._is_followed(code.__name__)
+        return self._is_followed(_module_of(code))
 
     def _is_followed(self, module: str) -> bool:
-        package = module.partition(".")[0]
-        if package in MODEL_LIBRARIES:
-            return False
-        if module == self._home:
-            return True
-        beside_home = package == self._home.partition(".")[0] and package != "circuitclaims"
-        return beside_home or is_uninstalled(module)
+        package, home = module.partition(".")[0], self._home
+        if package == "circuitclaims":
+            return f"{module}.".startswith(f"{home}.")
+        return package not in MODEL_LIBRARIES and (
+            package == home.partition(".")[0] or is_own(module)
+        )
+
+    def _portable(self, path: PurePath | str) -> str:
+        """A path inside the project counts by its place there, so that the project can move."""
+        folder = folder_of(self._home)
+        if PurePath(path).is_relative_to(project_of(folder)):
+            return f"here: {PurePath(os.path.relpath(path, folder)).as_posix()}"
+        return str(path)
+
+    def _require_inputs(self, call: str) -> None:
+        if not self._has_inputs and not self._code_only:
+            raise self._refusal(
+                f"{call} finds code by a string",
+                "use an import statement, or name the module's file in inputs=",
+            )
+
+    def _refusal(self, cause: str, advice: str) -> Unkeyable:
+        place = f"in {' → '.join(self._trail)}, " if self._trail else ""
+        return Unkeyable(f"{place}{cause}, so a change would go unnoticed; {advice}")
 
 
-@functools.cache
-def _syntax_tree(definition: Any, compiled: object) -> ast.AST:
-    """Read once for each piece of compiled code: its file may change while it stays loaded."""
-    return ast.parse(textwrap.dedent(inspect.getsource(definition)))
+def _module_of(code: Any) -> str:
+    """`functools.wraps` gives a wrapper the `__module__` of what it wraps."""
+    return str(code.__globals__.get("__name__") if type(code) is FunctionType else code.__module__)
 
 
-def is_uninstalled(module: str) -> bool:
-    """Whether a loaded module is the user's own, and part of no library."""
-    # Read from the namespace, since some libraries' modules import on any attribute access.
-    namespace = getattr(sys.modules.get(module), "__dict__", {})
-    is_ours = module.partition(".")[0] == "circuitclaims"
-    return not is_ours and _lies_outside_libraries(
-        namespace.get("__file__"), namespace.get("__spec__")
-    )
-
-
-def _lies_outside_libraries(file: object, spec: ModuleSpec | None) -> bool:
-    if file is None and spec is not None:
-        # A folder without `__init__.py` is a package that has no file.
-        file = next(iter(spec.submodule_search_locations or []), None)
-    if not isinstance(file, str) or not Path(file).is_absolute():
+def _is_written(name: str, member: Any) -> bool:
+    """By the class's author. What Python adds to a class differs in each of its versions."""
+    function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
+    if type(function) is FunctionType and type(inner := inspect.unwrap(function)) is FunctionType:
+        is_made = re.search("__create_fn__|__annotate", inner.__code__.co_qualname)
+        return not is_made and not METHOD_MAKERS.fullmatch(_module_of(inner))
+    if type(member).__name__ in ("member_descriptor", "getset_descriptor", "_tuplegetter"):
         return False
-    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not installed and not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
-
-
-def _is_code_or_data(name: str, value: Any) -> bool:
-    """Not a type hint, whose classes differ between Python and NumPy versions, nor `__file__`."""
-    is_hint = type(value).__module__ == "typing" or typing.get_origin(value) is not None
-    return not is_hint and not name.startswith("__")
-
-
-def canonical(node: Any) -> Any:
-    """A syntax tree as nested lists. `ast.dump` would differ between Python versions."""
-    if isinstance(node, list):
-        return [canonical(child) for child in node if not _is_docstring(child)]
-    if not isinstance(node, ast.AST):
-        return ascii(node)
-    if isinstance(node, ast.JoinedStr):
-        # Some releases of Python 3.12 add empty strings to an f-string's parts.
-        return ["JoinedStr", canonical([v for v in node.values if getattr(v, "value", 0) != ""])]
-    fields = [
-        [name, canonical(value)] for name, value in ast.iter_fields(node) if value is not None
-    ]
-    return [type(node).__name__, [field for field in fields if field[1] != []]]
-
-
-def dotted_names(tree: ast.AST) -> Iterator[tuple[str, ...]]:
-    """Every `name` and `name.attribute` that the code reads."""
-    for node in ast.walk(tree):
-        parts: list[str] = []
-        while isinstance(node, ast.Attribute):
-            parts.insert(0, node.attr)
-            node = node.value
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            yield (node.id, *parts)
-
-
-def imports(tree: ast.AST) -> Iterator[tuple[ast.Import | ast.ImportFrom, ast.alias]]:
-    """Every name that the code imports, with its statement."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from ((node, alias) for alias in node.names)
-
-
-def _is_docstring(node: Any) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return callable(function) or not BOOKKEEPING.fullmatch(name)

@@ -4,7 +4,6 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +13,9 @@ from pydantic_core import to_jsonable_python
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.randomness import Generator, seeded, state_of
+from circuitclaims.model_zoo.sources.module_state import loaded, require_whole, stored
 from circuitclaims.model_zoo.sources.overrides import read_value
-from circuitclaims.model_zoo.sources.source import Hardware, OnProgress, TrainableSource
+from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
 from circuitclaims.model_zoo.store.checkpoint import first_twins
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
@@ -32,6 +32,7 @@ class CustomRecipe(TrainableSource):
 
     A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
     the write-up gives; the report shows the others as assumed, beside `note`.
+    `inputs` names the files, folders and "$VARIABLE"s that training reads: a change retrains.
     """
 
     kind = "custom"
@@ -49,11 +50,12 @@ class CustomRecipe(TrainableSource):
         baseline_seeds: int = 32,
         stated: Iterable[str] = (),
         note: str = "",
+        inputs: digests.Inputs = (),
     ) -> None:
         self._build = build
         self._fit = train
         self._settings = dict(settings or {})
-        self._generators: list[Generator] = []
+        self.inputs = digests.listed(inputs)
         taken = {*inspect.signature(build).parameters, *inspect.signature(train).parameters}
         if unused := set(self._settings) - (taken - set(SUPPLIED)):
             raise InputError(
@@ -73,29 +75,20 @@ class CustomRecipe(TrainableSource):
         changed._settings = self._settings | dict(values)
         return changed
 
-    @cached_property
-    def code_digests(self) -> dict[str, str]:
-        # The generators are noted on the way, since a sweep's worker cannot read the source.
-        self._generators = []
-        functions = {"build": self._build, "train": self._fit}
-        return {
-            name: digests.code_digest(code, self._generators) for name, code in functions.items()
-        }
+    def ingredients(self) -> object:
+        return self._build, self._fit, self._settings, digests.inputs_digest(self.inputs)
 
-    @cached_property
-    def key(self) -> str:
-        settings = digests.value_digest(sorted(self._settings.items()), beside=self._fit)
-        return digests.digest([settings, self.code_digests])
+    def _read_code(self, found: Keying) -> None:
+        for name, code in (("build", self._build), ("train", self._fit)):
+            found.digests[name] = self._digest(code, code, found)
+        found.settings = self._digest(sorted(self._settings.items()), self._fit, found)
 
     @property
     def chunk_size(self) -> int:
         return 1
 
     def load(self, seed: int, zoo: Zoo) -> torch.nn.Module:
-        weights = zoo.read(self.entry(seed)).weights
-        model = self.untrained(seed)
-        model.load_state_dict(weights)
-        return model
+        return loaded(self.untrained(seed), zoo.read(self.entry(seed)).weights)
 
     def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
         if twins := first_twins((str(seed), zoo.read(self.entry(seed)).weights) for seed in seeds):
@@ -117,14 +110,15 @@ class CustomRecipe(TrainableSource):
         if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         _require_new_weights(self.untrained(seed), self.untrained(seed))
-        with _no_draws_from(self._generators), seeded(seed), torch.enable_grad():
+        with _no_draws_from(self._keying.generators), seeded(seed), torch.enable_grad():
             torch.cuda.manual_seed_all(seed)
             model = self._new_model(seed, device).to(device).train()
-            with _nothing_unsaved(model):
-                returned = self._fit(model, **self._arguments(self._fit, seed, device))
-                values = _losses_in(returned, model)
-        # Cloned, because safetensors refuses tied weights and views.
-        weights = {n: w.detach().cpu().contiguous().clone() for n, w in model.state_dict().items()}
+            returned = self._fit(model, **self._arguments(self._fit, seed, device))
+            values = _losses_in(returned, model)
+        weights = stored(model)
+        with seeded(seed):
+            torch.cuda.manual_seed_all(seed)
+            require_whole(model, weights, self._new_model(seed, device).to(device))
         kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
         return Trained(weights, [(int(index) + 1, values[index]) for index in kept])
 
@@ -164,7 +158,7 @@ def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> Non
 @contextmanager
 def _no_draws_from(generators: Sequence[Generator]) -> Iterator[None]:
     def states() -> str:
-        return digests.value_digest(list(map(state_of, generators)), beside=state_of)
+        return digests.code_digest(list(map(state_of, generators)))
 
     before = states()
     yield
@@ -172,17 +166,6 @@ def _no_draws_from(generators: Sequence[Generator]) -> Iterator[None]:
         raise InputError(
             "it drew from a random generator that all seeds share, so its weights would depend "
             "on what was trained before; make the generator inside the function, from seed"
-        )
-
-
-@contextmanager
-def _nothing_unsaved(model: torch.nn.Module) -> Iterator[None]:
-    before = _unsaved_attributes(model)
-    yield
-    if lost := dict(before.items() - _unsaved_attributes(model).items()):
-        raise InputError(
-            f"train changed {min(lost)}, which is not in the state dict and would be lost; "
-            "keep it with register_buffer"
         )
 
 
@@ -201,24 +184,3 @@ def _losses_in(returned: Any, model: torch.nn.Module) -> list[float]:
         raise InputError(
             f"train must return nothing or its losses, one number each, got {repr(returned)[:60]}"
         ) from None
-
-
-def _unsaved_attributes(model: torch.nn.Module) -> dict[str, str]:
-    """A digest of each plain number or tensor, which loading would set back to its first value."""
-    # TransformerLens gives its weights second names, such as `b` for `bias`.
-    saved = {_memory_of(value) for value in model.state_dict().values()} - {None}
-    return {
-        f"{path or 'model'}.{name}": digests.value_digest(value, beside=type(model))
-        for path, module in model.named_modules()
-        for name, value in vars(module).items()
-        if isinstance(value, int | float | torch.Tensor)
-        and name != "training"
-        and name[0] != "_"
-        and _memory_of(value) not in saved
-    }
-
-
-def _memory_of(value: object) -> int | None:
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return value.untyped_storage().data_ptr()
-    return None

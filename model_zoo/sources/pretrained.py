@@ -1,6 +1,5 @@
 """A pretrained language model, through TransformerLens."""
 
-import hashlib
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +9,15 @@ import torch
 
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.sources.restorable import Restorable
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.zoo import Zoo
 
 UNTRAINED_SEED = 0
+MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja")
+# Older files hold these, which a model now works out for itself.
+DERIVED_BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
 
 
 class Pretrained(ModelSource):
@@ -54,13 +58,18 @@ class Pretrained(ModelSource):
         changed._bridges = {}
         return changed
 
+    def refresh(self) -> None:
+        if self._is_local and (before := vars(self).get("_identity")):
+            self._forget_key()
+            self._bridges = self._bridges if self._identity == before else {}
+
     @property
     def code_digests(self) -> dict[str, str]:
         return {"weights": self._identity}
 
     @cached_property
     def key(self) -> str:
-        return digests.digest(self._identity)
+        return digest(self._identity)
 
     def load(self, seed: int, zoo: Zoo) -> Any:
         return self._bridge(trained=True)
@@ -74,16 +83,12 @@ class Pretrained(ModelSource):
 
     @cached_property
     def _identity(self) -> str:
-        """The commit that the revision names, or a hash of the folder's weights."""
+        """The commit that the revision names, or a digest of the folder's model and tokenizer."""
         if self._is_local:
-            files = sorted(Path(self._model).glob("*.safetensors"))
-            if not files:
+            files = sorted(f for f in Path(self._model).glob("[!.]*") if f.suffix in MODEL_FILES)
+            if not any(file.suffix == ".safetensors" for file in files):
                 raise InputError(f"{self.name}: {self._model} is no folder of safetensors weights")
-            total = hashlib.sha256()
-            for file in files:
-                with file.open("rb") as opened:
-                    total.update(hashlib.file_digest(opened, "sha256").digest())
-            return total.hexdigest()
+            return digests.inputs_digest(list(map(str, files)))
         from huggingface_hub import hf_hub_download
 
         try:
@@ -107,64 +112,52 @@ class Pretrained(ModelSource):
         from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
         name = str(self._model)
-        where: dict[str, Any] = {} if self._is_local else {"revision": self._revision}
+        # Given a branch, transformers may have the hub convert the weights, and load that instead.
+        where: dict[str, Any] = {} if self._is_local else {"revision": self._identity}
         how: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
         if trained:
-            module = AutoModelForCausalLM.from_pretrained(
-                name, use_safetensors=True, **where, **how
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
+                name,
+                use_safetensors=True,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **where,
+                **how,
             )
+            module, loading = loaded
+            self._require_whole(module, loading)
         else:
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(UNTRAINED_SEED)
                 config = AutoConfig.from_pretrained(name, **where)
                 module = AutoModelForCausalLM.from_config(config, **how)
         tokenizer = AutoTokenizer.from_pretrained(name, **where)
+        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
+            raise InputError(
+                f"{self.name} has no tokenizer files, so every text would become the same token; "
+                "save the tokenizer beside the weights"
+            )
         return TransformerBridge.boot_transformers(
             name, hf_model=module.eval(), tokenizer=tokenizer, device="cpu"
         )
 
-
-class Restorable:
-    """Loading takes seconds, so one bridge is put back between measurements."""
-
-    def __init__(self, bridge: Any) -> None:
-        self.bridge = bridge.eval()
-        self._pristine = [(tensor, tensor.detach().clone()) for tensor in self._tensors()]
-        self._first_structure = self._structure()
-
-    def restore(self) -> bool:
-        """Undo a claim's hooks, weights and gradients. False when it changed more than those."""
-        self.bridge.reset_hooks(including_permanent=True)
-        self.bridge.eval()
-        if self._structure() != self._first_structure:
-            return False
-        with torch.no_grad():
-            for tensor, values in self._pristine:
-                tensor.copy_(values)
-                tensor.grad = None
-        return True
-
-    def _modules(self) -> list[torch.nn.Module]:
-        # The bridge does not count the model that it wraps among its own modules.
-        return list(dict.fromkeys([*self.bridge.modules(), *self.bridge.original_model.modules()]))
-
-    def _tensors(self) -> list[torch.Tensor]:
-        model = self.bridge.original_model
-        return [*model.parameters(), *model.buffers()]
-
-    def _structure(self) -> list[object]:
-        """What compatibility mode, a `set_use_…` switch, a new layer or another dtype changes."""
-        modules = self._modules()
-        return [
-            [(id(t), t.shape, t.dtype, t.device, t.requires_grad) for t in self._tensors()],
-            [(m, len(m._forward_hooks), len(m._forward_pre_hooks)) for m in modules],
-            [_switches(part) for part in (self.bridge.cfg, self.bridge.tokenizer, *modules)],
-        ]
-
-
-def _switches(part: object) -> dict[str, object]:
-    return {
-        name: value
-        for name, value in vars(part).items()
-        if isinstance(value, bool | int | float | str) and not name.startswith("_")
-    }
+    def _require_whole(self, module: Any, loading: Mapping[str, Any]) -> None:
+        """transformers leaves what it could not load at random values, and only logs it."""
+        unused = sorted(n for n in loading["unexpected_keys"] if not n.endswith(DERIVED_BUFFERS))
+        has = f" (it has unknown ones, such as {unused[0]})" if unused else ""
+        # Another task's head may go unused, but no layer of the model itself.
+        inner = {module.base_model_prefix, *dict(module.base_model.named_children())}
+        for fault, names in (
+            (f"lacks tensors{has}", loading["missing_keys"]),
+            (
+                "has shapes that config.json does not give",
+                [m[0] for m in loading["mismatched_keys"]],
+            ),
+            (
+                "has layers that config.json does not",
+                [n for n in unused if n.split(".")[0] in inner],
+            ),
+        ):
+            if names:
+                listing = ", ".join(sorted(names)[:3]) + (", …" if len(names) > 3 else "")
+                raise InputError(f"{self.name} did not load whole: its file {fault}: {listing}")

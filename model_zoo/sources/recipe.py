@@ -3,7 +3,6 @@
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,13 +12,16 @@ from pydantic_core import to_jsonable_python
 from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.limits import MOST_PARAMETERS, parameters, require_within_limits
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, LEFT_TO_TASKS, Settings
 from circuitclaims.model_zoo.sources.overrides import checked_value, read_value
-from circuitclaims.model_zoo.sources.source import Hardware, OnProgress, TrainableSource
 from circuitclaims.model_zoo.sources.state_dicts import fit
+from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.tasks.task import Task, answered_positions, checked, require_answers
+from circuitclaims.model_zoo.tasks.probing import first_examples
+from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import shortcuts
 from circuitclaims.model_zoo.training.init import Weights, initial_weights, weight_shapes
 from circuitclaims.model_zoo.training.loop import Trained, train_stack
@@ -38,6 +40,7 @@ class Recipe(TrainableSource):
         seeds: How many seeds a run takes, and `baseline_seeds` how many a recording does.
         stated: The settings that the write-up gives. The report shows the others as assumed.
         note: Text for the report.
+        inputs: The files, folders and "$VARIABLE"s that the task reads. A change to one retrains.
 
     Settings of the model, with their defaults:
         n_layers=1, n_heads=1, d_model=32, d_head=d_model ÷ n_heads
@@ -68,11 +71,13 @@ class Recipe(TrainableSource):
         baseline_seeds: int = 64,
         stated: Iterable[str] = (),
         note: str = "",
+        inputs: digests.Inputs = (),
         **settings: Any,
     ) -> None:
         if not isinstance(task, Task) or not dataclasses.is_dataclass(task):
             raise InputError(f"{name}: the task must be an instance of a dataclass based on Task")
         self.task: Task = task
+        self.inputs = digests.listed(inputs)
         reserved = (Settings.model_fields.keys() - LEFT_TO_TASKS) | (LEFT_TO_TASKS & set(settings))
         if shared := reserved & set(self._task_values()):
             raise InputError(
@@ -85,13 +90,15 @@ class Recipe(TrainableSource):
         super().__init__(name, seeds, baseline_seeds, stated, note)
 
     def setting_values(self) -> dict[str, Any]:
-        worked_out = {
+        return self._trainer_values() | self._task_values()
+
+    def _trainer_values(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json") | {
             "d_head": self.settings.head_width,
             # A task that lacks a length is named when its data is first read.
             "n_ctx": self.settings.n_ctx or getattr(self.task, "length", None),
             "act_fn": self.settings.operations.act_fn,
         }
-        return self.settings.model_dump(mode="json") | worked_out | self._task_values()
 
     def _read_setting(self, name: str, text: str) -> Any:
         if name in self._task_values():
@@ -112,20 +119,29 @@ class Recipe(TrainableSource):
     def _field_type(self, name: str) -> Any:
         return typing.get_type_hints(type(self.task))[name]
 
-    @cached_property
-    def code_digests(self) -> dict[str, str]:
-        self._check_held_out()
-        return {"trainer": digests.trainer_digest(), "task": digests.task_digest(self.task)}
+    def ingredients(self) -> object:
+        inputs = digests.inputs_digest(self.inputs)
+        return self.task, self._trainer_values(), digests.trainer_digest(), inputs
 
-    @cached_property
-    def key(self) -> str:
-        sizes = [self.task.d_vocab, self.task.length]
-        return digests.digest([self.setting_values(), sizes, self.code_digests])
+    def _read_code(self, found: Keying) -> None:
+        # Before it is tried, since that may fill a cache of its own.
+        task = self._digest(self.task, type(self.task), found)
+        try:
+            require_within_limits(self.task, self.settings)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        examples = first_examples(self.task, self.settings.steps * self.settings.batch_size)
+        # Data may also come from files and libraries.
+        data = [self.task.d_vocab, *(part.numpy() for part in examples)]
+        found.digests["trainer"] = digests.trainer_digest()
+        found.digests["task"] = self._digest((task, data), type(self.task), found)
+        found.settings = digest(self._trainer_values())
 
     @property
     def chunk_size(self) -> int:
+        by_memory = MOST_PARAMETERS // parameters(self.task, self.settings)
         # A lone seed is trained twice over, so two cost no more.
-        return max(2, min(LARGEST_STACK, STACK_BUDGET // self._activations))
+        return max(2, min(LARGEST_STACK, STACK_BUDGET // self._activations, by_memory))
 
     @property
     def cost(self) -> float:
@@ -173,12 +189,6 @@ class Recipe(TrainableSource):
 
     def _describe_model(self, weights: Weights) -> dict[str, Any]:
         return {"architecture": vars(Architecture.of(weights, self.settings.operations))}
-
-    def _check_held_out(self) -> None:
-        """Before any training. A study that makes its own test data may leave the method empty."""
-        with suppress(NotImplementedError):
-            if (examples := self.task.held_out(digests.PROBE_SEED)) is not None:
-                require_answers(self.task, "held_out", checked(self.task, examples)[1])
 
     @cached_property
     def _activations(self) -> int:

@@ -1,55 +1,22 @@
 """What the harness knows about where models come from."""
 
 import copy
-import math
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from importlib.metadata import version
 from typing import Any, ClassVar, Self
 
-import torch
-
-from circuitclaims.model_zoo.errors import InputError, with_place
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.keys.states import Keyed
 from circuitclaims.model_zoo.seeds import first_seeds
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.training.init import Weights
-from circuitclaims.model_zoo.training.loop import Trained
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
-DIVERGED_LOSS_RATIO = 10
-
-OnProgress = Callable[[float], None]
-"""Takes the share of a job that is done."""
-Outcomes = dict[int, bytes | str]
-"""For each seed, its checkpoint or the reason that it has none."""
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """How to train. It changes the rounding, as another CPU would, and is no part of a key."""
-
-    device: str = "cpu"
-    compiled: bool = False
-
-    def require_present(self) -> None:
-        try:
-            device = torch.device(self.device)
-        except RuntimeError as error:
-            raise InputError(f"unknown device {self.device!r}; use cpu, cuda or cuda:N") from error
-        if device.type not in ("cpu", "cuda"):
-            raise InputError(f"cannot train on {self.device!r}; use cpu, cuda or cuda:N")
-        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-            raise InputError(
-                f"there is no device {self.device!r}: torch {torch.__version__} "
-                f"sees {torch.cuda.device_count()} CUDA devices"
-            )
-
-
-class ModelSource(ABC):
+class ModelSource(Keyed):
     """A named family of models, one for each seed."""
 
     kind: ClassVar[str]
@@ -120,7 +87,7 @@ class ModelSource(ABC):
         )
         return changed
 
-    def refresh(self) -> None:  # noqa: B027
+    def refresh(self) -> None:
         """Look at the user's code again, since a notebook can redefine it at any time."""
 
     def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
@@ -147,6 +114,9 @@ class ModelSource(ABC):
     def key(self) -> str:
         """Equal for two sources when they make their models in the same way."""
 
+    def ingredients(self) -> object:
+        return self.key
+
     @abstractmethod
     def load(self, seed: int, zoo: Zoo) -> Any:
         """A model that no earlier caller's edits have touched."""
@@ -155,8 +125,8 @@ class ModelSource(ABC):
     def untrained(self, seed: int) -> Any:
         """The control: the same architecture before training."""
 
-    def chunks(self, seeds: Sequence[int]) -> list["Chunk"]:
-        """The training that these seeds need."""
+    def chunks(self, seeds: Sequence[int]) -> Sequence[Any]:
+        """The training that these seeds need, as `Chunk`s."""
         return []
 
     def from_state_dict(self, tensors: Weights, metadata: Mapping[str, Any]) -> Any:
@@ -167,7 +137,7 @@ class ModelSource(ABC):
         """The settings that still apply to a model that was trained elsewhere."""
         return self.setting_values()
 
-    def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:  # noqa: B027
+    def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
         """Raise if one model would be counted as several, where a source lets that happen."""
 
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
@@ -187,110 +157,3 @@ class ModelSource(ABC):
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)
-
-
-class TrainableSource(ModelSource):
-    """A source whose models the zoo trains and stores."""
-
-    may_hold_infinity: ClassVar[bool] = False
-
-    @property
-    @abstractmethod
-    def chunk_size(self) -> int:
-        """How many seeds to train at once."""
-
-    @property
-    def cost(self) -> float:
-        """Roughly how many numbers one seed's training computes. Where unknown, a few seconds'."""
-        return 3e8
-
-    @abstractmethod
-    def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
-    ) -> list[Trained]: ...
-
-    def refresh(self) -> None:
-        self._forget_key()
-
-    @property
-    def folder(self) -> str:
-        return f"{self.name}-{self.key}"
-
-    def entry(self, seed: int) -> str:
-        return f"{self.folder}/seed-{seed}.safetensors"
-
-    def chunks(self, seeds: Sequence[int]) -> list["Chunk"]:
-        # The cut ignores what the zoo holds, so that all workers agree on it.
-        size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.chunk_size))
-        return [Chunk(self, seeds[i : i + size]) for i in range(0, len(seeds), size)]
-
-    def train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress = lambda share: None
-    ) -> dict[int, Checkpoint | str]:
-        """A checkpoint for each seed, or the reason that it has none."""
-        common = {
-            "kind": self.kind,
-            "recipe": self.name,
-            "settings": self.setting_values(),
-            "device": hardware.device,
-            "compiled": hardware.compiled,
-            "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
-        }
-        outcomes: dict[int, Checkpoint | str] = {}
-        for seed, trained in zip(seeds, self._train(seeds, hardware, on_progress), strict=True):
-            if sign := self._sign_of_divergence(trained):
-                outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}"
-            else:
-                own = {"key": self.key, "seed": seed, "loss_curve": trained.loss_curve}
-                described = self._describe_model(trained.weights)
-                outcomes[seed] = Checkpoint(trained.weights, common | own | described)
-        return outcomes
-
-    def _describe_model(self, weights: Weights) -> dict[str, Any]:
-        """The fields by which a checkpoint opens without its source."""
-        return {}
-
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        return zoo.provenance(self.entry(seed))
-
-    def _sign_of_divergence(self, trained: Trained) -> str | None:
-        for step, loss in trained.loss_curve:
-            if not math.isfinite(loss):
-                return f"the loss was {loss} by step {step}"
-        for name, weight in trained.weights.items():
-            if weight.isnan().any() or (weight.isinf().any() and not self.may_hold_infinity):
-                return f"{name} is not finite"
-        if trained.loss_curve:
-            first, last = trained.loss_curve[0][1], trained.loss_curve[-1][1]
-            if last > DIVERGED_LOSS_RATIO * first > 0:
-                return f"the loss rose from {first:.3g} to {last:.3g}"
-        return None
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Seeds that one process trains together."""
-
-    source: TrainableSource
-    seeds: Sequence[int]
-
-    def __str__(self) -> str:
-        if len(self.seeds) == 1:
-            return f"{self.source.name}, seed {self.seeds[0]}"
-        return f"{self.source.name}, {len(self.seeds)} seeds up to {self.seeds[-1]}"
-
-    @property
-    def entries(self) -> list[str]:
-        return list(map(self.source.entry, self.seeds))
-
-    @property
-    def cost(self) -> float:
-        return self.source.cost * len(self.seeds)
-
-    def train(self, hardware: Hardware, on_progress: OnProgress = lambda share: None) -> Outcomes:
-        try:
-            trained = self.source.train(self.seeds, hardware, on_progress)
-            return {s: o if isinstance(o, str) else o.to_bytes() for s, o in trained.items()}
-        except Exception as error:  # A task or a training function is the user's code.
-            reason = f"training {self.source.name} failed: {with_place(error)}"
-            return dict.fromkeys(self.seeds, reason)

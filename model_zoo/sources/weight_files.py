@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.sources import state_dicts
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, first_twins, is_checkpoint
@@ -56,7 +56,7 @@ class WeightFiles(ModelSource):
 
     @property
     def key(self) -> str:
-        return digests.digest(self._hashes)
+        return digest(self._hashes)
 
     def load(self, seed: int, zoo: Zoo) -> Any:
         return self._model(seed)

@@ -40,7 +40,7 @@ class Checkpoint:
         try:
             weights = safetensors.torch.load(contents)
             metadata = dict(json.loads(_header_metadata(contents)[METADATA_KEY]))
-        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
             raise DamagedCheckpoint(f"not a whole circuitclaims checkpoint ({error})") from error
         if metadata.get("checksum") != _checksum(weights, metadata):
             raise DamagedCheckpoint("its checksum does not match its contents")

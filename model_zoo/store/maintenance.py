@@ -13,8 +13,10 @@ from circuitclaims.model_zoo.store.mirror import ENTRY_PATTERN, MANIFEST_NAME, L
 from circuitclaims.model_zoo.store.zoo import verified
 
 _STEM = ENTRY_PATTERN.removesuffix(r"\.safetensors")
-_SIDE_FILE = rf"{_STEM}\.(?:lock|failed|downloaded)"
-_LEFTOVER = rf"{_STEM}\.(?:safetensors|failed|downloaded)\.[0-9a-f]{{8}}\.(?:partial|damaged)"
+_SIDE_FILE = rf"{_STEM}\.(?:lock|failed|downloaded|retrained)"
+_LEFTOVER = (
+    rf"{_STEM}\.(?:safetensors|failed|downloaded|retrained)\.[0-9a-f]{{8}}\.(?:partial|damaged)"
+)
 # A younger partial file may belong to a run that is writing it now.
 SECONDS_UNTIL_ABANDONED = 3600
 

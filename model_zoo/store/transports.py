@@ -4,6 +4,8 @@ import re
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from circuitclaims.model_zoo.errors import InputError, one_line
 ATTEMPTS = 3
 SECONDS_OF_SILENCE = 10.0
 SECONDS_BEFORE_RETRY = 0.5
+LONGEST_WAIT = 30
 SLOWEST_BYTES_PER_SECOND = 10_000
 
 Fetch = Callable[[str, int], bytes]
@@ -70,7 +73,8 @@ def _from_hub(repository: str, revision: str | None, name: str, limit: int) -> b
         except RemoteEntryNotFoundError as error:
             raise NotFound(f"{repository} has no {name}") from error
         except Exception as error:  # The client's network errors share no base class.
-            raise Unavailable(one_line(error.__cause__ or error)) from error
+            causes = dict.fromkeys(map(one_line, filter(None, [error, error.__cause__])))
+            raise Unavailable(" Cause: ".join(causes)) from error
 
 
 def _read_at_most(path: Path, limit: int) -> bytes:
@@ -80,9 +84,12 @@ def _read_at_most(path: Path, limit: int) -> bytes:
 
 
 def _from_web(base: httpx.URL, name: str, limit: int) -> bytes:
-    url = base.copy_with(path=f"{base.path.rstrip('/')}/{name}")
+    # `path` would decode %2F and %3F, and so name another address.
+    path, mark, query = base.raw_path.partition(b"?")
+    url = base.copy_with(raw_path=path.rstrip(b"/") + f"/{name}".encode() + mark + query)
+    asked = 0.0
     for attempt in range(ATTEMPTS):
-        time.sleep(SECONDS_BEFORE_RETRY * attempt)
+        time.sleep(max(asked, SECONDS_BEFORE_RETRY * attempt))
         try:
             return _get(url, limit)
         except httpx.HTTPStatusError as error:
@@ -92,14 +99,35 @@ def _from_web(base: httpx.URL, name: str, limit: int) -> bytes:
                 raise (NotFound if status == httpx.codes.NOT_FOUND else Unavailable)(
                     cause
                 ) from error
+            if (asked := _seconds_to_wait(error.response)) > LONGEST_WAIT:
+                raise Unavailable(f"{cause}, and the server asks for {asked:.0f} s") from error
         except httpx.HTTPError as error:
             cause = one_line(error)
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise Unavailable(one_line(error)) from error
     raise Unavailable(f"{cause}, after {ATTEMPTS} attempts")
+
+
+def _seconds_to_wait(response: httpx.Response) -> float:
+    """`Retry-After` is a count of seconds, or a date."""
+    asked = response.headers.get("Retry-After", "0")
+    with suppress(ValueError):
+        return (
+            float(asked)
+            if asked.isdigit()
+            else parsedate_to_datetime(asked).timestamp() - time.time()
+        )
+    return 0.0
 
 
 @cache
 def _client() -> httpx.Client:
-    return httpx.Client(follow_redirects=True)
+    try:
+        return httpx.Client(follow_redirects=True)
+    except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
+        raise Unavailable(
+            f"a proxy variable, SSL_CERT_FILE or SSL_CERT_DIR is unusable: {one_line(error)}"
+        ) from error
 
 
 def _get(url: httpx.URL, limit: int) -> bytes:

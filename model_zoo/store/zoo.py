@@ -25,20 +25,29 @@ def zoo_folder(given: str | Path | None = None) -> Path:
 class Zoo:
     """One process's view of a store. The processes of one run share a `run_id`.
 
-    An entry is a checkpoint's path within a zoo or a mirror.
+    An entry is a checkpoint's path within a zoo or a mirror. With `retrain`, only what this run
+    has added counts. An older file stays until its replacement is whole.
     """
 
     def __init__(
-        self, folder: Path, warn: Callable[[str], None], run_id: str | None = None
+        self,
+        folder: Path,
+        warn: Callable[[str], None],
+        run_id: str | None = None,
+        *,
+        retrain: bool = False,
     ) -> None:
         self.folder = folder
         self.warn = warn
+        self._retrain = retrain
         self.run_id = run_id or secrets.token_hex(8)
         # What could not be written, as on a full disk, still serves this run.
         self._unsaved: dict[Path, bytes] = {}
 
     def read(self, entry: str) -> Checkpoint:
         try:
+            if self._retrain and self.run_id.encode() not in self._retrained_by(entry):
+                raise FileNotFoundError
             contents = self._bytes(self.folder / entry)
         except FileNotFoundError:
             reason = self.failure(entry) or f"{entry} is not in the zoo"
@@ -64,8 +73,13 @@ class Zoo:
         self._write(path, contents)
         if downloaded:
             self._write(path.with_suffix(".downloaded"), _sha256(contents).encode())
-        with suppress(OSError):
-            path.with_suffix(".failed").unlink()
+        if self._retrain:
+            # The last few, since two runs may retrain at once.
+            runs = [*self._retrained_by(entry)[-7:], self.run_id.encode()]
+            self._write(path.with_suffix(".retrained"), b" ".join(runs))
+        for suffix in (".failed",) if downloaded else (".failed", ".downloaded"):
+            with suppress(OSError):
+                path.with_suffix(suffix).unlink()
 
     def add_failure(self, entry: str, reason: str) -> None:
         """Tell this run's other workers not to try again. The next run does try."""
@@ -87,6 +101,11 @@ class Zoo:
             if self._bytes(path.with_suffix(".downloaded")) == found["sha256"].encode():
                 found["origin"] = "downloaded"
         return found
+
+    def _retrained_by(self, entry: str) -> list[bytes]:
+        with suppress(OSError):
+            return self._bytes((self.folder / entry).with_suffix(".retrained")).split()
+        return []
 
     def _bytes(self, path: Path) -> bytes:
         return self._unsaved.get(path) or path.read_bytes()

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.tasks.task import Examples, Task
+from circuitclaims.model_zoo.tasks.task import LONGEST_SEQUENCE, Examples, Task
 
 Integers = NDArray[np.int64]
 
 TRAINING_SHARE = 0.7
 MOST_SEQUENCES_TO_SPLIT = 2**20
+MOST_HELD_OUT_TOKENS = 25_000_000
 EXAMPLES_PER_DRAW = 6400
 SPLIT_STREAM, TRAINING_STREAM, HELD_OUT_STREAM = 1, 2, 3
 
@@ -32,6 +33,12 @@ class Extremum(Task):
         for name, least in (("length", 1), ("d_vocab", 2), ("held_out_size", 1)):
             if getattr(self, name) < least:
                 raise InputError(f"{name} must be at least {least}, got {getattr(self, name)}")
+        if self.length > LONGEST_SEQUENCE:
+            raise InputError(f"length is {self.length:,}, and the limit is {LONGEST_SEQUENCE:,}")
+        if (tokens := self.held_out_size * self.length) > MOST_HELD_OUT_TOKENS:
+            raise InputError(
+                f"held_out_size × length is {tokens:,}, and the limit is {MOST_HELD_OUT_TOKENS:,}"
+            )
         if self.data == "split" and self.d_vocab**self.length > MOST_SEQUENCES_TO_SPLIT:
             raise InputError(
                 f"length {self.length} has too many sequences to list and split; "

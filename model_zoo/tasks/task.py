@@ -13,6 +13,7 @@ Examples = tuple[Any, Any]
 """Integer tokens and answers, as NumPy arrays or tensors."""
 
 NO_ANSWER = -100
+LONGEST_SEQUENCE = 8192
 
 
 class Task(ABC):

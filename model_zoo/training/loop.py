@@ -16,6 +16,7 @@ from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.stack import Stack
 
 CURVE_POINTS = 100
+MOST_SILENT_STEPS = 20
 EXAMPLES_PER_BLOCK = 3200
 EXAMPLES_TO_COMPARE = 32
 
@@ -97,7 +98,7 @@ def _train(
     schedule = make_schedule(optimizer, settings)
     compute_losses = _compile(seed_losses) if compiled else seed_losses
     steps_per_point = max(1, settings.steps // CURVE_POINTS)
-    recent: list[Tensor] = []
+    total, counted = torch.zeros(len(starts), dtype=torch.float64, device=device), 0
     curve: dict[int, list[float]] = {}
     with _training_arithmetic():
         for step in range(1, settings.steps + 1):
@@ -111,10 +112,11 @@ def _train(
             if step < settings.steps:
                 schedule.step()
 
-            recent.append(losses.detach())
+            total += losses.detach()
             if step % steps_per_point == 0 or step in (1, settings.steps):
-                curve[step] = torch.stack(recent, dim=1).mean(1).tolist()
-                recent.clear()
+                curve[step], counted = (total / (step - counted)).tolist(), step
+                total.zero_()
+            if step in curve or step % MOST_SILENT_STEPS == 0:
                 on_progress(step / settings.steps)
     return [
         Trained(stack.member(i, stack.parameter), [(step, row[i]) for step, row in curve.items()])

@@ -1,0 +1,65 @@
+"""Which modules are the user's own, and which belong to a library."""
+
+import functools
+import importlib.util
+import sys
+import sysconfig
+from importlib.metadata import distributions
+from pathlib import Path
+
+PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "pytest.ini")
+
+
+def is_own(module: str) -> bool:
+    """True of any module that cannot be shown to be a library's. Nothing is imported."""
+    package = module.partition(".")[0]
+    if package in ("circuitclaims", "__main__"):
+        return package == "__main__"
+    place = _place_of(package)
+    if place is None:
+        return package not in sys.stdlib_module_names
+    return not _is_installed(place)
+
+
+def exists(package: str) -> bool:
+    return package in sys.modules or importlib.util.find_spec(package) is not None
+
+
+def folder_of(module: str) -> Path:
+    """A notebook's folder is the current one."""
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return Path(file).absolute().parent if isinstance(file, str) else Path.cwd()
+
+
+def project_of(folder: Path) -> Path:
+    """What moves as one when `folder` does. Without a sign of a project, that is its parent."""
+    marked = (
+        p for p in (folder, *folder.parents) if any((p / m).exists() for m in PROJECT_MARKERS)
+    )
+    return next(marked, folder.parent)
+
+
+def _place_of(package: str) -> Path | None:
+    """A top-level module's file, or a package's folder."""
+    if package in sys.modules:
+        # Read from the namespace, since some libraries' modules import on any attribute access.
+        namespace = getattr(sys.modules[package], "__dict__", {})
+        folders, file = namespace.get("__path__"), namespace.get("__file__")
+    elif package.isidentifier() and (spec := importlib.util.find_spec(package)):
+        folders, file = spec.submodule_search_locations, spec.origin if spec.has_location else None
+    else:
+        return None
+    place = next(iter(folders or []), file)
+    return Path(place).absolute() if isinstance(place, str) else None
+
+
+@functools.cache
+def _is_installed(place: Path) -> bool:
+    if {"site-packages", "dist-packages"} & set(place.parts):
+        return True
+    if any(place.is_relative_to(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib")):
+        return True
+    # `pip install --target`, Nix and cluster modules use other folders, and leave a RECORD there.
+    records = (found.read_text("RECORD") or "" for found in distributions(path=[str(place.parent)]))
+    starts = (f"{place.name}/", f"{place.name},")
+    return any(line.startswith(starts) for record in records for line in record.splitlines())

@@ -1,0 +1,70 @@
+"""Loading a pretrained model takes seconds, so one bridge is put back between measurements."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+PLAIN = (bool, int, float, str, type(None))
+
+
+class Restorable:
+    def __init__(self, bridge: Any) -> None:
+        self.bridge = bridge.eval()
+        self._pristine = [(tensor, tensor.detach().clone()) for tensor in self._tensors()]
+        self._classes = {type(part): dict(vars(type(part))) for part in self._parts()}
+        # The objects are kept, so that no id is used again.
+        self._first_objects: list[object] = []
+        self._first_structure = self._structure(self._first_objects)
+
+    def restore(self) -> bool:
+        """Undo a claim's hooks, weights and gradients. False when it changed more than those."""
+        self._restore_classes()
+        self.bridge.reset_hooks(including_permanent=True)
+        self.bridge.eval()
+        if self._structure([]) != self._first_structure:
+            return False
+        with torch.no_grad():
+            for tensor, values in self._pristine:
+                tensor.copy_(values)
+                tensor.grad = None
+        return True
+
+    def _restore_classes(self) -> None:
+        """A method that is replaced on its class would outlive even a new load."""
+        for cls, members in self._classes.items():
+            for name, now in list(vars(cls).items()):
+                if callable(now) and name not in members:
+                    delattr(cls, name)
+                elif callable(now) and now is not members[name]:
+                    setattr(cls, name, members[name])
+
+    def _parts(self) -> list[Any]:
+        # The bridge does not count the model that it wraps among its own modules.
+        bridge, model = self.bridge, self.bridge.original_model
+        modules = dict.fromkeys([*bridge.modules(), *model.modules()])
+        return [bridge.cfg, bridge.tokenizer, model.config, *modules]
+
+    def _tensors(self) -> list[torch.Tensor]:
+        model = self.bridge.original_model
+        return [*model.parameters(), *model.buffers()]
+
+    def _structure(self, met: list[object]) -> list[object]:
+        """Every attribute of every part: plain values as they are, and the rest by identity."""
+        return [
+            [(id(t), t.shape, t.dtype, t.device, t.requires_grad) for t in self._tensors()],
+            [list(_outline(vars(part), met)) for part in self._parts()],
+            len(self.bridge.tokenizer),
+        ]
+
+
+def _outline(value: Any, met: list[object]) -> Iterator[object]:
+    if isinstance(value, Mapping):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        yield len(value)
+        for item in value:
+            yield from _outline(item, met)
+    else:
+        met.append(value)
+        yield repr(value) if isinstance(value, PLAIN) else id(value)

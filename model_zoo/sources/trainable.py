@@ -1,0 +1,208 @@
+"""A source whose models the zoo trains, and the jobs into which that work is cut."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.metadata import version
+from types import ModuleType
+from typing import Any, ClassVar
+
+import torch
+
+from circuitclaims.model_zoo.errors import InputError, with_place
+from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
+from circuitclaims.model_zoo.randomness import Generator
+from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.training.loop import Trained
+
+DIVERGED_LOSS_RATIO = 10
+
+OnProgress = Callable[[float], None]
+"""Takes the share of a job that is done."""
+Outcomes = dict[int, bytes | str]
+"""For each seed, its checkpoint or the reason that it has none."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """How to train. It changes the rounding, as another CPU would, and is no part of a key."""
+
+    device: str = "cpu"
+    compiled: bool = False
+
+    def require_present(self) -> None:
+        try:
+            device = torch.device(self.device)
+        except RuntimeError as error:
+            raise InputError(f"unknown device {self.device!r}; use cpu, cuda or cuda:N") from error
+        if device.type not in ("cpu", "cuda"):
+            raise InputError(f"cannot train on {self.device!r}; use cpu, cuda or cuda:N")
+        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+            raise InputError(
+                f"there is no device {self.device!r}: torch {torch.__version__} "
+                f"sees {torch.cuda.device_count()} CUDA devices"
+            )
+
+
+@dataclass
+class Keying:
+    """What reading a source's code found. It travels to workers, which may lack the files."""
+
+    digests: dict[str, str] = field(default_factory=dict)
+    settings: str = ""
+    generators: list[Generator] = field(default_factory=list)
+    imported: dict[str, ModuleType] = field(default_factory=dict)
+
+
+class TrainableSource(ModelSource):
+    """A source whose models the zoo trains and stores."""
+
+    may_hold_infinity: ClassVar[bool] = False
+    inputs: Sequence[str] = ()
+
+    @cached_property
+    def key(self) -> str:
+        return digest([self._keying.digests, self._keying.settings])
+
+    @property
+    def code_digests(self) -> dict[str, str]:
+        return self._keying.digests
+
+    @property
+    def late_imports(self) -> dict[str, ModuleType]:
+        """The user's modules that training imports as it runs, as they were keyed."""
+        return self._keying.imported
+
+    @cached_property
+    def _keying(self) -> Keying:
+        found = Keying()
+        try:
+            self._read_code(found)
+        except Unkeyable as error:
+            raise InputError(f"{self.name} cannot be keyed: {error}") from error
+        if self.inputs:
+            found.digests["inputs"] = digests.inputs_digest(self.inputs)
+        return found
+
+    @abstractmethod
+    def _read_code(self, found: Keying) -> None: ...
+
+    def _digest(self, value: Any, beside: Any, found: Keying) -> str:
+        describer = digests.describer_for(beside, has_inputs=bool(self.inputs))
+        described = digests.code_digest(value, describer)
+        found.generators += describer.generators
+        found.imported |= describer.imported
+        return described
+
+    @property
+    @abstractmethod
+    def chunk_size(self) -> int:
+        """How many seeds to train at once."""
+
+    @property
+    def cost(self) -> float:
+        """Roughly how many numbers one seed's training computes. Where unknown, a few seconds'."""
+        return 3e8
+
+    @abstractmethod
+    def _train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
+    ) -> list[Trained]: ...
+
+    def refresh(self) -> None:
+        self._forget_key()
+
+    @property
+    def folder(self) -> str:
+        return f"{self.name}-{self.key}"
+
+    def entry(self, seed: int) -> str:
+        return f"{self.folder}/seed-{seed}.safetensors"
+
+    def chunks(self, seeds: Sequence[int]) -> list["Chunk"]:
+        # The cut ignores what the zoo holds, so that all workers agree on it.
+        size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.chunk_size))
+        return [Chunk(self, seeds[i : i + size]) for i in range(0, len(seeds), size)]
+
+    def train(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress = lambda share: None
+    ) -> dict[int, Checkpoint | str]:
+        """A checkpoint for each seed, or the reason that it has none."""
+        common = {
+            "key": self.key,
+            "kind": self.kind,
+            "recipe": self.name,
+            "settings": self.setting_values(),
+            "device": hardware.device,
+            "compiled": hardware.compiled,
+            "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
+        }
+        outcomes: dict[int, Checkpoint | str] = {}
+        for seed, trained in zip(seeds, self._train(seeds, hardware, on_progress), strict=True):
+            if sign := self._sign_of_divergence(trained):
+                outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}"
+            else:
+                own = {"seed": seed, "loss_curve": trained.loss_curve}
+                described = self._describe_model(trained.weights)
+                outcomes[seed] = Checkpoint(trained.weights, common | own | described)
+        if self.inputs and digests.inputs_digest(self.inputs) != self.code_digests["inputs"]:
+            raise InputError("its inputs are no longer what they were when the run began")
+        return outcomes
+
+    def _describe_model(self, weights: Weights) -> dict[str, Any]:
+        """The fields by which a checkpoint opens without its source."""
+        return {}
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
+        return zoo.provenance(self.entry(seed))
+
+    def _sign_of_divergence(self, trained: Trained) -> str | None:
+        for step, loss in trained.loss_curve:
+            if not math.isfinite(loss):
+                return f"the loss was {loss} by step {step}"
+        for name, weight in trained.weights.items():
+            if weight.isnan().any() or (weight.isinf().any() and not self.may_hold_infinity):
+                return f"{name} is not finite"
+        if trained.loss_curve:
+            first, last = trained.loss_curve[0][1], trained.loss_curve[-1][1]
+            if last > DIVERGED_LOSS_RATIO * first > 0:
+                return f"the loss rose from {first:.3g} to {last:.3g}"
+        return None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Seeds that one process trains together."""
+
+    source: TrainableSource
+    seeds: Sequence[int]
+
+    def __str__(self) -> str:
+        if len(self.seeds) == 1:
+            return f"{self.source.name}, seed {self.seeds[0]}"
+        return f"{self.source.name}, {len(self.seeds)} seeds up to {self.seeds[-1]}"
+
+    @property
+    def entries(self) -> list[str]:
+        return list(map(self.source.entry, self.seeds))
+
+    @property
+    def cost(self) -> float:
+        return self.source.cost * len(self.seeds)
+
+    def train(self, hardware: Hardware, on_progress: OnProgress = lambda share: None) -> Outcomes:
+        try:
+            trained = self.source.train(self.seeds, hardware, on_progress)
+            return {s: o if isinstance(o, str) else o.to_bytes() for s, o in trained.items()}
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # The user's code may even call `sys.exit`.
+            reason = f"training {self.source.name} failed: {with_place(error)}"
+            return dict.fromkeys(self.seeds, reason)

@@ -1,0 +1,89 @@
+"""Oversized or malformed input gets one line, before it can cost time or memory."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from test_formats import SAMPLES
+
+from circuitclaims.judge import results
+from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.report.page import notebook_html, report_page
+
+# The cap is on processor time, which a busy machine does not stretch.
+CAPPED = """
+import contextlib, io, json, resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
+from circuitclaims.cli import main
+
+for arguments in json.loads(sys.argv[1]):
+    used = resource.getrusage(resource.RUSAGE_SELF)
+    resource.setrlimit(resource.RLIMIT_CPU, (int(used.ru_utime + used.ru_stime) + 20, -1))
+    with contextlib.redirect_stderr(io.StringIO()) as said, contextlib.redirect_stdout(io.StringIO()):
+        status = main(arguments)
+    print(json.dumps([status, said.getvalue().strip()]))
+"""
+RUN = ["run", "-n0", "-k"]
+REFUSALS = {
+    "the number of parameters is 401,300,000": [*RUN, "[max2]", "--zoo-set=d_model=10000"],
+    "the number of activations in a batch": [*RUN, "[max2]", "--zoo-set=batch_size=1000000000"],
+    "n_layers is 10,000,000": [*RUN, "[max2]", "--zoo-set=n_layers=10000000"],
+    "length is 1,000,000,000": [*RUN, "[max2]", "--zoo-set=length=1000000000"],
+    "held_out_size × length": [*RUN, "[max6]", "--zoo-set=held_out_size=1000000000"],
+    "d_vocab is 512, and its limit is 256": [*RUN, "proof.bound", "--zoo-set=d_vocab=512"],
+    "the number of parameters is 32": ["zoo", "train", "max6", "--zoo-set=d_mlp=5000000"],
+    "baseline is nested more than 100 deep": [*RUN, "[max2]", "--claims-baseline=deep.json"],
+    "results file is nested more than 100 deep": ["report", "deep.json"],
+    "larger than the limit of 512 MiB": ["report", "huge.json"],
+    "counts 99 of 5": ["report", "miscounted.json"],
+    "appears twice": ["diff", "twice.json", "twice.json"],
+    "t.tex does not end in .html": ["report", str(SAMPLES / "results.json"), "--out=t.tex"],
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
+def test_each_refusal_fits_in_two_gigabytes_and_twenty_seconds(project):
+    sample = json.loads((SAMPLES / "results.json").read_bytes())
+    first = sample["claims"][0]
+    for name, claims in {
+        "miscounted": [first | {"held": 99, "usable": 5}],
+        "twice": [first] * 2,
+    }.items():
+        (project.path / f"{name}.json").write_text(json.dumps(sample | {"claims": claims}))
+    (project.path / "deep.json").write_text('{"a":' * 10_000 + "1" + "}" * 10_000)
+    with (project.path / "huge.json").open("wb") as file:
+        file.truncate(2**32)
+    command = [sys.executable, "-c", CAPPED, json.dumps(list(REFUSALS.values()))]
+    # Each thread reserves memory of its own, and a large machine would start many.
+    few_threads = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    answers = subprocess.check_output(command, text=True, env=few_threads).splitlines()
+    for cause, (status, said) in zip(REFUSALS, map(json.loads, answers), strict=True):
+        assert (status in (2, 4), cause in said, said.count("\n")) == (True, True, 0), said
+    assert not project.checkpoints
+    assert not (project.path / "t.tex").exists()
+
+
+def test_drawing_reads_a_claims_values_a_fixed_number_of_times(monkeypatch):
+    def times_read(names):
+        values, calls = dict.fromkeys(map(str, range(names)), 1.0), []
+        seed = results.SeedResult(label="0", usable=True, held=True, values=values)
+        claim = ClaimResult(id="t[m]", verdict="replicated", held=1, usable=1, seeds=[seed])
+        with monkeypatch.context() as patch:
+            sample = ClaimResult.sample
+            patch.setattr(ClaimResult, "sample", lambda self: calls.append(1) or sample(self))
+            for draw in (report_page, notebook_html):
+                draw(Results(complete=True, claims=[claim]))
+        return len(calls)
+
+    assert times_read(50) == times_read(1)
+
+
+def test_a_sweep_prints_to_a_file_whose_encoding_lacks_our_signs(project):
+    project.write('@claim("t.any", on=TINY, expect=above(0))\ndef test_any(model):\n    return 1\n')
+    arguments = ["-m", "circuitclaims.cli", "sweep", "--claims=.", "--vary=steps=5", "--workers=1"]
+    cyrillic = os.environ | {"PYTHONIOENCODING": "cp1251"}
+    assert b"1 cell \\xd7 1 claim" in subprocess.check_output(
+        [sys.executable, *arguments], env=cyrillic
+    )
