@@ -189,7 +189,10 @@ def test_last(model, shared, subtests):
     return 1
 {after}
 """
-ALARM = "import signal, time; signal.signal(signal.SIGALRM, lambda *_: pytest.fail('Timeout')); signal.setitimer(signal.ITIMER_REAL, 0.01); time.sleep(600)"
+ALARM = (
+    "import signal, time; signal.signal(signal.SIGALRM, lambda *_: pytest.fail('Timeout')); "
+    "signal.setitimer(signal.ITIMER_REAL, 0.01); time.sleep(600)"
+)
 
 
 @pytest.mark.parametrize(
@@ -228,24 +231,33 @@ def test_a_fault_around_the_last_claim_is_neither_complete_nor_recorded(project,
         assert project.claims["t.last[tiny]"]["verdict"] != "replicated"
 
 
+BROKEN_FIGURE = "figure(caption='c', alt='a')(lambda *_: 1 / 0)"
+
+
 @pytest.mark.parametrize(
-    ("old", "new", "option", "reason"),
+    ("arguments", "option", "reason"),
     [
-        ('"t.fatal", on=TINY, expect=above(0)', '"t.new", on=TINY, expect=above(5)', "-q", "has no baseline entry"),
-        ("above(0))\ndef test_fatal", "above(5))\ndef test_fatal", "--claims-fail-on=unreplicated", "is not-replicated"),
-        ("above(0))\ndef test_fatal", "above(0), note=lambda _: 1 / 0)\ndef test_fatal", "--claims-record", "the note raised ZeroDivisionError"),
-        ("above(0))\ndef test_fatal", "above(0), figures=[figure(caption='c', alt='a')(lambda *_: 1 / 0)])\ndef test_fatal", "--claims-record", "raised ZeroDivisionError"),
-        ("@claim(\"t.after", "def test_plain(): assert 0\n@claim(\"t.after", "-q", "Besides the claims, 1 test failed"),
+        ("'t.new', expect=above(5)", "-q", "has no baseline entry"),
+        ("'t.fatal', expect=above(5)", "--claims-fail-on=unreplicated", "is not-replicated"),
+        ("'t.fatal', expect=above(0), note=lambda _: 1 / 0", "--claims-record", "the note raised"),
+        (f"'t.fatal', expect=above(0), figures=[{BROKEN_FIGURE}]", "--claims-record", "the figure"),
     ],
-)  # fmt: skip
-def test_whatever_fails_the_run_shows_at_the_top(green, old, new, option, reason):
+)
+def test_whatever_fails_a_claim_shows_at_the_top(green, arguments, option, reason):
     before = green.baseline.read_bytes()
     assert "alert" not in top(green)
-    green.write(AROUND.format("return 1").replace(old, new))
-    green.run(option).assert_outcomes(failed=1, passed=3 if "Besides" in reason else 2)
+    declared = '"t.fatal", on=TINY, expect=above(0)'
+    green.write(AROUND.format("return 1").replace(declared, f"{arguments}, on=TINY"))
+    green.run(option).assert_outcomes(failed=1, passed=2)
     assert reason in top(green)
     assert "error" not in {claim["verdict"] for claim in green.results["claims"]}
     assert green.baseline.read_bytes() == before
+
+
+def test_another_tests_failure_shows_too(green):
+    green.write("def test_plain(): assert 0", "test_plain.py")
+    green.run().assert_outcomes(failed=1, passed=3)
+    assert "Besides the claims, 1 test failed" in top(green)
 
 
 SKIP = "pytestmark = pytest.mark.skip"
@@ -335,9 +347,7 @@ def test_extreme_values_are_drawn(project, value):
 
 
 def test_what_could_not_be_measured_is_never_counted_silently(project, command):
-    project.write(
-        AROUND.format("return float('nan') if model.seed == 0 else model.loss_curve[0][0]")
-    )
+    project.write(AROUND.format("return model.loss_curve[0][0] * (1 if model.seed else torch.nan)"))
     project.run().stdout.fnmatch_lines(["*no control; 1 value not finite*"])
     assert "there is no control" in project.report.read_text(encoding="utf-8")
     table = command("report", project.results_file, "--format=csv")[1]

@@ -96,7 +96,7 @@ def test_a_task_retrains_for_its_code_and_its_data_but_not_for_words_or_claims(
     assert trains(TASK)
     assert not trains(TASK.replace("The first token.", "Another docstring.") + "# A comment\n")
     assert not trains(TASK.replace("return 1", "return 2").replace("above(0)", "above(1)"))
-    assert trains(TASK.replace("while True", "while 1"))
+    assert trains(TASK.replace("while True", "while seed >= 0"))
     monkeypatch.setenv("COLUMN", "1")
     assert trains(TASK)
 
@@ -148,11 +148,13 @@ WAYS = {
     "private attribute": "class T:\n    def __call__(self, model):\n        return self._v\n"
     "train = T()\ntrain._v = VALUE",
     "function attribute": "def train(model):\n    return train.value\ntrain.value = VALUE",
-    "method": "class T:\n    __slots__ = ('v',)\n    def fit(self, model):\n        return self.v\n"
+    "method": "class T:\n    __slots__ = ('v',)\n    def fit(self, _):\n        return self.v\n"
     "t = T()\nt.v = VALUE\ntrain = t.fit",
-    "field's default": "@dataclass\nclass C:\n    v: object = field(default_factory=partial(id, VALUE))\n"
+    "field's default": "@dataclass\nclass C:\n"
+    "    v: object = field(default_factory=partial(id, VALUE))\n"
     "def train(model):\n    return C().v",
-    "pydantic default": "class C(BaseModel):\n    v: Any = VALUE\ndef train(model):\n    return C().v",
+    "pydantic default": "class C(BaseModel):\n    v: Any = VALUE\n"
+    "def train(model):\n    return C().v",
     "wrapper": "def scaled(f, value):\n    @wraps(f)\n    def wrapper(model):\n"
     "        return f(model), value\n    return wrapper\ntrain = scaled(lambda model: 0, VALUE)",
     "library's wrapper": "train = torch.no_grad()(lambda model, value=VALUE: value)",
@@ -162,7 +164,8 @@ WAYS = {
 }
 CONTAINERS = [
     "X", "[0, X]", "(X,)", "{'k': X}", "deque([0] * 200 + [X] + [0] * 200)", "Namespace(_v=X)",
-    "OrderedDict(k=X)", "defaultdict(list, k=X)", "namedtuple('P', 'v')(X)", "(lambda v: lambda: v)(X)",
+    "OrderedDict(k=X)", "defaultdict(list, k=X)", "namedtuple('P', 'v')(X)",
+    "(lambda v: lambda: v)(X)",
 ]  # fmt: skip
 VALUES = [
     ("1", "1.0"), ("0.1", "0.1 + 1e-16"), ("'a'", "b'a'"), ("[1]", "(1,)"), ("True", "1"),

@@ -14,14 +14,15 @@ from circuitclaims.report.page import notebook_html, report_page
 
 # The cap is on processor time, which a busy machine does not stretch.
 CAPPED = """
-import contextlib, io, json, resource, sys
+import io, json, resource, sys
+from contextlib import redirect_stderr, redirect_stdout
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
 from circuitclaims.cli import main
 
 for arguments in json.loads(sys.argv[1]):
     used = resource.getrusage(resource.RUSAGE_SELF)
     resource.setrlimit(resource.RLIMIT_CPU, (int(used.ru_utime + used.ru_stime) + 20, -1))
-    with contextlib.redirect_stderr(io.StringIO()) as said, contextlib.redirect_stdout(io.StringIO()):
+    with redirect_stderr(io.StringIO()) as said, redirect_stdout(io.StringIO()):
         status = main(arguments)
     print(json.dumps([status, said.getvalue().strip()]))
 """

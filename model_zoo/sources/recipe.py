@@ -47,7 +47,7 @@ class Recipe(TrainableSource):
         d_mlp=0: no MLP. With one, act_fn="relu": or "gelu", "gelu_new", "silu", "solu".
         norm="none": or "ln", "lnpre" (without gain and bias), "rms".
         attention="causal": or "bidirectional".
-        n_ctx: the number of positions, by default the task's length.
+        n_ctx=the task's length: or more positions than that.
         biases=True, positions=True: False freezes them at zero.
         init="lens": N(0, (0.8/√d_model)²). Or "torch", or a standard deviation.
 

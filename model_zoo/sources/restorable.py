@@ -1,6 +1,5 @@
 """Loading a pretrained model takes seconds, so one bridge is put back between measurements."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ class Restorable:
         self.bridge = bridge.eval()
         self._pristine = [(tensor, tensor.detach().clone()) for tensor in self._tensors()]
         self._classes = {type(part): dict(vars(type(part))) for part in self._parts()}
+        self._attributes = [(vars(part), dict(vars(part))) for part in self._parts()]
         # The objects are kept, so that no id is used again.
         self._first_objects: list[object] = []
         self._first_structure = self._structure(self._first_objects)
@@ -22,6 +22,7 @@ class Restorable:
         self._restore_classes()
         self.bridge.reset_hooks(including_permanent=True)
         self.bridge.eval()
+        self._restore_private_attributes()
         if self._structure([]) != self._first_structure:
             return False
         with torch.no_grad():
@@ -39,6 +40,15 @@ class Restorable:
                 elif callable(now) and now is not members[name]:
                     setattr(cls, name, members[name])
 
+    def _restore_private_attributes(self) -> None:
+        """TransformerLens keeps notes there during any pass, which must not cost a new load."""
+        for now, first in self._attributes:
+            for name in [name for name in now if name[0] == "_"]:
+                if name in first:
+                    now[name] = first[name]
+                else:
+                    del now[name]
+
     def _parts(self) -> list[Any]:
         # The bridge does not count the model that it wraps among its own modules.
         bridge, model = self.bridge, self.bridge.original_model
@@ -53,18 +63,15 @@ class Restorable:
         """Every attribute of every part: plain values as they are, and the rest by identity."""
         return [
             [(id(t), t.shape, t.dtype, t.device, t.requires_grad) for t in self._tensors()],
-            [list(_outline(vars(part), met)) for part in self._parts()],
+            [{n: _outline(v, met) for n, v in vars(part).items()} for part in self._parts()],
             len(self.bridge.tokenizer),
         ]
 
 
-def _outline(value: Any, met: list[object]) -> Iterator[object]:
-    if isinstance(value, Mapping):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        yield len(value)
-        for item in value:
-            yield from _outline(item, met)
-    else:
-        met.append(value)
-        yield repr(value) if isinstance(value, PLAIN) else id(value)
+def _outline(value: Any, met: list[object]) -> object:
+    if isinstance(value, dict):
+        return [(name, _outline(item, met)) for name, item in value.items()] if value else None
+    if isinstance(value, (list, tuple)):
+        return [_outline(item, met) for item in value]
+    met.append(value)
+    return repr(value) if isinstance(value, PLAIN) else id(value)

@@ -11,6 +11,8 @@ from circuitclaims.model_zoo.randomness import global_states, seeded
 from circuitclaims.model_zoo.tasks.task import Task, blocks, checked, require_answers
 
 SEED, OTHER_SEED = 0, 1
+# If a task seeds a global generator, that must show.
+UNLIKELY_SEED = 0x9E3779B9
 BLOCK = 1024
 MOST_BLOCKS = 10_000
 ADVICE = "draw from a generator made from the seed, such as np.random.default_rng(seed)"
@@ -19,7 +21,7 @@ ADVICE = "draw from a generator made from the seed, such as np.random.default_rn
 def first_examples(task: Task, needed: int) -> tuple[Tensor, Tensor]:
     """`needed` is how many examples a seed's training takes."""
     name = type(task).__name__
-    with seeded(0):
+    with seeded(UNLIKELY_SEED):
         before = global_states()
         first = next(blocks(task, SEED, BLOCK))
         shares_generators = global_states() != before
