@@ -180,6 +180,7 @@ VALUES = [
     ("torch.nn.Dropout(0.1)", "torch.nn.Dropout(0.2)"),
     ("Enum('E', 'a b').a", "Enum('E', 'a b').b"), ("Fraction(1, 3)", "Fraction(1, 4)"),
     ("(lambda: 1)", "(lambda: 2)"), ("{'a': 1}.get", "{'a': 2}.get"),
+    tuple(f"GenerationConfig.from_model_config(GPT2Config(bos_token_id={n}))" for n in (1, 2)),
 ]  # fmt: skip
 IMPORTS = """
 import re, numpy as np, pandas, torch
@@ -192,6 +193,7 @@ from fractions import Fraction
 from functools import cache, partial, wraps
 from typing import Any
 from pydantic import BaseModel
+from transformers import GenerationConfig, GPT2Config
 """
 PRINT_KEYS = """
 import importlib, json, sys, torch

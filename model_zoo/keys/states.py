@@ -21,6 +21,8 @@ from circuitclaims.model_zoo import randomness
 # These hold nothing that training could read.
 INERT = (Logger, random.SystemRandom, type(threading.Lock()), type(threading.RLock()))
 WRAPPED = ("__wrapped__", "_torchdynamo_orig_callable", "_torchdynamo_inline")
+# transformers keeps a config's `hash()` in it, which differs in every process.
+OWN_HASH = "_original_object_hash"
 
 
 class Keyed(ABC):
@@ -81,7 +83,8 @@ def _pickled(value: Any) -> Any:
         cached = inspect.getmembers_static(
             type(value), lambda member: isinstance(member, functools.cached_property)
         )
-        state = {name: item for name, item in state.items() if name not in dict(cached)} or None
+        derived = {OWN_HASH, *dict(cached)}
+        state = {name: item for name, item in state.items() if name not in derived} or None
     return make, arguments, state, list(items or ()), list(pairs or ())
 
 
