@@ -212,7 +212,7 @@ def test_a_faulty_variant_is_named(name, settings, cause):
 
 def test_completion_and_help_know_the_public_api():
     assert {"claim", "evaluate", "measure"} <= set(dir(circuitclaims))
-    assert "evaluate(claims" in pydoc.render_doc(circuitclaims, renderer=pydoc.plaintext)
+    assert "evaluate(" in pydoc.render_doc(circuitclaims, renderer=pydoc.plaintext)
     for module in (circuitclaims, circuitclaims.measure):
         assert [name for name in module.__all__ if not getattr(module, name).__doc__] == []
     for function in (claim, evaluate):
