@@ -358,6 +358,43 @@ def test_an_old_import_never_trains_under_the_new_codes_key(own):
     assert evaluate(old).claims[0].seeds[0].values == {"value": 11}
 
 
+GLOBAL = """
+SET = {"bias": 1}
+
+def train(model, lr):
+    model.bias.data.fill_(SET["bias"])
+
+OWN = CustomRecipe("own", lambda: torch.nn.Linear(1, 1), train, seeds=2, settings={"lr": 1})
+
+@claim("t.own", on=OWN, expect=above(0))
+def test_own(model):
+    return model.bias
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "@pytest.fixture(scope='session', autouse=True)\ndef edit():\n    SET['bias'] = {}\n",
+        "def test_earlier():\n    SET['bias'] = {}\n",
+    ],
+)
+def test_a_value_that_is_changed_after_collection_is_keyed_as_training_finds_it(project, change):
+    for bias, trains in ((2, True), (3, True), (2, False)):
+        project.write(change.format(bias) + GLOBAL)
+        assert outcome(project) == (bias, trains)
+        assert (project.zoo / f"own-{project.results['models']['own']['key']}").is_dir()
+    project.write(GLOBAL)
+    assert outcome(project) == (1, True)
+
+
+def test_a_sweeps_claims_cannot_change_what_later_cells_train(project):
+    project.write(GLOBAL.replace("    return model", "    SET['bias'] = 9\n    return model"))
+    arguments = ["-m", "circuitclaims.cli", "sweep", "--claims=.", "--vary=lr=1..20", "--workers=1"]
+    subprocess.run([sys.executable, *arguments], check=True)
+    assert (project.path / "reports" / "sweep.csv").read_text().count(",value,1.0,") == 20
+
+
 def test_a_sweeps_worker_trains_with_the_helper_that_was_keyed(own, command):
     helper = own.path / "late_helper.py"
     helper.write_text("def extra():\n    return 5\n")

@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import psutil
 import pytest
 from distributed import LocalCluster
@@ -18,7 +19,7 @@ from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.ownership import is_own
-from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware
+from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.run import workers
 from circuitclaims.run.sweep import parse_grid
 
@@ -130,7 +131,7 @@ def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
 
 
 def test_threads_of_one_worker_can_start_jobs_together(tiny):
-    job = workers.pack(Chunk(tiny, [0]), Hardware())
+    job = workers.pack(cloudpickle.dumps(tiny), [0], Hardware())
     alone = workers.train_packed(job)
 
     def let_another_thread_run(phase, info):

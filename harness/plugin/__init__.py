@@ -91,9 +91,9 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.fixture(scope="session")
 def _claim_models(pytestconfig: pytest.Config) -> None:
     """Fills the zoo. It has the widest scope, so that no test's own fixtures reach training."""
-    from circuitclaims.plugin.worker import ENGINE
+    from circuitclaims.plugin.worker import provision
 
-    pytestconfig.stash[ENGINE].provision()
+    provision(pytestconfig)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from circuitclaims.run.scheduler import Scheduler
 
 ENGINE = pytest.StashKey[Engine]()
 SWEEPING = pytest.StashKey[bool]()
+LOADED = pytest.StashKey[dict[str, str]]()
 
 
 def start(session: pytest.Session) -> None:
@@ -32,6 +33,7 @@ def start(session: pytest.Session) -> None:
         if config.option.collectonly or not cases:
             return
         plan = Plan(list(cases.values()), options)
+        config.stash[LOADED] = plan.loaded_digests()
         require_writable(out_folder(config), "the report")
         scheduler = Scheduler(options, emit, worker and worker["testrunuid"])
         scheduler.hardware.require_present()
@@ -50,6 +52,13 @@ def start(session: pytest.Session) -> None:
     if not config.getoption("setuponly", False):
         tests = {repr(case): item.nodeid for item, case in cases.items()}
         plan.announce(emit, coverage(session, plan.cases), tests)
+
+
+def provision(config: pytest.Config) -> None:
+    """A session's fixture, or an earlier test, may have changed a value that training reads."""
+    if LOADED in config.stash:
+        config.stash[ENGINE].follow_changes(config.stash[LOADED])
+    config.stash[ENGINE].provision()
 
 
 def run_claim(item: pytest.Item, measure: Measure) -> None:

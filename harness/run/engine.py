@@ -1,6 +1,6 @@
 """From a claim to its result. pytest, sweeps and notebooks all come through `Engine.judge`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,7 @@ from circuitclaims.judge.gate import reason_to_fail
 from circuitclaims.judge.results import ClaimResult, ModelFile, SeedResult
 from circuitclaims.judge.verdicts import Measurement, seed_result, with_verdict
 from circuitclaims.model_zoo.errors import TrainingError, one_line
-from circuitclaims.run.events import CutShort, Emit, Judged, Warned
+from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Warned
 from circuitclaims.run.measuring import is_usable, measurement
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
@@ -61,6 +61,13 @@ class Engine:
         if not self._provided:
             self._scheduler.provide(self.plan.chunks)
             self._provided = True
+
+    def follow_changes(self, planned: Mapping[str, str]) -> None:
+        """Key anew what has changed since `plan.loaded_digests()` gave `planned`."""
+        for name, loaded in self.plan.loaded_digests().items():
+            if loaded != planned[name]:
+                self._scheduler.withdraw(name)
+                self._emit(Rekeyed(models={name: self.plan.rekey(name)}))
 
     def _require_distinct(self, case: Case, seeds: list[int]) -> None:
         for source in self.plan.sources_of(case):

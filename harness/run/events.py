@@ -26,6 +26,13 @@ class Planned(BaseModel):
     """The baselines' claims, but for those that the user left out."""
 
 
+class Rekeyed(BaseModel):
+    """These sources changed between the plan and their training."""
+
+    kind: Literal["rekeyed"] = "rekeyed"
+    models: dict[str, SourceResult]
+
+
 class Refused(BaseModel):
     kind: Literal["refused"] = "refused"
     reason: str
@@ -67,7 +74,7 @@ class Warned(BaseModel):
     text: str
 
 
-Event = Planned | Refused | Queued | Progressed | Judged | CutShort | Warned
+Event = Planned | Rekeyed | Refused | Queued | Progressed | Judged | CutShort | Warned
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -13,7 +13,7 @@ from pathlib import Path
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
-from circuitclaims.run.events import CutShort, Event, Judged, Planned, Refused, Warned
+from circuitclaims.run.events import CutShort, Event, Judged, Planned, Refused, Rekeyed, Warned
 from circuitclaims.run.options import Options
 
 LIBRARIES = "circuitclaims torch transformer-lens numpy scipy safetensors pytest"
@@ -37,6 +37,8 @@ class Ledger:
             case Planned() if self.plan is None:
                 self.plan = event
                 self.claims = {claim.id: claim for claim in event.claims}
+            case Rekeyed() if self.plan:
+                self.plan.models |= event.models
             case Judged():
                 self.claims[event.claim.id] = event.claim
                 for name, files in event.files.items():

@@ -63,6 +63,15 @@ class Plan:
                 needs[source] = max(needs.get(source, []), self.seeds(case), key=len)
         return [chunk for source, seeds in needs.items() for chunk in source.chunks(seeds)]
 
+    def loaded_digests(self) -> dict[str, str]:
+        return {name: source.loaded_digest() for name, source in self._sources.items()}
+
+    def rekey(self, name: str) -> SourceResult:
+        self._sources[name].refresh()
+        self.models[name] = _describe(self._sources[name], self.options)
+        vars(self).pop("chunks", None)
+        return self.models[name]
+
     def announce(self, emit: Emit, coverage: Coverage, tests: dict[str, str]) -> None:
         for text in self._size_warnings():
             emit(Warned(text=text))

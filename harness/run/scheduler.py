@@ -56,6 +56,17 @@ class Scheduler:
             self._emit(Queued(costs=costs))
         return lacking
 
+    @property
+    def waiting(self) -> list[Chunk]:
+        return list(self._queue)
+
+    def withdraw(self, source_name: str) -> None:
+        """Forget a source's jobs, before any has begun."""
+        for chunk in (chunk for chunk in self.waiting if chunk.source.name == source_name):
+            self._queue.remove(chunk)
+            del self._jobs[_job(chunk)]
+            self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="done"))
+
     def provide(self, chunks: Sequence[Chunk]) -> None:
         """Return once each of these models is in the zoo, or has failed to train."""
         self.request(chunks)

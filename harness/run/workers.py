@@ -4,11 +4,12 @@ import multiprocessing
 import os
 import pickle
 import sys
+import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import cloudpickle
 import torch
@@ -16,7 +17,13 @@ import torch
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.ownership import is_own
-from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.sources.trainable import (
+    Chunk,
+    Hardware,
+    OnProgress,
+    Outcomes,
+    TrainableSource,
+)
 from circuitclaims.run.scheduler import Scheduler
 
 SECONDS_TO_CONNECT = 15
@@ -30,19 +37,19 @@ Send = Callable[[bytes, OnProgress], Outcomes]
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def pack(chunk: Chunk, hardware: Hardware) -> bytes:
-    return bytes(cloudpickle.dumps((chunk, hardware, digests.trainer_digest())))
+def pack(pickled_source: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
+    return pickle.dumps((pickled_source, seeds, hardware, digests.trainer_digest()))
 
 
 def train_packed(job: bytes, on_progress: OnProgress = lambda share: None) -> Outcomes:
     with _ONE_AT_A_TIME:
-        unpacked: tuple[Chunk, Hardware, str] = pickle.loads(job)
-        chunk, hardware, trainer = unpacked
+        pickled_source, seeds, hardware, trainer = pickle.loads(job)
         if trainer != digests.trainer_digest():
             raise TrainingError(
                 "the worker has other training code; install the same circuitclaims"
             )
         hardware.require_present()
+        chunk = Chunk(pickle.loads(pickled_source), seeds)
         # As they were keyed: their files may have changed since, or be absent here.
         sys.modules.update(chunk.source.late_imports)
         torch.set_num_threads(1)
@@ -116,15 +123,30 @@ def _delegating(scheduler: Scheduler, send: Send, at_once: int) -> Iterator[None
     digests.trainer_digest()
     # Judging shares the cores with the workers, and more threads would only spin.
     torch.set_num_threads(1)
-    with scheduler.delegating(partial(_train_through, send), at_once):
-        yield
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        # Pickled now, as they were keyed: a claim may change the user's globals while a job waits.
+        sources = {chunk.source for chunk in scheduler.waiting}
+        pickled = {source: _set_aside(source, Path(folder, str(id(source)))) for source in sources}
+
+        def train(chunk: Chunk, hardware: Hardware, report: OnProgress) -> Outcomes:
+            try:
+                if isinstance(file := pickled[chunk.source], str):
+                    raise TrainingError(file)
+                return send(pack(file.read_bytes(), chunk.seeds, hardware), report)
+            except Exception as error:  # Whatever became of one worker, the other chunks go on.
+                return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
+
+        with scheduler.delegating(train, at_once):
+            yield
 
 
-def _train_through(send: Send, chunk: Chunk, hardware: Hardware, report: OnProgress) -> Outcomes:
+def _set_aside(source: TrainableSource, file: Path) -> Path | str:
+    """Or why it cannot be. On disk, since each cell's copy may hold the user's whole data set."""
     try:
-        return send(pack(chunk, hardware), report)
-    except Exception as error:  # Whatever became of one worker, the other chunks go on.
-        return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
+        file.write_bytes(cloudpickle.dumps(source))
+    except Exception as error:  # Pickling has no one kind of error.
+        return one_line(error)
+    return file
 
 
 def _serve(pipe: Connection) -> None:

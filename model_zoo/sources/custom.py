@@ -78,10 +78,14 @@ class CustomRecipe(TrainableSource):
     def ingredients(self) -> object:
         return self._build, self._fit, self._settings, digests.inputs_digest(self.inputs)
 
+    @property
+    def _own_code(self) -> Any:
+        return self._fit
+
     def _read_code(self, found: Keying) -> None:
         for name, code in (("build", self._build), ("train", self._fit)):
             found.digests[name] = self._digest(code, code, found)
-        found.settings = self._digest(sorted(self._settings.items()), self._fit, found)
+        found.settings = self._digest(sorted(self._settings.items()), self._own_code, found)
 
     @property
     def chunk_size(self) -> int:

@@ -123,9 +123,13 @@ class Recipe(TrainableSource):
         inputs = digests.inputs_digest(self.inputs)
         return self.task, self._trainer_values(), digests.trainer_digest(), inputs
 
+    @property
+    def _own_code(self) -> Any:
+        return type(self.task)
+
     def _read_code(self, found: Keying) -> None:
         # Before it is tried, since that may fill a cache of its own.
-        task = self._digest(self.task, type(self.task), found)
+        task = self._digest(self.task, self._own_code, found)
         try:
             require_within_limits(self.task, self.settings)
         except InputError as error:
@@ -134,7 +138,7 @@ class Recipe(TrainableSource):
         # Data may also come from files and libraries.
         data = [self.task.d_vocab, *(part.numpy() for part in examples)]
         found.digests["trainer"] = digests.trainer_digest()
-        found.digests["task"] = self._digest((task, data), type(self.task), found)
+        found.digests["task"] = self._digest((task, data), self._own_code, found)
         found.settings = digest(self._trainer_values())
 
     @property

@@ -90,6 +90,10 @@ class ModelSource(Keyed):
     def refresh(self) -> None:
         """Look at the user's code again, since a notebook can redefine it at any time."""
 
+    def loaded_digest(self) -> str:
+        """Of the user's code and values as they are now, whereas `key` is worked out once."""
+        return self.key
+
     def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
         return list(requested or first_seeds(self._counts[recording]))
 

@@ -91,6 +91,14 @@ class TrainableSource(ModelSource):
             found.digests["inputs"] = digests.inputs_digest(self.inputs)
         return found
 
+    def loaded_digest(self) -> str:
+        return self._digest(self.ingredients(), self._own_code, Keying())
+
+    @property
+    @abstractmethod
+    def _own_code(self) -> Any:
+        """The class or function whose package counts as the user's, even if it is installed."""
+
     @abstractmethod
     def _read_code(self, found: Keying) -> None: ...
 
