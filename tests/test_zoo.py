@@ -32,7 +32,7 @@ NOBODY = 65534
 
 
 def test_only_missing_seeds_are_trained(zoo, tiny):
-    assert fill(zoo, tiny, [0, 1]) == ["training tiny, 2 seeds up to 1"]
+    assert fill(zoo, tiny, [0, 1]) == ["training tiny, 2 seeds (0, 1)"]
     assert fill(zoo, tiny, [0, 1, 2]) == ["training tiny, seed 2"]
     assert fill(zoo, tiny, [2, 0]) == []
 

@@ -195,7 +195,8 @@ class Chunk:
     def __str__(self) -> str:
         if len(self.seeds) == 1:
             return f"{self.source.name}, seed {self.seeds[0]}"
-        return f"{self.source.name}, {len(self.seeds)} seeds up to {self.seeds[-1]}"
+        shown = [*self.seeds[:2], "...", self.seeds[-1]] if self.seeds[3:] else [*self.seeds]
+        return f"{self.source.name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
 
     @property
     def entries(self) -> list[str]:
