@@ -55,7 +55,9 @@ def test_a_terminal_gets_bars_with_time_left(project, arguments):
     project.write(STUDY)
     shown = on_a_terminal(*arguments)
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown)
-    assert re.search(r"training slow, 5 seeds \(123, 0, \.\.\., 3\) +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text)
+    assert re.search(
+        r"training slow, 5 seeds \(123, 0, \.\.\., 3\) +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text
+    )
     assert re.search(r"all models +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text)
     assert text.count("Filled the zoo") == 1
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l"), "the cursor is hidden"

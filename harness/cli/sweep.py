@@ -3,17 +3,18 @@
 import argparse
 import shlex
 import sys
-from functools import partial
+from contextlib import AbstractContextManager
 
 from circuitclaims.cli.run import BUNDLED
 from circuitclaims.judge.sweep import Cell, Sweep
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.plugin.sweep import run_sweep
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.privacy import without_folders
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.sweep import parse_grid
-from circuitclaims.run.workers import dask_workers, local_workers
+from circuitclaims.run.workers import Pool, dask_workers, local_workers
 
 MACHINE_OPTIONS = ("--zoo-dir", "--zoo-mirror", "--claims-out")
 
@@ -22,10 +23,12 @@ def sweep(arguments: argparse.Namespace) -> int:
     cells = [Cell(settings=settings) for settings in parse_grid(arguments.vary)]
     if arguments.workers is not None and arguments.workers < 1:
         raise InputError(f"--workers must be 1 or more, got {arguments.workers}")
-    if arguments.scheduler:
-        workers = partial(dask_workers, address=arguments.scheduler)
-    else:
-        workers = partial(local_workers, count=arguments.workers or usable_cores())
+
+    def workers(hardware: Hardware) -> AbstractContextManager[Pool]:
+        if arguments.scheduler:
+            return dask_workers(arguments.scheduler)
+        return local_workers(hardware, arguments.workers or usable_cores())
+
     grid = Sweep(command=_command(arguments), cells=cells)
     for_pytest = [*(arguments.claims or BUNDLED), *arguments.for_pytest]
     with display_on(sys.stdout) as display:

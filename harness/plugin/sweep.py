@@ -13,6 +13,7 @@ from circuitclaims.judge.results import Results
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.plugin.command_line import options_of, out_folder, repeating_command
 from circuitclaims.plugin.controller import CONTROLLER
 from circuitclaims.plugin.coverage import coverage
@@ -26,8 +27,9 @@ from circuitclaims.run.plan import Coverage, Plan
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
 from circuitclaims.run.sweep import SweepPlan
+from circuitclaims.run.workers import Pool, training_on
 
-Workers = Callable[[Scheduler], AbstractContextManager[None]]
+Workers = Callable[[Hardware], AbstractContextManager[Pool]]
 
 
 def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display: Display) -> Path:
@@ -81,11 +83,12 @@ class _Loop:
         scheduler = Scheduler(options, self._display)
         self._display.say(plan.request(scheduler))
         judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
-        with self._workers(scheduler):
-            # A sweep that is killed leaves this, which says that it did not finish.
+        with self._workers(scheduler.hardware) as pool:
+            # Before any training: a sweep that is killed leaves this, which says it did not finish.
             write_sweep(self._sweep, self.out)
             try:
-                plan.run(judge, self._display.say)
+                with training_on(pool, scheduler):
+                    plan.run(judge, self._display.say)
             finally:
                 write_sweep(self._sweep, self.out)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 import torch
@@ -30,11 +31,16 @@ SECONDS_TO_CONNECT = 15
 # A cluster may grow after the sweep starts. Each job under way costs a thread and a lock file.
 FEWEST_DASK_JOBS_AT_ONCE = 128
 
-Send = Callable[[bytes, OnProgress], Outcomes]
-
 # A Dask worker may have several threads. Training seeds the process's own random generators, and
 # a digest calls `ast.parse`, which Python 3.11 cannot run in two threads at once.
 _ONE_AT_A_TIME = threading.Lock()
+
+
+class Pool(NamedTuple):
+    """Workers that are ready, and have no job yet."""
+
+    send: Callable[[bytes, OnProgress], Outcomes]
+    at_once: int
 
 
 def pack(pickled_source: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
@@ -57,9 +63,9 @@ def train_packed(job: bytes, on_progress: OnProgress = lambda share: None) -> Ou
 
 
 @contextmanager
-def local_workers(scheduler: Scheduler, count: int) -> Iterator[None]:
+def local_workers(hardware: Hardware, count: int) -> Iterator[Pool]:
     """A process for each of the scheduler's threads, so that a crash costs one chunk."""
-    scheduler.hardware.require_present()
+    hardware.require_present()
     spawn, own = multiprocessing.get_context("spawn"), threading.local()
     earlier = set(multiprocessing.active_children())
 
@@ -80,15 +86,14 @@ def local_workers(scheduler: Scheduler, count: int) -> Iterator[None]:
         return dict(answer)
 
     try:
-        with _delegating(scheduler, send, count):
-            yield
+        yield Pool(send, count)
     finally:
         for process in set(multiprocessing.active_children()) - earlier:
             process.terminate()
 
 
 @contextmanager
-def dask_workers(scheduler: Scheduler, address: str) -> Iterator[None]:
+def dask_workers(address: str) -> Iterator[Pool]:
     try:
         from distributed import Client
     except ImportError:
@@ -103,13 +108,12 @@ def dask_workers(scheduler: Scheduler, address: str) -> Iterator[None]:
     def send(job: bytes, on_progress: OnProgress) -> Outcomes:
         return dict(client.submit(train_packed, job, pure=False).result())
 
-    at_once = max(FEWEST_DASK_JOBS_AT_ONCE, sum(client.nthreads().values()))
-    with client, _delegating(scheduler, send, at_once):
-        yield
+    with client:
+        yield Pool(send, max(FEWEST_DASK_JOBS_AT_ONCE, sum(client.nthreads().values())))
 
 
 @contextmanager
-def _delegating(scheduler: Scheduler, send: Send, at_once: int) -> Iterator[None]:
+def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
     # A worker cannot import the user's test files, so their functions travel with the job.
     for name, module in list(sys.modules.items()):
         if (
@@ -132,11 +136,11 @@ def _delegating(scheduler: Scheduler, send: Send, at_once: int) -> Iterator[None
             try:
                 if isinstance(file := pickled[chunk.source], str):
                     raise TrainingError(file)
-                return send(pack(file.read_bytes(), chunk.seeds, hardware), report)
+                return pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
             except Exception as error:  # Whatever became of one worker, the other chunks go on.
                 return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
 
-        with scheduler.delegating(train, at_once):
+        with scheduler.delegating(train, pool.at_once):
             yield
 
 
