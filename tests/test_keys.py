@@ -159,6 +159,8 @@ WAYS = {
     "        return f(model), value\n    return wrapper\ntrain = scaled(lambda model: 0, VALUE)",
     "library's wrapper": "train = torch.no_grad()(lambda model, value=VALUE: value)",
     "cache": "@cache\ndef get(value=VALUE):\n    return value\ndef train(model):\n    return get()",
+    "cached property": "class T:\n    v = cached_property(lambda self: 'its own')\n"
+    "t = T()\nt.v = VALUE\ndef train(model):\n    return t.v",
     "partial": "train = partial(lambda value, model: value, VALUE)",
     "globals()": "def train(model):\n    return globals()['VALUE']",
 }
@@ -190,7 +192,7 @@ from collections import OrderedDict, defaultdict, deque, namedtuple
 from dataclasses import dataclass, field
 from enum import Enum
 from fractions import Fraction
-from functools import cache, partial, wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any
 from pydantic import BaseModel
 from transformers import GenerationConfig, GPT2Config
@@ -328,6 +330,41 @@ def test_inputs_retrain_and_the_folder_does_not(own, monkeypatch):
     assert (own.zoo / own.load("deeper/moved/test_study.py").OWN.folder).is_dir()
     (moved / "data.txt").unlink()
     own.run().stderr.fnmatch_lines(["ERROR: cannot read the input *data.txt: No such file*"])
+
+
+CACHED = """
+import functools, pathlib
+DATA = pathlib.Path(__file__).with_name("data.txt")
+
+@functools.cache
+def cached(file):
+    return float(file.read_text())
+
+class Reader:
+    @functools.cached_property
+    def value(self):
+        return float(DATA.read_text())
+
+READER = Reader()
+
+def train(model):
+    model.bias.data.fill_({})
+
+OWN = CustomRecipe("own", lambda: torch.nn.Linear(1, 1), train, inputs=[DATA])
+"""
+
+
+@pytest.mark.parametrize(("read", "at_once"), [("cached(DATA)", 2), ("READER.value", 1)])
+def test_an_outdated_cache_never_trains_under_the_new_inputs_key(project, read, at_once):
+    project.write(CACHED.format(read))
+    (project.path / "data.txt").write_text("1")
+    module = project.load()
+    assert load_model(module.OWN).bias.item() == 1
+    key = module.OWN.key
+    assert module.OWN.variant("filled").key == key
+    module.DATA.write_text("2")
+    assert load_model(module.OWN).bias.item() == at_once
+    assert load_model(project.load().OWN).bias.item() == 2
 
 
 def test_an_input_that_changes_during_training_stores_nothing(own):

@@ -19,8 +19,8 @@ from typing import Any
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys.code import Code, code_of
 from circuitclaims.model_zoo.keys.ownership import exists, folder_of, is_own, project_of
-from circuitclaims.model_zoo.keys.states import code_inside, state_of
-from circuitclaims.model_zoo.randomness import Generator
+from circuitclaims.model_zoo.keys.states import cached_properties, code_inside, state_of
+from circuitclaims.model_zoo.randomness import Generator, seeded
 
 # One of their classes may serve as `build`, which does not make them the user's code.
 MODEL_LIBRARIES = ("torch", "transformers", "transformer_lens")
@@ -47,6 +47,8 @@ class Describer:
         self._seen: dict[int, tuple[int, Any]] = {}
         self._trail: list[str] = []
         self.generators: list[Generator] = []
+        self.caches: list[Any] = []
+        """Functions under `functools.cache`, whose stored results cannot be read."""
         self.imported: dict[str, ModuleType] = {}
         """The user's modules that the code imports only when it runs."""
 
@@ -177,11 +179,14 @@ class Describer:
     def _contents(self, value: Any) -> Any:
         if isinstance(value, Generator):
             self.generators.append(value)
+        if hasattr(type(value), "cache_clear") and hasattr(value, "__wrapped__"):
+            self.caches.append(value)
         inside = code_inside(value, is_library=not self._follows(type(value)))
         if inside or self._code_only:
             return inside
         try:
-            return state_of(value)
+            state, outdated = state_of(value), self._outdated_properties(value)
+            return (state, outdated) if outdated else state
         except (InputError, RecursionError):
             raise
         except Exception as error:  # A class may refuse in any way that it likes.
@@ -189,6 +194,16 @@ class Describer:
                 f"the state of a {type(value).__name__} cannot be read ({one_line(error)})",
                 "make it inside the function, and name any file that it reads in inputs=",
             ) from error
+
+    def _outdated_properties(self, value: Any) -> dict[str, Any]:
+        """Cached ones that were assigned, or worked out from what has changed since."""
+        outdated = {}
+        for name, cached in cached_properties(value).items() if self._follows(type(value)) else ():
+            with seeded(0):
+                held, fresh = vars(value)[name], cached.func(value)
+            if self._describe_apart(held) != self._describe_apart(fresh):
+                outdated[name] = held
+        return outdated
 
     def _library_name(self, value: Any) -> str | None:
         """Of a library's module, or of a function or class that is found there under its name."""

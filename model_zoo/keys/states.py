@@ -72,6 +72,14 @@ def state_of(value: Any) -> Any:
     return _pickled(value)
 
 
+def cached_properties(value: Any) -> dict[str, Any]:
+    """Those that hold a value."""
+    members = (
+        (n, inspect.getattr_static(type(value), n, None)) for n in getattr(value, "__dict__", ())
+    )
+    return {n: member for n, member in members if isinstance(member, functools.cached_property)}
+
+
 def _pickled(value: Any) -> Any:
     reduce = copyreg.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -80,10 +88,7 @@ def _pickled(value: Any) -> Any:
     make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if type(state) is dict:
         # Filling a cache changes nothing.
-        cached = inspect.getmembers_static(
-            type(value), lambda member: isinstance(member, functools.cached_property)
-        )
-        derived = {OWN_HASH, *dict(cached)}
+        derived = {OWN_HASH, *cached_properties(value)}
         state = {name: item for name, item in state.items() if name not in derived} or None
     return make, arguments, state, list(items or ()), list(pairs or ())
 

@@ -58,6 +58,7 @@ class Keying:
     digests: dict[str, str] = field(default_factory=dict)
     settings: str = ""
     generators: list[Generator] = field(default_factory=list)
+    caches: list[Any] = field(default_factory=list)
     imported: dict[str, ModuleType] = field(default_factory=dict)
 
 
@@ -106,6 +107,7 @@ class TrainableSource(ModelSource):
         describer = digests.describer_for(beside, has_inputs=bool(self.inputs))
         described = digests.code_digest(value, describer)
         found.generators += describer.generators
+        found.caches += describer.caches
         found.imported |= describer.imported
         return described
 
@@ -152,6 +154,9 @@ class TrainableSource(ModelSource):
             "compiled": hardware.compiled,
             "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
         }
+        # What they hold may come from values or files that have changed since.
+        while self._keying.caches:
+            self._keying.caches.pop().cache_clear()
         outcomes: dict[int, Checkpoint | str] = {}
         for seed, trained in zip(seeds, self._train(seeds, hardware, on_progress), strict=True):
             if sign := self._sign_of_divergence(trained):
