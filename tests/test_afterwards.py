@@ -31,12 +31,35 @@ def test_the_first_screen_sets_them_side_by_side_and_counts_only_the_stated(proj
     assert page.locator(".study li").all_inner_texts() == ["1 not replicated"]
     assert page.locator(".headline .badge").all_inner_texts() == ["No", "Partly"]
     text = page.locator(".afterwards p").inner_text()
-    assert f"{ATTACK}, we match 2 of 3 published figures; as stated, 2. Our guess." in text
+    assert f"{ATTACK}, we match 2 of 3 published figures; as stated, 2." in text
+    assert "Over 5 seeds. Our guess." in text
     assert [row.split("\t") for row in page.locator(".afterwards tr").all_inner_texts()[2:]] == [
         ["published", "1", "0"],
         ["as stated", "0.000 ▼", "0.000"],
         [ATTACK, "1.0000", "1.0000 ▲"],
     ]
+
+
+def test_the_baselines_counts_stand_beside_those_of_a_few_seeds(project, browser):
+    project.write(STUDY.replace("kept=7", "kept=7 - (model.seed == 5 and not has_norm)"))
+    project.run("--claims-record", "--zoo-seeds=8")
+    project.run()
+    text = visit(browser, project.report).locator(".afterwards p").inner_text()
+    assert "as stated, 2. Over 5 seeds; the baseline's 8 give 2 and 1." in text
+
+
+def test_many_misses_with_long_ids_fit_the_page(project, browser):
+    project.write(
+        STUDY.replace(repr(ATTACK), '"with LayerNorm"')
+        + """
+for n in range(13):
+    missing = dict(on=[TINY, FOUND], expect=above(0), published=about(2, within=0))
+    globals()[f"test_{n}"] = claim(f"max.size_axis_attention{n}", **missing)(lambda model: 0.9971)
+"""
+    )
+    project.run()
+    tables = visit(browser, project.report, width=1280).locator(".afterwards .scroller")
+    assert tables.evaluate_all("all => all.map(t => t.scrollWidth - t.clientWidth)") == [0, 0]
 
 
 @pytest.mark.parametrize("option", ["--zoo-set=norm=none", "-kfound"])

@@ -66,6 +66,7 @@ def test_an_interruption_loses_no_claim(project):
     project.write(AROUND.format("raise KeyboardInterrupt"))
     project.pytester.runpytest_inprocess("--claims-record", no_reraise_ctrlc=True)
     assert_incomplete(project, ["replicated", "not-run", "not-run"], "was interrupted")
+    assert "We measured 1 of 3 claims again" in top(project)
     assert not project.baseline.exists()
 
 

@@ -12,7 +12,13 @@ from safetensors.torch import load_file, save_file
 from circuitclaims import Model, Recipe, load_model
 from circuitclaims.claims import max_measures
 from circuitclaims.claims.max_bound import certified_accuracy
-from circuitclaims.measure import accuracy, attention_pattern, composition_drop, head_logits
+from circuitclaims.measure import (
+    accuracy,
+    attention_by_role,
+    attention_pattern,
+    composition_drop,
+    head_logits,
+)
 from circuitclaims.measure.activations import decompose_logit
 from circuitclaims.measure.behaviour import answer_log_probabilities, input_hooks
 from circuitclaims.model_zoo.architecture import Operations
@@ -127,6 +133,13 @@ def test_composition_drop_gives_the_reader_the_stream_of_a_silent_writer(norm):
 def test_a_layer_cannot_read_a_later_one():
     with pytest.raises(InputError, match="layer 0 cannot read layer 1"):
         composition_drop(standard("ln"), "q", writer=1, reader=0)
+    with pytest.raises(InputError, match="n_layers=2, so no layer 2"):
+        composition_drop(standard("ln"), "q", reader=2)
+
+
+def test_a_position_in_place_of_a_role_is_named():
+    with pytest.raises(InputError, match=r"one of the roles \['last'\], got -1"):
+        attention_by_role(torch.ones(1, 1, 2, 2), {"last": 1}, -1)
 
 
 def test_accuracy_counts_only_the_positions_that_have_an_answer():

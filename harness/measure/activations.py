@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from circuitclaims.measure.norms import share_of_output
+from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.model import Model
 
 
@@ -83,6 +84,8 @@ def attention_by_role(pattern: Tensor, roles: Mapping[str, int], query: str) -> 
 
     `pattern` covers the examples of one template, and `roles` gives that template's positions.
     """
+    if query not in roles:
+        raise InputError(f"query must be one of the roles {list(roles)}, got {query!r}")
     mean = pattern[:, :, roles[query]].mean(0)
     return {role: mean[:, position] for role, position in roles.items()}
 

@@ -62,6 +62,8 @@ def accuracy_without_composition(
 ) -> float:
     if writer >= reader:
         raise InputError(f"layer {reader} cannot read layer {writer}, which is not before it")
+    if reader >= (layers := model.architecture.n_layers):
+        raise InputError(f"the model has n_layers={layers}, so no layer {reader} to do the reading")
     written: list[Tensor] = []
     edit = input_hooks(model, reader, path, lambda residual: residual - written.pop())
     return accuracy(model, {f"blocks.{writer}.hook_attn_out": written.append, **edit})

@@ -15,6 +15,16 @@ class Pair(NamedTuple):
     """As stated."""
     stated: Comparison
     found: Comparison
+    twin: ClaimResult
+    """As found."""
+
+
+class Tally(NamedTuple):
+    """How many published figures match."""
+
+    stated: int
+    found: int
+    fewest_seeds: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,23 @@ class Finding:
     def misses(self) -> list[Pair]:
         return [p for p in self.pairs if (p.stated.side, p.found.side) != ("matches", "matches")]
 
+    @property
+    def fewest_seeds(self) -> int:
+        return min(claim.usable for p in self.pairs for claim in (p.claim, p.twin))
+
+    @property
+    def in_baseline(self) -> Tally | None:
+        """The same counts from the baseline's seeds, since a few seeds can cross a margin."""
+        sides, seeds = [], []
+        for pair in self.pairs:
+            for claim in (pair.claim, pair.twin):
+                then, name = claim.baseline, pair.stated.name
+                if then is None or claim.differences or (mean := then.mean(name)) is None:
+                    return None
+                sides.append(claim.published[name].side_of(mean))
+                seeds.append(then.usable)
+        return Tally(sides[::2].count("matches"), sides[1::2].count("matches"), min(seeds))
+
 
 def findings(results: Results) -> list[Finding]:
     by_label: dict[str, Finding] = {}
@@ -36,7 +63,7 @@ def findings(results: Results) -> list[Finding]:
         finding.notes[:] = dict.fromkeys([*finding.notes, *notes])
         then = comparisons_by_name(stated)
         finding.pairs.extend(
-            Pair(stated, then[name], now)
+            Pair(stated, then[name], now, found)
             for name, now in comparisons_by_name(found).items()
             if name in then and stated.published[name] == found.published[name]
         )

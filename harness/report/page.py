@@ -65,7 +65,8 @@ class Headline:
     def match(self) -> tuple[str, str]:
         matches = {c.side == "matches" for claim in self.claims for c in wording.comparisons(claim)}
         if not matches:
-            return "No figure", "inconclusive"
+            published = any(claim.published for claim in self.claims)
+            return "Not measured" if published else "No figure", "inconclusive"
         if len(matches) > 1:
             return "Partly", "seed-dependent"
         return ("Yes", "replicated") if True in matches else ("No", "not-replicated")

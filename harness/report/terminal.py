@@ -47,7 +47,7 @@ def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False
         table = Table(header[:kept], [row[:kept] for row in rows])
         if max(map(cell_len, table.terminal()), default=0) <= width:
             break
-    key = [] if not any(claim.published for claim in results.claims) else _wrapped(KEY, width)
+    key = _wrapped(KEY, width) if any(map(wording.comparisons, results.claims)) else []
     key += [f"* On settings {wording.AFTERWARDS}."] * any(c.afterwards for c in results.claims)
     return [*table.terminal(width, colour=colour), *key]
 

@@ -41,6 +41,7 @@ class Display:
         self.say = say
         self._warned: set[str] = set()
         self._started: dict[tuple[str, str], float] = {}
+        self._titles: dict[str, str] = {}
         self._last_line: dict[str, float] = {}
         self._showing = threading.Lock()
 
@@ -71,9 +72,10 @@ class Display:
         if event.stage == "done":
             if started := self._started.pop((event.job, "training"), None):
                 ending = f"; {event.failed} failed" if event.failed else ""
-                self.say(f"  {event.title}: done in {now - started:.0f} s{ending}")
+                self.say(f"  {self._titles[event.job]}: done in {now - started:.0f} s{ending}")
         elif (event.job, event.stage) not in self._started:
             self._started[event.job, event.stage] = self._last_line[event.job] = now
+            self._titles[event.job] = event.title
             self.say(f"{event.stage} {event.title}")
         elif event.share and now - self._last_line[event.job] > SECONDS_BETWEEN_LINES:
             self._last_line[event.job] = now
