@@ -432,11 +432,27 @@ def test_a_sweeps_claims_cannot_change_what_later_cells_train(project):
     assert (project.path / "reports" / "sweep.csv").read_text().count(",value,1.0,") == 20
 
 
-def test_a_sweeps_worker_trains_with_the_helper_that_was_keyed(own, command):
+CACHING_HELPER = """
+from functools import cache, cached_property
+
+class Step:
+    @cached_property
+    def size(self):
+        return 1
+
+@cache
+def extra(n=5):
+    return n and Step().size + extra(n - 1)
+"""
+
+
+@pytest.mark.parametrize(
+    "text", ["def extra(): return 5\n", CACHING_HELPER], ids=["plain", "cache"]
+)
+def test_a_sweeps_worker_trains_with_the_helper_that_was_keyed(own, command, text):
     helper = own.path / "late_helper.py"
-    helper.write_text("def extra():\n    return 5\n")
     # The key imports the helper, which then edits itself before any worker starts.
-    helper.write_text(helper.read_text() + "open(__file__, 'w').write('def extra(): return 70')\n")
+    helper.write_text(text + "open(__file__, 'w').write('def extra(): return 70')\n")
     source = OWN.replace("assert seed >= 0", "from late_helper import extra")
     own.write(
         source.replace("fill_(1 +", "fill_(extra() +")

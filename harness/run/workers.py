@@ -1,5 +1,6 @@
 """Train chunks elsewhere. Checkpoints come back as bytes, so workers need no shared disk."""
 
+import functools
 import multiprocessing
 import os
 import pickle
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cloudpickle
 import torch
@@ -30,6 +31,7 @@ from circuitclaims.run.scheduler import Scheduler
 SECONDS_TO_CONNECT = 15
 # A cluster may grow after the sweep starts. Each job under way costs a thread and a lock file.
 FEWEST_DASK_JOBS_AT_ONCE = 128
+CACHED_FUNCTION: type[Any] = type(functools.cache(print))
 
 # A Dask worker may have several threads. Training seeds the process's own random generators, and
 # a digest calls `ast.parse`, which Python 3.11 cannot run in two threads at once.
@@ -147,10 +149,27 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
 def _set_aside(source: TrainableSource, file: Path) -> Path | str:
     """Or why it cannot be. On disk, since each cell's copy may hold the user's whole data set."""
     try:
-        file.write_bytes(cloudpickle.dumps(source))
+        with file.open("wb") as opened:
+            _Pickler(opened).dump(source)
     except Exception as error:  # Pickling has no one kind of error.
         return one_line(error)
     return file
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle sends a cached function by name, so a worker would read its file again."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CACHED_FUNCTION and is_own(value.__module__):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if type(value) is functools.cached_property:
+            # Before Python 3.12 it holds a lock, which cannot be pickled.
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return functools.lru_cache(**options)(function)
 
 
 def _serve(pipe: Connection) -> None:
