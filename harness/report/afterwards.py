@@ -38,8 +38,12 @@ class Finding:
         return [p for p in self.pairs if (p.stated.side, p.found.side) != ("matches", "matches")]
 
     @property
-    def fewest_seeds(self) -> int:
-        return min(claim.usable for p in self.pairs for claim in (p.claim, p.twin))
+    def in_run(self) -> Tally:
+        return Tally(
+            sum(p.stated.side == "matches" for p in self.pairs),
+            sum(p.found.side == "matches" for p in self.pairs),
+            min(claim.usable for p in self.pairs for claim in (p.claim, p.twin)),
+        )
 
     @property
     def in_baseline(self) -> Tally | None:

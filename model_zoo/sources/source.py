@@ -4,11 +4,10 @@ import copy
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys.states import Keyed
+from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
 from circuitclaims.model_zoo.seeds import first_seeds
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.training.init import Weights
@@ -158,6 +157,5 @@ class ModelSource(Keyed):
         return changed
 
     def _forget_key(self) -> None:
-        for name in list(vars(self)):
-            if isinstance(getattr(type(self), name, None), cached_property):
-                delattr(self, name)
+        for name in cached_properties(self):
+            delattr(self, name)
