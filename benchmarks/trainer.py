@@ -2,105 +2,109 @@
 
 Usage: python benchmarks/trainer.py [--compile] [--profile] [--device cuda] [RECIPE ...]
 
-A recipe is a bundled one, or `sorter`, the sorting example's, which takes the general pass.
+A recipe is a bundled one, or `sorter`, the sorting example's, which takes the general pass. Where
+JAX is installed, a JAX scan is timed too, on the max and min recipes.
 """
 
 import argparse
+import cProfile
 import importlib
+import os
+import pstats
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import torch
 from plain_loop import plain_steps, trainable_bridge
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 SORTING = Path(__file__).parent.parent / "examples" / "sorting"
-STEPS = 100
+PLAIN_STEPS = 200
 WARM_UP = 10
+SECONDS = 1.5
 ROUNDS = 5
+COLUMNS = ("plain loop", "JAX scan", "autograd", "compiled", "default", "full stack")
+PARTS = {
+    "loss and gradient": ("fused.py", "step"),
+    "optimiser": ("optimizer.py", "wrapper"),
+    "schedule": ("lr_scheduler.py", "step"),
+    "batches": ("loop.py", "stacked_batches"),
+    "comparing with autograd": ("routes.py", "require_agreement"),
+}
+
+
+class Enough(Exception):
+    pass
 
 
 def plain_rate(recipe: Recipe) -> float:
-    bridge = trainable_bridge(recipe, recipe.untrained(0).weights)
-    return _rate([time.perf_counter() for _ in plain_steps(recipe, bridge, 0)])
-
-
-def stacked_rate(recipe: Recipe, seeds: int, hardware: Hardware) -> float:
-    times: list[float] = []
-    recipe.train(range(seeds), hardware, lambda _: times.append(time.perf_counter()))
-    return seeds * _rate(times)
-
-
-def floor_rate(recipe: Recipe) -> float:
-    """The step's own matrix products, replayed with nothing between them."""
-    products: list[Callable[[], object]] = []
-
-    class Recorder(TorchDispatchMode):
-        def __torch_dispatch__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            # The shortcuts are checked in float64, which is no part of a step.
-            if "bmm" in func.__name__ and args[0].dtype == torch.float32:
-                inputs = [argument.detach() for argument in args]
-                products.append(partial(func, *inputs, **(kwargs or {})))
-            return func(*args, **(kwargs or {}))
-
-    with Recorder():  # type: ignore[no-untyped-call]
-        recipe.overridden({"steps": "1"}).train(range(recipe.chunk_size), Hardware())
-    times = []
-    for _ in range(STEPS):
-        for product in products:
-            product()
-        times.append(time.perf_counter())
-    return recipe.chunk_size * _rate(times)
-
-
-def _rate(times: list[float]) -> float:
+    steps = plain_steps(recipe, trainable_bridge(recipe, recipe.untrained(0).weights), 0)
+    times = [time.perf_counter() for _ in islice(steps, PLAIN_STEPS)]
     return (len(times) - 1 - WARM_UP) / (times[-1] - times[WARM_UP])
 
 
+def stacked_rate(recipe: Recipe, seeds: int, hardware: Hardware) -> float:
+    """Of the real training's start, with its batches and its comparisons with autograd."""
+    marks: list[tuple[float, float]] = []
+
+    def note(share: float) -> None:
+        marks.append((share * recipe.settings.steps, time.perf_counter()))
+        if marks[2:] and marks[-1][1] - marks[1][1] > SECONDS:
+            raise Enough
+
+    with suppress(Enough):
+        recipe.train(range(seeds), hardware, note)
+    (first, started), (last, ended) = marks[1], marks[-1]
+    return seeds * (last - first) / (ended - started)
+
+
 def measure(recipe: Recipe, device: str, compiled: bool) -> dict[str, float]:
-    short, hardware = recipe.overridden({"steps": str(STEPS)}), Hardware(device)
-    contenders = {
-        "plain loop": partial(plain_rate, short),
-        "default seeds": partial(stacked_rate, short, len(recipe.choose_seeds(None)), hardware),
-        "full stack": partial(stacked_rate, short, recipe.chunk_size, hardware),
+    usual = partial(stacked_rate, recipe, len(recipe.choose_seeds(None)))
+    contenders: dict[str, Callable[[], float]] = {
+        "plain loop": partial(plain_rate, recipe),
+        "autograd": partial(usual, Hardware(device, backend="autograd")),
+        "default": partial(usual, Hardware(device)),
+        "full stack": partial(stacked_rate, recipe, recipe.chunk_size, Hardware(device)),
     }
     if compiled:
-        contenders["compiled"] = partial(
-            stacked_rate, short, recipe.chunk_size, Hardware(device, True)
-        )
-    contenders["matmul floor"] = partial(floor_rate, short)
+        contenders["compiled"] = partial(usual, Hardware(device, compiled=True))
+    if isinstance(recipe.task, Extremum) and find_spec("jax"):
+        from jax_scan import scan_timer
+
+        contenders["JAX scan"] = scan_timer(recipe)
     # Interleaved, so that a busy moment of the machine costs every contender alike.
     rounds = [{name: rate() for name, rate in contenders.items()} for _ in range(ROUNDS)]
     return {name: median(found[name] for found in rounds) for name in contenders}
 
 
 def profile(recipe: Recipe) -> None:
-    with torch.profiler.profile() as profiler:
-        recipe.overridden({"steps": "200"}).train(range(recipe.chunk_size), Hardware())
-    events = sorted(profiler.key_averages(), key=lambda event: -event.self_cpu_time_total)
-    total = sum(event.self_cpu_time_total for event in events)
-    print(recipe.name, *(f"{e.key} {e.self_cpu_time_total / total:.0%};" for e in events[:8]))
+    """The shares of a default training by the fused step."""
+    recipe.overridden({"steps": "1"}).train([0], Hardware())
+    with cProfile.Profile() as profiler:
+        recipe.train(recipe.choose_seeds(None), Hardware())
+    stats = vars(pstats.Stats(profiler))
+    seconds = {(Path(file).name, name): row[3] for (file, _, name), row in stats["stats"].items()}
+    shares = {part: seconds.get(place, 0) / stats["total_tt"] for part, place in PARTS.items()}
+    print(recipe.name, *(f"{part} {share:.0%};" for part, share in shares.items()))
 
 
 def row(name: str, rates: dict[str, float]) -> str:
-    plain, *others = rates.values()
-    return (
-        " | ".join(
-            [f"| {name}", f"{plain:,.0f}", *(f"{r:,.0f} ({r / plain:.1f}×)" for r in others)]
-        )
-        + " |"
-    )
+    cells = [
+        f"{rates[c]:,.0f} ({rates[c] / rates['plain loop']:.1f}×)" if c in rates else ""
+        for c in COLUMNS
+    ]
+    return f"| {' | '.join([name, *cells])} |"
 
 
 def main() -> None:
@@ -111,6 +115,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
+    if hasattr(os, "sched_setaffinity"):
+        # JAX has no other way to be kept to one core.
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     Hardware(arguments.device).require_present()
 
     sys.path.append(str(SORTING))
@@ -121,13 +128,14 @@ def main() -> None:
             continue
         measured[recipe] = rates = measure(recipe, arguments.device, arguments.compile)
         if len(measured) == 1:
-            print("| recipe |", " | ".join(rates), "|")
+            print("| recipe |", " | ".join(COLUMNS), "|")
         print(row(recipe.name, rates), flush=True)
     if measured:
         work = {r: r.settings.steps * len(r.choose_seeds(None)) for r in measured}
         overall = {
             name: sum(work.values()) / sum(work[r] / measured[r][name] for r in measured)
-            for name in rates
+            for name in COLUMNS
+            if all(name in rates for rates in measured.values())
         }
         print(row("all, weighted as in a default run", overall))
 

@@ -20,7 +20,7 @@ ENVIRONMENT = Path(os.environ.get("CIRCUITCLAIMS_VENV") or ROOT / ".venv").absol
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 CPU_TORCH = "torch==2.13.0+cpu"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-REQUIREMENTS = {"claims": ".", "tests": ".[dev]"}
+EXTRAS = {"claims": [], "tests": ["dev"]}
 
 
 def succeeds(*arguments: str, silent: bool = False) -> bool:
@@ -44,6 +44,12 @@ def prefer_cpu_torch() -> None:
         print("It is not available here, so pip will take the default build", flush=True)
 
 
+def install(*extras: str) -> subprocess.CompletedProcess[str]:
+    wanted = f".[{','.join(extras)}]" if extras else "."
+    pip = [str(PYTHON), "-m", "pip", "install", "--only-binary=numba,llvmlite", "-e", wanted]
+    return subprocess.run(pip, cwd=ROOT, capture_output=True, text=True, errors="replace")
+
+
 def set_up(what: str) -> None:
     stamp = ENVIRONMENT / f"circuitclaims-{what}.stamp"
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
@@ -53,17 +59,18 @@ def set_up(what: str) -> None:
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     prefer_cpu_torch()
     print(f"Installing circuitclaims into {ENVIRONMENT}; this takes a few minutes", flush=True)
-    install = [str(PYTHON), "-m", "pip", "install", "--editable", REQUIREMENTS[what]]
-    done = subprocess.run(install, cwd=ROOT, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        sys.exit(f"{done.stdout[-2000:]}{done.stderr[-4000:]}\nThe installation failed.")
+    # Numba comes months after a new Python, and building it takes a compiler and LLVM.
+    if install(*EXTRAS[what], "fast").returncode:
+        if (done := install(*EXTRAS[what])).returncode:
+            sys.exit(f"{done.stdout[-2000:]}{done.stderr[-4000:]}\nThe installation failed.")
+        print("Numba could not be installed here, so training will be slower", flush=True)
     stamp.write_text(wanted)
 
 
 def main() -> int:
     if sys.version_info < (3, 11):  # noqa: UP036 - this script runs before anything is checked.
         sys.exit(f"circuitclaims needs Python 3.11 or later, and this is {sys.version.split()[0]}")
-    if len(sys.argv) < 2 or sys.argv[1] not in REQUIREMENTS:
+    if len(sys.argv) < 2 or sys.argv[1] not in EXTRAS:
         sys.exit(__doc__)
     what, *options = sys.argv[1:]
     set_up(what)

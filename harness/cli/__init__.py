@@ -73,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--zoo-mirror", metavar="SOURCE")
     add("--zoo-device", metavar="DEVICE", default="cpu")
     add("--zoo-compile", action="store_true")
+    add("--zoo-backend", choices=("auto", "autograd", "fused"), default="auto")
     add("--zoo-retrain", action="store_true")
     _on_zoo(actions, "verify", "check every checkpoint against its checksum")
     _on_zoo(actions, "publish", "write a static mirror")("folder", type=Path, metavar="DIR")

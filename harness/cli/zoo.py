@@ -60,6 +60,7 @@ def train_models(arguments: argparse.Namespace) -> int:
         mirror=arguments.zoo_mirror,
         device=arguments.zoo_device,
         compiled=arguments.zoo_compile,
+        backend=arguments.zoo_backend,
         retrain=arguments.zoo_retrain,
     )
     chunks = [chunk for s in sources.values() for chunk in s.chunks(s.choose_seeds(seeds))]

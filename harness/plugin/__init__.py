@@ -29,6 +29,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--zoo-retrain", action="store_true", help="train again what the zoo already holds")
     add("--zoo-device", metavar="DEVICE", default="cpu", help="where to train: cpu or cuda[:N]")
     add("--zoo-compile", action="store_true", help="train under torch.compile")
+    add(
+        "--zoo-backend",
+        choices=("auto", "autograd", "fused"),
+        default="auto",
+        help="what computes gradients (default: the fused step, where it is installed and applies)",
+    )
     add("--claims-out", metavar="DIR", default="reports", help="where the report and results go")
     add("--claims-baseline", metavar="FILE", help="default: baseline.json beside the claim's file")
     add("--claims-record", action="store_true", help="write this run into the baseline")

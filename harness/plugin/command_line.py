@@ -36,6 +36,7 @@ def options_of(config: pytest.Config) -> Options:
         mirror=option.zoo_mirror,
         device=option.zoo_device,
         compiled=option.zoo_compile,
+        backend=option.zoo_backend,
         retrain=option.zoo_retrain,
         fail_on=option.claims_fail_on or (),
         baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
@@ -76,6 +77,7 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
         words.append(f"--zoo-checkpoint={recipe}={_portable(path, config)}")
     words += [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
     words += ["--zoo-compile"] if option.zoo_compile else []
+    words += [f"--zoo-backend={option.zoo_backend}"] if option.zoo_backend != "auto" else []
     words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")

@@ -17,6 +17,7 @@ class Options:
     mirror: str | None = None
     device: str = "cpu"
     compiled: bool = False
+    backend: str = "auto"
     retrain: bool = False
     baseline: Path | None = None
     recording: bool = False

@@ -3,13 +3,15 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from typing import Any
 
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.locks import Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
@@ -29,7 +31,7 @@ class Scheduler:
 
         self.zoo = Zoo(zoo_folder(options.zoo_dir), warn, run_id, retrain=options.retrain)
         self._locks = Locks(warn)
-        self.hardware = Hardware(options.device, options.compiled)
+        self.hardware = Hardware(options.device, options.compiled, options.backend)
         self._mirror = Mirror(options.mirror) if options.mirror and not options.retrain else None
         self._emit = emit
         self._jobs: dict[str, Future[None]] = {}
@@ -136,7 +138,16 @@ class Scheduler:
                 self.zoo.add(chunk.source.entry(seed), outcome)
             elif not self._stopped:
                 self.zoo.add_failure(chunk.source.entry(seed), outcome)
+        if stored := next((o for o in outcomes.values() if isinstance(o, bytes)), None):
+            self._explain_backend(chunk, Checkpoint.from_bytes(stored).metadata)
         return sum(isinstance(outcome, str) for outcome in outcomes.values())
+
+    def _explain_backend(self, chunk: Chunk, metadata: Mapping[str, Any]) -> None:
+        name = chunk.source.name
+        if fallback := metadata["fallback"]:
+            self.zoo.warn(f"{name}: {fallback}, so it was trained again by autograd")
+        elif self.hardware.backend == "fused" != metadata["backend"]:
+            self.zoo.warn(f"{name} is no model that the fused step covers, so autograd trained it")
 
     def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
         seeds = [

@@ -4,6 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any, Self
 
 from pydantic import ValidationError
@@ -22,13 +23,14 @@ from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgre
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
-from circuitclaims.model_zoo.training import shortcuts
+from circuitclaims.model_zoo.training import fused, shortcuts
 from circuitclaims.model_zoo.training.init import Weights, initial_weights, weight_shapes
 from circuitclaims.model_zoo.training.loop import Trained, train_stack
 
 # Activations of about this many numbers fill the processor's cache; larger stacks gain nothing.
 STACK_BUDGET = 2**19
 LARGEST_STACK = 64
+FUSED_GAIN = 4
 
 
 class Recipe(TrainableSource):
@@ -149,7 +151,9 @@ class Recipe(TrainableSource):
 
     @property
     def cost(self) -> float:
-        return self.settings.steps * self._activations
+        # Not by importing it, which a run that trains nothing should not wait for.
+        is_quick = self._can_fuse and find_spec("numba") is not None
+        return self.settings.steps * self._activations / (FUSED_GAIN if is_quick else 1)
 
     def load(self, seed: int, zoo: Zoo) -> Model:
         checkpoint = zoo.read(self.entry(seed))
@@ -187,12 +191,17 @@ class Recipe(TrainableSource):
             self.settings,
             [(seed, self.untrained(seed).weights) for seed in seeds],
             device=hardware.device,
+            backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
             compiled=hardware.compiled,
             on_progress=on_progress,
         )
 
     def _describe_model(self, weights: Weights) -> dict[str, Any]:
         return {"architecture": vars(Architecture.of(weights, self.settings.operations))}
+
+    @cached_property
+    def _can_fuse(self) -> bool:
+        return fused.applies_to(self.task, self.settings)
 
     @cached_property
     def _activations(self) -> int:

@@ -19,6 +19,7 @@ from circuitclaims.model_zoo.randomness import Generator
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.training import fused
 from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.loop import Trained
 
@@ -36,6 +37,18 @@ class Hardware:
 
     device: str = "cpu"
     compiled: bool = False
+    backend: str = "auto"
+
+    @property
+    def prefers_fused(self) -> bool:
+        """For the models that the fused step covers."""
+        if self.backend != "auto":
+            return self.backend == "fused"
+        return self._is_cpu and not self.compiled and fused.why_unavailable() is None
+
+    @property
+    def _is_cpu(self) -> bool:
+        return torch.device(self.device).type == "cpu"
 
     def require_present(self) -> None:
         try:
@@ -48,6 +61,12 @@ class Hardware:
             raise InputError(
                 f"there is no device {self.device!r}: torch {torch.__version__} "
                 f"sees {torch.cuda.device_count()} CUDA devices"
+            )
+        if self.backend == "fused" and not self._is_cpu:
+            raise InputError(f"the fused back end runs on the CPU alone, not on {self.device!r}")
+        if self.backend == "fused" and (cause := fused.why_unavailable()):
+            raise InputError(
+                f"the fused back end needs Numba ({cause}); install circuitclaims with its fast extra"
             )
 
 
@@ -151,7 +170,6 @@ class TrainableSource(ModelSource):
             "recipe": self.name,
             "settings": self.setting_values(),
             "device": hardware.device,
-            "compiled": hardware.compiled,
             "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
         }
         # What they hold may come from values or files that have changed since.
@@ -162,7 +180,13 @@ class TrainableSource(ModelSource):
             if sign := self._sign_of_divergence(trained):
                 outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}"
             else:
-                own = {"seed": seed, "loss_curve": trained.loss_curve}
+                own = {
+                    "seed": seed,
+                    "loss_curve": trained.loss_curve,
+                    "backend": trained.backend,
+                    "fallback": trained.fallback,
+                    "compiled": hardware.compiled and trained.backend == "autograd",
+                }
                 described = self._describe_model(trained.weights)
                 outcomes[seed] = Checkpoint(trained.weights, common | own | described)
         if self.inputs and digests.inputs_digest(self.inputs) != self.code_digests["inputs"]:

@@ -1,6 +1,6 @@
 """The transformer that every recipe trains, and its loss, for many seeds at once.
 
-Edit this to change the model: a shortcut is used only where it agrees with this file. Claims are
+Edit this to change the model: quicker code is used only while it agrees with this file. Claims are
 measured through TransformerLens, which model_zoo/lens.py must then set up to match.
 
 Every tensor's first axis is the seed. A matrix is [seed, output, input] with its heads side by

@@ -1,32 +1,40 @@
 """Train a stack of seeds. A seed's weights do not depend on the seeds beside it."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, blocks
-from circuitclaims.model_zoo.training import forward, shortcuts
 from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.training.routes import (
+    Backend,
+    Disagreement,
+    Referee,
+    Route,
+    general_route,
+    quick_routes,
+)
 from circuitclaims.model_zoo.training.stack import Stack
 
 CURVE_POINTS = 100
 MOST_SILENT_STEPS = 20
 EXAMPLES_PER_BLOCK = 3200
-EXAMPLES_TO_COMPARE = 32
-
-Losses = Callable[[Weights, Tensor, Tensor, Settings], Tensor]
+COMPARISONS = 10
+FEWEST_STEPS_BETWEEN_COMPARISONS = 20
 
 
 class Trained(NamedTuple):
     weights: Weights
     loss_curve: list[tuple[int, float]]
     """Steps, each with the mean training loss since the one before."""
+    backend: Backend = "autograd"
+    fallback: str | None = None
+    """Why a quicker route was given up."""
 
 
 def train_stack(
@@ -35,52 +43,33 @@ def train_stack(
     starts: Sequence[tuple[int, Weights]],
     *,
     device: str = "cpu",
+    backend: Backend = "autograd",
     compiled: bool = False,
     on_progress: Callable[[float], None] = lambda share: None,
 ) -> list[Trained]:
     """Train each (seed, initial weights) on that seed's own batches."""
+    # torch drops an axis of size one and then picks other kernels, which round differently.
+    padded = [*starts, *starts] if len(starts) == 1 else starts
+    faults: list[str] = []
 
-    def train(seed_losses: Losses, seeds: Sequence[int]) -> dict[int, Trained]:
-        chosen = [start for start in starts if start[0] in seeds]
-        trained = _train(seed_losses, task, settings, chosen, device, compiled, on_progress)
-        return dict(zip(seeds, trained, strict=True))
+    def train(route: Route, referee: Referee | None) -> list[Trained]:
+        with _training_arithmetic(), route.arithmetic():
+            trained = _train(route, referee, task, settings, padded, device, compiled, on_progress)
+        fallback = ", and ".join(faults) or None
+        return [own._replace(fallback=fallback) for own in trained[: len(starts)]]
 
-    # An edit to forward.py must take effect, so the shortcuts answer to it before and after.
-    done = {}
-    if shortcuts.apply_to(task, settings) and (
-        seeds := _where_shortcuts_agree(task, settings, dict(starts))
-    ):
-        fast = train(shortcuts.losses, seeds)
-        ends = {seed: trained.weights for seed, trained in fast.items()}
-        done = {seed: fast[seed] for seed in _where_shortcuts_agree(task, settings, ends)}
-    if rest := [seed for seed, _ in starts if seed not in done]:
-        done |= train(forward.losses, rest)
-    return [done[seed] for seed, _ in starts]
-
-
-def _where_shortcuts_agree(
-    task: Task, settings: Settings, weights: Mapping[int, Weights]
-) -> list[int]:
-    """The seeds whose loss and gradient are those of forward.py, in float64."""
-    stack = Stack([{n: w.double() for n, w in own.items()} for own in weights.values()], settings)
-    drawn = (next(blocks(task, seed, EXAMPLES_TO_COMPARE)) for seed in weights)
-    tokens, answers = map(torch.stack, zip(*drawn, strict=True))
-    found = []
-    with _training_arithmetic():
-        for seed_losses in (forward.losses, shortcuts.losses):
-            stack.gradient.zero_()
-            losses = seed_losses(stack.operators, tokens, answers, settings)
-            stack.differentiate(losses.sum())
-            found.append(torch.cat([losses.detach()[:, None], stack.gradient], dim=1))
-    general, fast = found
-    differs = (general - fast).norm(dim=1) > 1e-9 + 1e-6 * general.norm(dim=1)
-    # A seed that diverged is NaN either way, and gains nothing from a second training.
-    differs |= general.isnan().any(1) != fast.isnan().any(1)
-    return [seed for seed, is_apart in zip(weights, differs, strict=True) if not is_apart]
+    # An edit to forward.py must take effect, so each quicker route answers to it as it trains.
+    for route in quick_routes(task, settings, backend):
+        try:
+            return train(route, Referee(route, [weights for _, weights in padded], settings))
+        except Disagreement as fault:
+            faults.append(str(fault))
+    return train(general_route(), None)
 
 
 def _train(
-    seed_losses: Losses,
+    route: Route,
+    referee: Referee | None,
     task: Task,
     settings: Settings,
     starts: Sequence[tuple[int, Weights]],
@@ -88,39 +77,37 @@ def _train(
     compiled: bool,
     on_progress: Callable[[float], None],
 ) -> list[Trained]:
-    wanted = len(starts)
-    if wanted == 1:
-        # torch drops an axis of size one and then picks other kernels, which round differently.
-        starts = [*starts, *starts]
     stack = Stack([weights for _, weights in starts], settings, device)
     batches = stacked_batches(task, [seed for seed, _ in starts], settings.batch_size, device)
     optimizer = make_optimizer([stack.parameter], settings)
     schedule = make_schedule(optimizer, settings)
-    compute_losses = _compile(seed_losses) if compiled else seed_losses
+    how = {"compiled": compiled} if route.backend == "autograd" else {}
+    losses_and_gradient = route.make_step(stack, settings, **how)
     steps_per_point = max(1, settings.steps // CURVE_POINTS)
+    steps_per_comparison = max(FEWEST_STEPS_BETWEEN_COMPARISONS, settings.steps // COMPARISONS)
     total, counted = torch.zeros(len(starts), dtype=torch.float64, device=device), 0
     curve: dict[int, list[float]] = {}
-    with _training_arithmetic():
-        for step in range(1, settings.steps + 1):
-            losses = compute_losses(stack.operators, *next(batches), settings)
-            # The sum gives each seed the gradient of its own loss.
-            stack.differentiate(losses.sum())
-            if settings.grad_clip is not None:
-                norms = stack.gradient.norm(dim=1, keepdim=True)
-                stack.gradient *= (settings.grad_clip / (norms + 1e-6)).clamp(max=1)
-            optimizer.step()
-            if step < settings.steps:
-                schedule.step()
+    for step in range(1, settings.steps + 1):
+        tokens, answers = next(batches)
+        if referee and (step % steps_per_comparison == 0 or step in (1, settings.steps)):
+            referee.require_agreement(stack, tokens, answers, step)
+        total += losses_and_gradient(tokens, answers)
+        if settings.grad_clip is not None:
+            norms = stack.gradient.norm(dim=1, keepdim=True)
+            stack.gradient *= (settings.grad_clip / (norms + 1e-6)).clamp(max=1)
+        optimizer.step()
+        if step < settings.steps:
+            schedule.step()
 
-            total += losses.detach()
-            if step % steps_per_point == 0 or step in (1, settings.steps):
-                curve[step], counted = (total / (step - counted)).tolist(), step
-                total.zero_()
-            if step in curve or step % MOST_SILENT_STEPS == 0:
-                on_progress(step / settings.steps)
+        if step % steps_per_point == 0 or step in (1, settings.steps):
+            curve[step], counted = (total / (step - counted)).tolist(), step
+            total.zero_()
+        if step in curve or step % MOST_SILENT_STEPS == 0:
+            on_progress(step / settings.steps)
+    curves = [[(step, row[i]) for step, row in curve.items()] for i in range(len(starts))]
     return [
-        Trained(stack.member(i, stack.parameter), [(step, row[i]) for step, row in curve.items()])
-        for i in range(wanted)
+        Trained(stack.member(i, stack.parameter), own, route.backend)
+        for i, own in enumerate(curves)
     ]
 
 
@@ -166,12 +153,6 @@ def make_schedule(optimizer: torch.optim.Optimizer, settings: Settings) -> LRSch
         return (1 + math.cos(math.pi * (step - rising_steps) / (settings.steps - rising_steps))) / 2
 
     return LambdaLR(optimizer, factor)
-
-
-def _compile(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    # Without a reset, torch stops compiling after the eighth shape of stack.
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The weights of many seeds, held as one parameter with a row for each seed."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
@@ -12,6 +13,9 @@ from circuitclaims.model_zoo.training.init import Weights, is_frozen, is_matrix
 # Fused Adam rounds the end of a tensor differently from its vectorised body. Rows that fill whole
 # vectors keep every seed in the body, wherever it stands.
 ROW_MULTIPLE = 64
+
+Step = Callable[[Tensor, Tensor], Tensor]
+"""Takes tokens and answers, sets its stack's `gradient`, and returns each seed's loss."""
 
 
 class Stack:
@@ -27,6 +31,8 @@ class Stack:
             for name in members[0]
         }
         self._shapes = {name: weight.shape for name, weight in stacked.items()}
+        ends = accumulate(shape[1:].numel() for shape in self._shapes.values())
+        self.spans = dict(zip(stacked, pairwise([0, *ends]), strict=True))
         rows = torch.cat([weight.flatten(1) for weight in stacked.values()], dim=1)
         self.parameter = pad(rows, (0, -rows.shape[1] % ROW_MULTIPLE)).to(device)
         self.gradient = self.parameter.grad = torch.zeros_like(self.parameter)
@@ -58,9 +64,7 @@ class Stack:
         }
 
     def _split(self, rows: Tensor) -> Weights:
-        widths = [shape[1:].numel() for shape in self._shapes.values()]
-        pieces = zip(self._shapes.items(), rows[:, : sum(widths)].split(widths, 1), strict=True)
-        return {name: piece.view(shape) for (name, shape), piece in pieces}
+        return {n: rows[:, slice(*span)].view(self._shapes[n]) for n, span in self.spans.items()}
 
 
 def in_whole_vectors(elementwise: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:

@@ -1,0 +1,89 @@
+"""kernel.py, compiled by Numba, as a training step."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.tasks.task import Task, answered_positions
+from circuitclaims.model_zoo.training import forward, kernel
+from circuitclaims.model_zoo.training.init import is_frozen
+from circuitclaims.model_zoo.training.stack import Stack, Step
+
+# In the order of `kernel.Weights`.
+WEIGHTS = (
+    *("embed.W_E", "pos_embed.W_pos", "unembed.W_U"),
+    *(f"blocks.0.attn.{name}" for name in ("W_Q", "W_K", "W_V", "W_O", "b_Q", "b_V", "b_O")),
+    *("unembed.b_U", "blocks.0.ln1.w", "blocks.0.ln1.b", "ln_final.w", "ln_final.b"),
+)
+
+
+def applies_to(task: Task, settings: Settings) -> bool:
+    """The last position sees every other, so the mask makes no difference."""
+    is_one_layer = settings.n_layers == 1 and not settings.d_mlp
+    return is_one_layer and answered_positions(task) < task.length
+
+
+def why_unavailable() -> str | None:
+    try:
+        import numba  # noqa: F401
+        import threadpoolctl  # noqa: F401
+    except ImportError as error:  # Also what Numba raises beside a NumPy that is too new for it.
+        return str(error)
+    return None
+
+
+def make_step(stack: Stack, settings: Settings) -> Step:
+    compiled = _compiled()
+    rows, d_rows = stack.parameter.numpy(), stack.gradient.numpy()
+    spans = np.array([stack.spans.get(name, (0, 0)) for name in WEIGHTS], dtype=np.int64)
+    frozen = [slice(*span) for name, span in stack.spans.items() if is_frozen(name, settings)]
+    norm = kernel.Norm(settings.norm != "none", settings.norm != "rms", forward.EPSILON)
+    layout = spans, settings.n_heads, settings.d_model, norm
+
+    def step(tokens: Tensor, answers: Tensor) -> Tensor:
+        losses = np.empty(len(rows))
+        batch = (np.ascontiguousarray(part, np.int64) for part in (tokens.numpy(), answers.numpy()))
+        d_rows.fill(0)
+        compiled(rows, d_rows, losses, *batch, *layout)
+        for span in frozen:
+            d_rows[:, span] = 0
+        return torch.from_numpy(losses)
+
+    return step
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Numba multiplies matrices with SciPy's BLAS, which would take every core."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+@functools.cache
+def _compiled() -> Callable[..., None]:
+    """Sizes are read at run time, so one build for each float type serves every model."""
+    import numba
+    from numba.extending import register_jitable
+
+    common: dict[str, Any] = {"error_model": "numpy", "no_rewrites": True}
+    for function in vars(kernel).values():
+        if inspect.isfunction(function) and function.__module__ == kernel.__name__:
+            # Sums may be reordered, and so vectorised, but NaN must still spread.
+            own: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}}
+            if function is kernel.exp:
+                own = {"fastmath": {"contract"}, "forceinline": True}
+            register_jitable(no_cfunc_wrapper=True, **common, **own)(function)
+    try:
+        return numba.njit(cache=True, **common)(kernel.losses_and_gradients)
+    except RuntimeError:  # No folder for the cache can be written.
+        return numba.njit(**common)(kernel.losses_and_gradients)
