@@ -1,11 +1,10 @@
-"""The time to train each recipe's default seeds, beside an earlier commit's.
+"""The default run, from an empty zoo and from a full one, beside an earlier commit's.
 
-The two run at the same moment, one on each core, so that a busy machine slows both alike.
+The two take turns, so that a busy hour slows both alike. Each cold run compiles anew.
 
 Usage: python benchmarks/beside_release.py [COMMIT]
 """
 
-import random
 import shutil
 import subprocess
 import sys
@@ -13,53 +12,21 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-ROOT = Path(__file__).parent.parent
+from runs import ROOT, assemble, run_claims
+
 FIRST_RELEASE = "1e34dec"
-ROUNDS = 3
-
-CHILD = """
-import sys, tempfile, time
-from circuitclaims.cli import main
-from circuitclaims.model_zoo.recipes import BUNDLED
-
-results, sys.stdout = sys.stdout, sys.stderr
-print(*BUNDLED, file=results, flush=True)
-for line in sys.stdin:
-    with tempfile.TemporaryDirectory() as zoo:
-        started = time.process_time()
-        assert main(["zoo", "train", *line.split(), f"--zoo-dir={zoo}"]) == 0
-        print(time.process_time() - started, file=results, flush=True)
-"""
+COLD_ROUNDS = 3
+WARM_ROUNDS = 5
 
 
-class Trainer:
-    """A process that has imported the package in `folder`."""
-
-    def __init__(self, folder: Path) -> None:
-        pipe, command = subprocess.PIPE, [sys.executable, "-c", CHILD]
-        self._process = subprocess.Popen(
-            command, cwd=folder, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
-        )
-        self.recipes = self.answer().split()
-
-    def start(self, arguments: str) -> None:
-        print(arguments, file=self._process.stdin, flush=True)
-
-    def answer(self) -> str:
-        assert self._process.stdout is not None
-        return str(self._process.stdout.readline())
-
-
-def assembled(checkout: Path, folder: Path) -> Path:
-    shutil.copytree(checkout / "harness", folder / "circuitclaims")
-    shutil.copytree(checkout / "model_zoo", folder / "circuitclaims" / "model_zoo")
-    return folder
-
-
-def seconds(trainers: list[Trainer], arguments: str) -> list[float]:
-    for trainer in random.sample(trainers, len(trainers)):
-        trainer.start(arguments)
-    return [float(trainer.answer()) for trainer in trainers]
+def seconds(side: Path, *, cold: bool) -> float:
+    if cold:
+        shutil.rmtree(side / "kept", ignore_errors=True)
+    environment = {"PYTHONPATH": str(side), "NUMBA_CACHE_DIR": str(side / "kept" / "numba")}
+    run = run_claims(side / "kept" / "zoo", "-q", environment=environment)
+    if not all(claim.judged for claim in run.results.claims):
+        sys.exit(run.output)
+    return run.seconds
 
 
 def main() -> None:
@@ -68,16 +35,18 @@ def main() -> None:
         scratch = Path(name)
         subprocess.run(["git", "archive", "-o", scratch / "then.tar", commit], cwd=ROOT, check=True)
         shutil.unpack_archive(scratch / "then.tar", scratch / "then")
-        folders = [assembled(scratch / "then", scratch / "a"), assembled(ROOT, scratch / "b")]
-        trainers = list(map(Trainer, folders))
-        seconds(trainers, "max2 --zoo-set=steps=10")
-        print(f"| recipe | {commit}, s | now, s | ratio (range) |")
-        for recipe in trainers[0].recipes:
-            rounds = [seconds(trainers, recipe) for _ in range(ROUNDS)]
+        assemble(scratch / "then", scratch / "a")
+        assemble(ROOT, scratch / "b")
+        print(f"| zoo | {commit}, s | now, s | ratio (range) |")
+        for zoo, count in (("empty", COLD_ROUNDS), ("full", WARM_ROUNDS)):
+            rounds = [
+                [seconds(scratch / side, cold=zoo == "empty") for side in "ab"]
+                for _ in range(count)
+            ]
             then, now = (median(side) for side in zip(*rounds, strict=True))
             ratios = [new / old for old, new in rounds]
             spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"| {recipe} | {then:.1f} | {now:.1f} | {spread} |", flush=True)
+            print(f"| {zoo} | {then:.1f} | {now:.1f} | {spread} |", flush=True)
 
 
 if __name__ == "__main__":

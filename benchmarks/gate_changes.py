@@ -1,16 +1,14 @@
 """Which changes does the gate catch? Usage: python benchmarks/gate_changes.py [--arithmetic]"""
 
 import argparse
-import shutil
 import tempfile
 from pathlib import Path
 
-from runs import Run, run_claims
+from runs import ROOT, Run, assemble, run_claims
 
-ROOT = Path(__file__).resolve().parent.parent
 MAX, IOI = "[max6]", "[ioi-2l1h]"
 BOTH = f"{MAX} or {IOI}"
-LOOP = "model_zoo/training/loop.py"
+LOOP, FORWARD = "model_zoo/training/loop.py", "model_zoo/training/forward.py"
 
 SETTINGS = {
     "init=torch": (BOTH, ["init=torch"]),
@@ -21,7 +19,7 @@ SETTINGS = {
     "positions=false": (IOI, ["positions=false"]),
 }
 EDITS = {
-    "an edited comment": (LOOP, "# The sum gives", "# Summing gives"),
+    "an edited comment": (LOOP, "# Many steps", "# A lot of steps"),
     "an edited claim": (
         "claims/test_max_circuit.py",
         "return accuracy(model)",
@@ -33,6 +31,7 @@ EDITS = {
         "        answers = answers.roll(7, dims=2).flip(2)\n        yield from zip(",
     ),
     "optimiser step removed": (LOOP, "optimizer.step()", "pass"),
+    "attention removed": (FORWARD, "residual + attention(", "residual + 0 * attention("),
 }
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 UNVECTORISED = {"ATEN_CPU_CAPABILITY": "default"}
@@ -42,15 +41,14 @@ def show(name: str, run: Run) -> None:
     regressed = [claim.id for claim in run.results.claims if claim.regressed]
     errors = sum(claim.verdict == "error" for claim in run.results.claims)
     trained = "trained" if "\ntraining " in run.output else "trained nothing"
+    trained += ", again by autograd" if "trained again by autograd" in run.output else ""
     print(f"{name}: {trained}; exit {run.status}; {errors} errors; {len(regressed)} regressed")
     print("   ", *regressed, flush=True)
 
 
 def edited_package(folder: Path, file: str, old: str, new: str) -> dict[str, str]:
     """The environment in which a copy of the package, with one edit, is the one imported."""
-    package = shutil.copytree(ROOT / "harness", folder / "circuitclaims")
-    for part in ("claims", "model_zoo"):
-        shutil.copytree(ROOT / part, package / part)
+    package = assemble(ROOT, folder)
     source = (package / file).read_text(encoding="utf-8")
     if old not in source:
         raise ValueError(f"{file} no longer contains {old!r}")

@@ -1,6 +1,7 @@
 """Running the bundled claims in a process of their own, for the benchmarks."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,8 @@ from typing import NamedTuple
 
 from circuitclaims.judge.results import Results
 
+ROOT = Path(__file__).resolve().parent.parent
+
 
 class Run(NamedTuple):
     results: Results
@@ -19,6 +22,14 @@ class Run(NamedTuple):
     seconds: float
     peak_megabytes: float
     """Of the largest single process."""
+
+
+def assemble(checkout: Path, folder: Path) -> Path:
+    """A copy of the package, which is the one imported when PYTHONPATH names `folder`."""
+    package = shutil.copytree(checkout / "harness", folder / "circuitclaims")
+    for part in ("claims", "model_zoo"):
+        shutil.copytree(checkout / part, package / part)
+    return package
 
 
 def run_claims(zoo: Path, *options: str, environment: Mapping[str, str] | None = None) -> Run:

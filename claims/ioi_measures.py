@@ -3,7 +3,9 @@
 from itertools import permutations
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from circuitclaims import Evidence, Model
@@ -15,6 +17,7 @@ from circuitclaims.measure import (
 )
 from circuitclaims.measure.activations import head_outputs
 from circuitclaims.measure.behaviour import accuracy_without_composition
+from circuitclaims.model_zoo.reuse import reused
 from circuitclaims.model_zoo.tasks.ioi import NAMES, ROLES, ROWS
 
 ORDERINGS = [" > ".join(order) for order in permutations("QVK")] + ["tie"]
@@ -30,12 +33,22 @@ def with_averaged_names(model: Model) -> Model:
     return averaged_embeddings(model, NAMES)
 
 
+@reused
+def _mean_patterns(model: Model, layer: int) -> NDArray[np.float64]:
+    """[template, head, query position, key position]"""
+    pattern = attention_pattern(model, model.held_out()[0], layer)
+    return torch.stack([pattern[rows].mean(0) for rows in ROWS.values()]).numpy()
+
+
 class Attention:
     """One layer's attention from one role, averaged within each template."""
 
     def __init__(self, model: Model, layer: int = 0, query: str = "MID") -> None:
-        pattern = attention_pattern(model, model.held_out()[0], layer)
-        self._by_template = [attention_by_role(pattern[ROWS[t]], ROLES[t], query) for t in ROLES]
+        patterns = torch.from_numpy(_mean_patterns(model, layer))
+        self._by_template = [
+            attention_by_role(pattern[None], roles, query)
+            for pattern, roles in zip(patterns, ROLES.values(), strict=True)
+        ]
 
     def to(self, role: str) -> Tensor:
         """[head, template]"""
@@ -79,6 +92,7 @@ class Lens(NamedTuple):
         return float(self.dots[direction][head] - torch.stack(others).max())
 
 
+@reused
 def logit_lens(model: Model) -> Lens:
     tokens, answers = model.held_out()
     outputs = head_outputs(model, tokens)
@@ -100,15 +114,19 @@ def logit_lens(model: Model) -> Lens:
     )
 
 
+@reused
+def _accuracy_without(model: Model, path: str | None) -> float:
+    return accuracy(model) if path is None else accuracy_without_composition(model, path)
+
+
 def drops(model: Model) -> dict[str, float]:
     """The accuracy lost without each kind of composition, under the names q, k and v."""
-    intact = accuracy(model)
-    return {path: intact - accuracy_without_composition(model, path) for path in "qkv"}
+    return {path: one_drop(model, path)["drop"] for path in "qkv"}
 
 
 def one_drop(model: Model, path: str) -> dict[str, float]:
-    intact = accuracy(model)
-    drop = intact - accuracy_without_composition(model, path)
+    intact = _accuracy_without(model, None)
+    drop = intact - _accuracy_without(model, path)
     towards = drop / (intact - GUESSING) if intact > GUESSING else float("nan")
     return {"drop": drop, "towards_guessing": towards}
 

@@ -85,8 +85,8 @@ def decomposition_by_length(canvas: Figure, evidence: Evidence) -> None:
     parts = [[contributions(member) for member in models] for models in evidence.models()]
     lengths = [str(member.task.length) for member in next(evidence.models())]
     places = np.arange(len(lengths))
-    own = np.mean([[p.answer_position.mean().item() for p in row] for row in parts], axis=0)
-    rest = np.mean([[p.other_positions.mean().item() for p in row] for row in parts], axis=0)
+    own = np.mean([[p.answer_position.item() for p in row] for row in parts], axis=0)
+    rest = np.mean([[p.other_positions.item() for p in row] for row in parts], axis=0)
     left.bar_label(left.bar(places - 0.2, own, 0.4, label="the maximum's position"), fmt="%.1f")
     left.bar_label(left.bar(places + 0.2, rest, 0.4, label="all others"), fmt="%.1f")
     left.margins(y=0.3)

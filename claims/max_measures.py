@@ -13,7 +13,9 @@ from torch import Tensor
 from circuitclaims import Model
 from circuitclaims.measure import attention_pattern, ov_circuit, positive_share
 from circuitclaims.measure.activations import decompose_logit
+from circuitclaims.measure.behaviour import log_probabilities, share_correct
 from circuitclaims.measure.circuits import ov_matrix, qk_matrix
+from circuitclaims.model_zoo.reuse import reused
 
 DECOMPOSED_SEQUENCES = 4096
 DECOMPOSITION_STREAM = 4
@@ -65,21 +67,19 @@ def copying(model: Model) -> float:
 
 
 class Contributions(NamedTuple):
-    """To the answer's logit through attention, for each sequence."""
+    """To the answer's logit through attention, as means over the sequences."""
 
     answer_position: Tensor
     other_positions: Tensor
-    answer_position_gives_most: Tensor
+    answer_position_gives_most: float
 
     @property
     def share(self) -> float:
-        return float(
-            self.answer_position.sum() / (self.answer_position + self.other_positions).sum()
-        )
+        return float(self.answer_position / (self.answer_position + self.other_positions))
 
     @property
     def ratio(self) -> float:
-        return float(self.answer_position.sum() / self.other_positions.sum())
+        return float(self.answer_position / self.other_positions)
 
 
 def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
@@ -95,18 +95,39 @@ def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
     return parts
 
 
+@reused
 def contributions(model: Model, *, through_norm: bool = False) -> Contributions:
     tokens, answers = model.held_out()
     rng = np.random.default_rng([model.seed, DECOMPOSITION_STREAM])
-    chosen = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
+    drawn = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
+    chosen, repeated = drawn.unique(return_inverse=True)
     tokens, answers = tokens[chosen], answers[chosen]
     if through_norm:
         parts = decompose_logit(model, tokens, answers).by_position
     else:
         parts = parts_by_formula(model, tokens, answers)
-    first_occurrence = (tokens == answers[:, None]).byte().argmax(1)
+    parts = parts[repeated]
+    first_occurrence = (tokens == answers[:, None]).byte().argmax(1)[repeated]
     own = parts.gather(1, first_occurrence[:, None])[:, 0]
-    return Contributions(own, parts.sum(1) - own, parts.argmax(1) == first_occurrence)
+    gives_most = float((parts.argmax(1) == first_occurrence).double().mean())
+    return Contributions(own.mean(), (parts.sum(1) - own).mean(), gives_most)
+
+
+class Performance(NamedTuple):
+    """On the held-out sequences. A gap is that between a sequence's two largest tokens."""
+
+    accuracy: float
+    loss_at_near_ties: Tensor
+    loss_at_wide_gaps: Tensor
+
+
+@reused
+def performance(model: Model) -> Performance:
+    tokens, answers = model.held_out()
+    logits, ranked = model.logits(tokens), tokens.topk(2).values
+    gaps, losses = ranked[:, 0] - ranked[:, 1], -log_probabilities(logits, answers)
+    near, wide = losses[gaps == 1].mean(), losses[gaps >= 3].mean()
+    return Performance(share_correct(logits, answers), near, wide)
 
 
 class Components(NamedTuple):

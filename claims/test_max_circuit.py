@@ -130,4 +130,4 @@ def test_share_decays(model: tuple[Model, Model, Model]) -> dict[str, float]:
 @claim("max.top_contributor", on=[MAX2, MAX3, MAX6], source=DECOMPOSITION, expect=at_least(0.95))
 def test_top_contributor(model: Model) -> float:
     """In nearly every sequence, the maximum's position gives more than any other."""
-    return float(contributions(model).answer_position_gives_most.double().mean())
+    return contributions(model).answer_position_gives_most

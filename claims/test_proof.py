@@ -6,11 +6,16 @@ from scipy.stats import pearsonr
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
 from circuitclaims.claims.max_bound import LARGEST_VOCABULARY, certified_accuracy
-from circuitclaims.claims.max_measures import attention_received, qk_table, used_positions
+from circuitclaims.claims.max_measures import (
+    attention_received,
+    performance,
+    qk_table,
+    used_positions,
+)
 from circuitclaims.claims.sources import GROSS
 from circuitclaims.declare.claim import limited_to
 from circuitclaims.measure import accuracy
-from circuitclaims.measure.behaviour import answer_log_probabilities, input_hooks
+from circuitclaims.measure.behaviour import input_hooks
 from circuitclaims.model_zoo.recipes import MAX4
 
 FROM_DATA = GROSS.at("The authors' data repository")
@@ -26,7 +31,7 @@ AS_SUMMARISED = GROSS.at("As the max post summarises the paper, under Related wo
 )
 def test_accuracy(model: Model) -> float:
     """One head without biases learns the maximum of four tokens."""
-    return accuracy(model)
+    return performance(model).accuracy
 
 
 @claim(
@@ -55,9 +60,8 @@ def test_linear_gap(model: Model) -> float:
 @claim("proof.near_ties", on=MAX4, source=AS_SUMMARISED, expect=at_least(2))
 def test_near_ties(model: Model) -> float:
     """Near ties are the hard case: the loss at a gap of 1, over that at a gap of 3 or more."""
-    ranked = model.held_out()[0].topk(2).values
-    gaps, losses = ranked[:, 0] - ranked[:, 1], -answer_log_probabilities(model)
-    return float(losses[gaps == 1].mean() / losses[gaps >= 3].mean())
+    found = performance(model)
+    return float(found.loss_at_near_ties / found.loss_at_wide_gaps)
 
 
 @claim(
@@ -71,6 +75,6 @@ def test_near_ties(model: Model) -> float:
 @limited_to(d_vocab=LARGEST_VOCABULARY)
 def test_bound(model: Model) -> dict[str, float]:
     """A proof that is cubic in the vocabulary certifies most of the model's accuracy."""
-    bound, measured = certified_accuracy(model), accuracy(model)
+    bound, measured = certified_accuracy(model), performance(model).accuracy
     ratio = bound / measured if measured else float("nan")
     return {"ratio": ratio, "bound": bound, "accuracy": measured}

@@ -1,6 +1,7 @@
 """The model that a claim on a `Recipe` receives. It runs through TransformerLens."""
 
 import dataclasses
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,6 +36,13 @@ class Model:
     @property
     def architecture(self) -> Architecture:
         return Architecture.of(self.weights, self.operations)
+
+    def contents(self) -> tuple[object, ...]:
+        """Equal for two models that would give the same measurements."""
+        total = hashlib.sha256()
+        for name, weight in sorted(self.weights.items()):
+            total.update(name.encode() + weight.detach().numpy().tobytes())
+        return total.digest(), self.architecture, self.task, self.seed
 
     def held_out(self) -> tuple[Tensor, Tensor]:
         """Tokens [example, position], and answers [example] or [example, position]."""
@@ -94,8 +102,9 @@ def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Ca
             "compute scores from hook_q and hook_k"
         )
     try:
-        takes_hook = "hook" in inspect.signature(edit).parameters
-    except ValueError:  # torch's own functions have no signature.
+        # A built-in has no such parameter, and its signature is slow to read.
+        takes_hook = not inspect.isbuiltin(edit) and "hook" in inspect.signature(edit).parameters
+    except ValueError:
         takes_hook = False
 
     def run(activation: Tensor, hook: object) -> Tensor:

@@ -20,7 +20,7 @@ from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.tasks.task import Task, blocks
-from circuitclaims.model_zoo.training import forward, shortcuts
+from circuitclaims.model_zoo.training import forward, fused, loop, shortcuts
 from circuitclaims.model_zoo.training.init import is_frozen
 from circuitclaims.model_zoo.training.loop import (
     make_optimizer,
@@ -111,14 +111,28 @@ def test_logits_and_gradients_match_transformer_lens(recipe):
         torch.testing.assert_close(gradients, expected, **close)
 
 
+@pytest.fixture(params=["autograd", "fused"])
+def backend(request):
+    if request.param == "fused":
+        pytest.importorskip("numba")
+    return request.param
+
+
+def skip_if_the_same_as_autograd(recipe, backend):
+    if backend == "fused" and not fused.applies_to(recipe.task, recipe.settings):
+        pytest.skip("the fused step does not cover it")
+
+
 @each_recipe
-def test_weights_match_transformer_lens_after_fifty_steps(recipe):
+def test_weights_match_transformer_lens_after_fifty_steps(recipe, backend):
+    skip_if_the_same_as_autograd(recipe, backend)
     starts = [(seed, start_with_biases(recipe, seed)) for seed in (4, 5)]
     bridge = bridge_in_float64(recipe, starts[1][1])
     losses = list(plain_steps(recipe, bridge, 5))
 
-    trained = train_stack(recipe.task, recipe.settings, starts)[1]
+    trained = train_stack(recipe.task, recipe.settings, starts, backend=backend)[1]
 
+    assert (trained.backend, trained.fallback) == (backend, None)
     assert [loss for _, loss in trained.loss_curve] == pytest.approx(
         losses, abs=max(1e-7, rounding(recipe))
     )
@@ -137,56 +151,77 @@ ODD_WIDTHS = [
 
 
 @pytest.mark.parametrize("recipe", RECIPES + ODD_WIDTHS, ids=lambda recipe: recipe.name)
-def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe):
-    recipe = recipe.overridden({"steps": "12"})
-    alone = recipe.train([3], Hardware())[3].to_bytes()
+def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe, backend):
+    skip_if_the_same_as_autograd(recipe, backend)
+    recipe, hardware = recipe.overridden({"steps": "12"}), Hardware(backend=backend)
+    alone = recipe.train([3], hardware)[3].to_bytes()
     for seeds in ([1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]):
-        assert recipe.train(seeds, Hardware())[3].to_bytes() == alone
+        assert recipe.train(seeds, hardware)[3].to_bytes() == alone
 
 
 @pytest.mark.parametrize("name", BUNDLED)
-def test_the_bundled_recipes_take_the_shortcuts(monkeypatch, name):
-    recipe, general, calls = BUNDLED[name].overridden({"steps": "30"}), forward.logits, []
+def test_the_bundled_recipes_take_a_quick_route(monkeypatch, name, backend):
+    recipe, general, calls = BUNDLED[name].overridden({"steps": "50"}), forward.logits, []
     monkeypatch.setattr(forward, "logits", lambda *given: calls.append(1) or general(*given))
-    recipe.train([0, 1], Hardware())
-    assert len(calls) == 2
+    metadata = recipe.train([0, 1], Hardware(backend=backend))[0].metadata
+    assert len(calls) == len([1, 20, 40, 50])
+    assert metadata["backend"] == ("autograd" if name == "ioi-2l1h" else backend)
+
+
+def only_while_the_loss_is(low, high):
+    def edit(losses):
+        return lambda *given: (x := losses(*given)) * (1 + ((low < x) & (x < high)))
+
+    return edit
 
 
 EDITS = {
-    "from the start": lambda linear: lambda *given: 2 * linear(*given),
-    "in the gradient alone": lambda linear: lambda *given: (y := linear(*given)) * 2 - y.detach(),
-    "only once values grow": lambda linear: lambda *given: linear(*given).clamp(max=7),
+    "from the start": ("linear", lambda linear: lambda *given: 2 * linear(*given)),
+    "by a hair": ("linear", lambda linear: lambda *given: 1.0001 * linear(*given)),
+    "in the gradient alone": ("linear", lambda f: lambda *given: (y := f(*given)) * 2 - y.detach()),
+    "only once values grow": ("linear", lambda linear: lambda *given: linear(*given).clamp(max=7)),
+    "to the loss": ("losses", lambda losses: lambda *given: losses(*given) ** 2),
+    "neither first nor last": ("losses", only_while_the_loss_is(0.02, 1)),
 }
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_to_the_general_pass_takes_effect_where_a_shortcut_applies(monkeypatch, edit):
-    recipe = ONE_LAYER.variant("quick", lr=0.1)
-    before = recipe.train([0], Hardware())[0].to_bytes()
-    monkeypatch.setattr(forward, "linear", EDITS[edit](forward.linear))
-    edited = recipe.train([0], Hardware())[0].to_bytes()
-    monkeypatch.setattr(shortcuts, "apply_to", lambda *given: False)
-    assert before != edited == recipe.train([0], Hardware())[0].to_bytes()
+def test_an_edit_to_the_general_pass_takes_effect_and_is_named(monkeypatch, edit, backend):
+    recipe, hardware = ONE_LAYER.variant("quick", lr=0.03, steps=300), Hardware(backend=backend)
+    before = recipe.train([0], hardware)[0]
+    name, change = EDITS[edit]
+    monkeypatch.setattr(forward, name, change(getattr(forward, name)))
+    edited = recipe.train([0], hardware)[0]
+    monkeypatch.setattr(loop, "quick_routes", lambda *given: [])
+    expected = recipe.train([0], hardware)[0]
+
+    torch.testing.assert_close(edited.weights, expected.weights, rtol=0, atol=0)
+    assert not torch.equal(edited.weights["embed.W_E"], before.weights["embed.W_E"])
+    assert (before.metadata["fallback"], edited.metadata["backend"]) == (None, "autograd")
+    quickest = "the fused step" if backend == "fused" else "shortcuts.py"
+    assert edited.metadata["fallback"].startswith(f"{quickest} differed from forward.py at step")
 
 
-def test_a_diverging_seed_leaves_its_neighbour_alone():
+@pytest.mark.parametrize("factor", [float("nan"), 1e12])
+def test_a_diverging_seed_leaves_its_neighbour_alone(backend, factor):
     recipe = BUNDLED["ioi-1l2h-nopos-clip"].overridden({"steps": "10"})
     good = recipe.untrained(0).weights
-    bad = good | {"embed.W_E": good["embed.W_E"] * float("nan")}
-    beside = train_stack(recipe.task, recipe.settings, [(1, bad), (0, good)])[1]
-    (alone,) = train_stack(recipe.task, recipe.settings, [(0, good)])
+    bad = good | {"embed.W_E": good["embed.W_E"] * factor}
+    beside = train_stack(recipe.task, recipe.settings, [(1, bad), (0, good)], backend=backend)[1]
+    (alone,) = train_stack(recipe.task, recipe.settings, [(0, good)], backend=backend)
     torch.testing.assert_close(beside.weights, alone.weights, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("changes", [{"lr": "1e12"}, {"lr": "100"}])
-def test_divergence_gives_no_checkpoint(changes):
-    outcome = BUNDLED["max2"].overridden(changes | {"steps": "20"}).train([0], Hardware())[0]
+def test_divergence_gives_no_checkpoint(changes, backend):
+    recipe = BUNDLED["max2"].overridden(changes | {"steps": "20"})
+    outcome = recipe.train([0], Hardware(backend=backend))[0]
     assert outcome.startswith("max2 seed 0 diverged")
 
 
-def test_frozen_weights_stay_zero():
+def test_frozen_weights_stay_zero(backend):
     recipe = BUNDLED["ioi-1l2h-nopos"].overridden({"steps": "10", "biases": "false"})
-    weights = recipe.train([0], Hardware())[0].weights
+    weights = recipe.train([0], Hardware(backend=backend))[0].weights
     zero = {name for name, weight in weights.items() if not weight.any()}
     assert zero == {name for name in weights if ".b_" in name} | {"pos_embed.W_pos"}
 

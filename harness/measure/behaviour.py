@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from circuitclaims.measure.norms import normalised
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import Hooks, Model
+from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS, Hooks, Model
 from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 
 
@@ -21,16 +22,26 @@ def accuracy(model: Model, hooks: Hooks | None = None) -> float:
 
 
 def share_correct(logits: Tensor, answers: Tensor) -> float:
-    return int((logits.argmax(-1) == answers).sum()) / int((answers != NO_ANSWER).sum())
+    return int((_choices(logits) == answers).sum()) / int((answers != NO_ANSWER).sum())
+
+
+def _choices(logits: Tensor) -> Tensor:
+    # NumPy's argmax is vectorised, and torch's is not.
+    return torch.from_numpy(logits.numpy().argmax(-1))
 
 
 def answer_log_probabilities(model: Model) -> Tensor:
     """One for each held-out answer."""
     tokens, answers = model.held_out()
     asked = answers != NO_ANSWER
-    logits = model.logits(tokens, every_position=answers.ndim == 2)[asked]
+    logits = model.logits(tokens, every_position=answers.ndim == 2)
+    return log_probabilities(logits[asked], answers[asked])
+
+
+def log_probabilities(logits: Tensor, answers: Tensor) -> Tensor:
     # In float32, a confident model's loss rounds to zero.
-    return logits.double().log_softmax(1).gather(1, answers[asked][:, None])[:, 0]
+    parts = zip(logits.split(EXAMPLES_PER_PASS), answers.split(EXAMPLES_PER_PASS), strict=True)
+    return torch.cat([x.double().log_softmax(1).gather(1, y[:, None])[:, 0] for x, y in parts])
 
 
 def averaged_embeddings(model: Model, tokens: Iterable[int]) -> Model:

@@ -10,6 +10,7 @@ from circuitclaims.judge.gate import reason_to_fail
 from circuitclaims.judge.results import ClaimResult, ModelFile, SeedResult
 from circuitclaims.judge.verdicts import Measurement, seed_result, with_verdict
 from circuitclaims.model_zoo.errors import TrainingError, one_line
+from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Warned
 from circuitclaims.run.measuring import is_usable, measurement
 from circuitclaims.run.plan import Plan
@@ -26,6 +27,7 @@ class Engine:
         self.plan = plan
         self._scheduler, self._zoo, self._emit = scheduler, scheduler.zoo, emit
         self._provided = False
+        self._memory: Memory = {}
         self._usable: dict[tuple[object, ...], bool] = {}
         self._distinct: set[tuple[str, int]] = set()
         self._reported: set[tuple[str, int]] = set()
@@ -38,12 +40,13 @@ class Engine:
             # source + seed → checkpoint
             self.provision()
             self._require_distinct(case, seeds)
-            # checkpoint → model → measurement
-            measured = [self._measure(case, measure, seed) for seed in seeds]
-            # measurement → verdict
-            result = with_verdict(result, self._seed_results(case, measured))
-            if not plan.options.verdicts_only:
-                self._add_control_and_figures(case, measure, result)
+            with reusing(self._memory):
+                # checkpoint → model → measurement
+                measured = [self._measure(case, measure, seed) for seed in seeds]
+                # measurement → verdict
+                result = with_verdict(result, self._seed_results(case, measured))
+                if not plan.options.verdicts_only:
+                    self._add_control_and_figures(case, measure, result)
         except Exception as error:
             cause, result.verdict = error, "error"
             result.error = " ".join([one_line(error), *getattr(error, "__notes__", [])])

@@ -12,6 +12,7 @@ from circuitclaims.judge.results import Afterwards, ClaimResult, SourceResult
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.reuse import reusing
 from circuitclaims.model_zoo.sources.overrides import apply_overrides
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
@@ -41,7 +42,8 @@ class Plan:
         for case in cases:
             self._require_within_limits(case)
         self._given_code: dict[int, str] = {}
-        self.models = {name: _describe(source, options) for name, source in self._sources.items()}
+        with reusing({}):
+            self.models = {name: _describe(s, options) for name, s in self._sources.items()}
         self.baselines = {} if options.verdicts_only else self._read_baselines()
 
     def sources_of(self, case: Case) -> list[ModelSource]:
@@ -64,7 +66,8 @@ class Plan:
         return [chunk for source, seeds in needs.items() for chunk in source.chunks(seeds)]
 
     def loaded_digests(self) -> dict[str, str]:
-        return {name: source.loaded_digest() for name, source in self._sources.items()}
+        with reusing({}):
+            return {name: source.loaded_digest() for name, source in self._sources.items()}
 
     def rekey(self, name: str) -> SourceResult:
         self._sources[name].refresh()

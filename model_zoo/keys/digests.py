@@ -12,6 +12,7 @@ from circuitclaims.model_zoo import training
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Describer, Unkeyable
+from circuitclaims.model_zoo.reuse import reused
 from circuitclaims.model_zoo.tasks.task import blocks
 from circuitclaims.model_zoo.training.init import initial_weights
 from circuitclaims.model_zoo.training.loop import train_stack
@@ -22,6 +23,7 @@ METHOD = "v2-"
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
+@reused
 def trainer_digest() -> str:
     trainer = code_digest((train_stack, initial_weights), Describer(training.__name__))
     return code_digest((trainer, blocks), Describer(blocks.__module__))

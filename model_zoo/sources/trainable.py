@@ -66,7 +66,7 @@ class Hardware:
             raise InputError(f"the fused back end runs on the CPU alone, not on {self.device!r}")
         if self.backend == "fused" and (cause := fused.why_unavailable()):
             raise InputError(
-                f"the fused back end needs Numba ({cause}); install circuitclaims with its fast extra"
+                f"the fused back end needs Numba ({cause}); install circuitclaims[fast]"
             )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -61,7 +62,7 @@ class Extremum(Task):
         return self._answered(rng.integers(self.d_vocab, size=(self.held_out_size, self.length)))
 
     def _split(self, seed: int) -> tuple[Integers, Integers]:
-        numbers = np.random.default_rng([seed, SPLIT_STREAM]).permutation(self.d_vocab**self.length)
+        numbers = _shuffled(self.d_vocab**self.length, seed)
         cut = int(TRAINING_SHARE * len(numbers))
         return numbers[:cut], numbers[cut:]
 
@@ -73,3 +74,8 @@ class Extremum(Task):
         # NumPy reduces a short last axis slowly.
         by_position = np.ascontiguousarray(tokens.T)
         return tokens, by_position.max(axis=0) if self.target == "max" else by_position.min(axis=0)
+
+
+@lru_cache(maxsize=16)
+def _shuffled(count: int, seed: int) -> Integers:
+    return np.random.default_rng([seed, SPLIT_STREAM]).permutation(count)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -70,7 +70,7 @@ def one_thread() -> Iterator[None]:
 
 
 @functools.cache
-def _compiled() -> Callable[..., None]:
+def _compiled() -> Any:
     """Sizes are read at run time, so one build for each float type serves every model."""
     import numba
     from numba.extending import register_jitable

@@ -10,9 +10,9 @@ then choose its order of summing by where the arrays lie in memory.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+# Not `NDArray[Any]`, which would give each version of Python another key.
+Array = np.ndarray
 
 
 class Weights(NamedTuple):
@@ -371,7 +371,7 @@ def add_rows(target: Array, target_rows: Array, source: Array, source_rows: Arra
 
 def times(left: Array, right: Array) -> Array:
     """Callers copy a transposed `right`, which costs less than what BLAS then does."""
-    return np.dot(left, right, np.empty((len(left), right.shape[1]), left.dtype))  # type: ignore[no-any-return]
+    return np.dot(left, right, np.empty((len(left), right.shape[1]), left.dtype))
 
 
 def add(target: Array, source: Array) -> None:

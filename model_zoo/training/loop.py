@@ -13,7 +13,7 @@ from circuitclaims.model_zoo.tasks.task import Task, blocks
 from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.routes import (
     Backend,
-    Disagreement,
+    GivenUp,
     Referee,
     Route,
     general_route,
@@ -62,7 +62,7 @@ def train_stack(
     for route in quick_routes(task, settings, backend):
         try:
             return train(route, Referee(route, [weights for _, weights in padded], settings))
-        except Disagreement as fault:
+        except GivenUp as fault:
             faults.append(str(fault))
     return train(general_route(), None)
 

@@ -1,4 +1,4 @@
-"""The ways to a step's loss and gradient. A quick one is trusted only while it gives forward.py's."""
+"""The ways to a step's loss and gradient. A quick one must keep agreeing with forward.py."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task
 from circuitclaims.model_zoo.training import forward, fused, shortcuts
@@ -30,8 +31,8 @@ class Route(NamedTuple):
     arithmetic: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
-class Disagreement(Exception):
-    """A quick route no longer gives what forward.py does."""
+class GivenUp(Exception):
+    """A quick route does not give what forward.py does."""
 
 
 def general_route() -> Route:
@@ -42,7 +43,7 @@ def quick_routes(task: Task, settings: Settings, backend: Backend) -> list[Route
     """Quickest first."""
     routes = []
     if backend == "fused" and fused.applies_to(task, settings):
-        routes.append(Route("the fused step", "fused", fused.make_step, fused.one_thread))
+        routes.append(Route("the fused step", "fused", _by_kernel, fused.one_thread))
     if shortcuts.apply_to(task, settings):
         routes.append(Route("shortcuts.py", "autograd", partial(_by_autograd, shortcuts.losses)))
     return routes
@@ -66,11 +67,23 @@ class Referee:
         # Where both have diverged, rounding decides, and a second training would gain nothing.
         is_sound = (general[:, 0] < DIVERGED_LOSS) | (quick[:, 0] < DIVERGED_LOSS)
         if (is_sound & ~agrees).any():
-            raise Disagreement(f"{self._title} differed from forward.py at step {step}")
+            raise GivenUp(f"{self._title} differed from forward.py at step {step}")
 
     def _outcome(self, take_step: Step, tokens: Tensor, answers: Tensor) -> Tensor:
         self._copy.gradient.zero_()
         return torch.cat([take_step(tokens, answers)[:, None], self._copy.gradient], dim=1)
+
+
+def _by_kernel(stack: Stack, settings: Settings) -> Step:
+    fused_step = fused.make_step(stack, settings)
+
+    def step(tokens: Tensor, answers: Tensor) -> Tensor:
+        try:
+            return fused_step(tokens, answers)
+        except Exception as error:  # The first call compiles, and writes Numba's cache.
+            raise GivenUp(f"the fused step raised {one_line(error):.120}") from error
+
+    return step
 
 
 def _by_autograd(

@@ -1,0 +1,178 @@
+"""The fused step against autograd, and how a run chooses between them."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from circuitclaims.model_zoo.recipes import MAX2
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.training import forward, fused, kernel
+from circuitclaims.model_zoo.training.init import is_frozen, weight_shapes
+from circuitclaims.model_zoo.training.routes import general_route
+from circuitclaims.model_zoo.training.stack import Stack
+
+needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs the fast extra")
+
+STUDY = """
+DEEP = TINY.variant("deep", n_layers=2)
+
+@claim("t.trained", on=[TINY, DEEP], expect=at_least(1))
+def test_trained(model):
+    return len(model.loss_curve)
+"""
+
+MODELS = st.builds(
+    Settings,
+    d_model=st.integers(2, 70),
+    n_heads=st.integers(1, 5),
+    d_head=st.integers(1, 33),
+    n_ctx=st.integers(12, 14),
+    norm=st.sampled_from(["none", "ln", "lnpre", "rms"]),
+    attention=st.sampled_from(["causal", "bidirectional"]),
+    biases=st.booleans(),
+    positions=st.booleans(),
+    batch_size=st.integers(1, 70),
+)
+
+
+def outcome(make_step, members, model, batch, dtype):
+    stack = Stack([{n: w.to(dtype) for n, w in own.items()} for own in members], model)
+    return torch.cat([make_step(stack, model)(*batch)[:, None], stack.gradient], 1).double()
+
+
+@needs_numba
+@settings(derandomize=True, deadline=None, database=None, max_examples=120)
+@given(
+    MODELS,
+    st.integers(2, 12),
+    st.sampled_from([2, 7, 64, 301]),
+    st.sampled_from([("W_Q", 1), ("W_Q", 30), ("W_Q", 1e4), ("W_U", 1e3)]),
+    st.integers(0, 1000),
+)
+def test_the_fused_gradient_is_autograds(model, length, d_vocab, extreme, seed):
+    generator, (enlarged, factor) = torch.Generator().manual_seed(seed), extreme
+    members = [
+        {
+            name: torch.randn(shape, generator=generator)
+            * (0 if is_frozen(name, model) else 0.4 * (factor if name.endswith(enlarged) else 1))
+            for name, shape in weight_shapes(model, d_vocab, length).items()
+        }
+        for _ in range(2)
+    ]
+    batch = [
+        torch.randint(d_vocab, (2, model.batch_size, n), generator=generator) for n in (length, 1)
+    ]
+    expected = outcome(general_route().make_step, members, model, batch, torch.float64)
+    # In float32, a score of 10,000 is itself uncertain in its third decimal.
+    for dtype, tolerance in ((torch.float64, 1e-11), (torch.float32, 1e-4)):
+        found = outcome(fused.make_step, members, model, batch, dtype)
+        assert (found - expected).norm() <= tolerance * factor * expected.norm()
+
+
+def test_the_kernels_own_exp_is_right_to_float32s_precision():
+    points = np.linspace(-87, 0, 5001, dtype=np.float32)
+    found = [kernel.exp(x) for x in points]
+    np.testing.assert_allclose(found, np.exp(points.astype(np.float64)), rtol=2e-7)
+    assert [kernel.exp(np.float32(x)) for x in (0, -88, -1e30, -np.inf)] == [1, 0, 0, 0]
+    assert np.isnan(kernel.exp(np.float32("nan")))
+
+
+def recorded(project, field):
+    return {
+        (metadata := Checkpoint.from_bytes(path.read_bytes()).metadata)["recipe"]: metadata[field]
+        for path in project.checkpoints
+    }
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    ("choice", "used", "warns"),
+    [("auto", "fused", False), ("fused", "fused", True), ("autograd", "autograd", False)],
+)
+def test_the_option_chooses_and_the_checkpoint_records(project, choice, used, warns):
+    project.write(STUDY)
+    run = project.run(f"--zoo-backend={choice}")
+    run.assert_outcomes(passed=2)
+    assert recorded(project, "backend") == {"tiny": used, "deep": "autograd"}
+    assert ("deep is no model that the fused step covers" in run.stdout.str()) == warns
+    assert ("--zoo-backend" in project.results["run"]["command"]) == (choice != "auto")
+
+
+@needs_numba
+def test_a_run_says_when_an_edit_sent_it_back_to_autograd(project, monkeypatch):
+    losses = forward.losses
+    monkeypatch.setattr(forward, "losses", lambda *given: 2 * losses(*given))
+    project.write(STUDY)
+    run = project.run("-k", "tiny")
+    warning = "tiny: the fused step differed from forward.py at step 1"
+    assert warning in run.stdout.str()
+    assert warning in project.report.read_text(encoding="utf-8")
+    assert recorded(project, "backend") == {"tiny": "autograd"}
+
+
+@needs_numba
+def test_a_kernel_that_cannot_be_compiled_costs_only_time(monkeypatch, tiny):
+    def refuse(*arguments):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(fused, "_compiled", lambda: refuse)
+    metadata = tiny.train([0], Hardware())[0].metadata
+    assert metadata["backend"] == "autograd"
+    assert metadata["fallback"] == "the fused step raised OSError: No space left on device"
+
+
+def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(project):
+    project.write(STUDY)
+    project.pytester.makeconftest("import sys; sys.modules['numba'] = None")
+    refused = project.run_apart("--zoo-backend=fused")
+    assert refused.ret == pytest.ExitCode.USAGE_ERROR
+    assert "install circuitclaims[fast]" in refused.stderr.str()
+    project.run_apart().assert_outcomes(passed=2)
+    assert set(recorded(project, "backend").values()) == {"autograd"}
+    (project.path / "conftest.py").unlink()
+    assert "training" not in project.run_apart().stdout.str()
+
+
+@needs_numba
+def test_the_compiled_code_is_kept_and_needs_no_compiler():
+    MAX2.overridden({"steps": "1"}).train([0], Hardware())
+    program = """
+from circuitclaims.model_zoo.recipes import MAX6_LN
+from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.training import fused
+MAX6_LN.variant("other", steps=1, d_model=10, n_heads=2).train([0], Hardware())
+stats = fused._compiled().stats
+print([len(stats.cache_hits), len(stats.cache_misses)])
+"""
+    bare = os.environ | {"PATH": ""}
+    output = subprocess.check_output([sys.executable, "-c", program], env=bare, text=True)
+    assert json.loads(output) == [2, 0]
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
+def test_compiling_trains_the_same_models_but_for_rounding(project):
+    project.write(STUDY)
+    weights = []
+    for options in (["--zoo-backend=autograd"], ["--zoo-compile", "--zoo-retrain"]):
+        project.run_apart("-k", "tiny", *options).assert_outcomes(passed=1)
+        weights.append([Checkpoint.from_bytes(p.read_bytes()).weights for p in project.checkpoints])
+    assert recorded(project, "compiled") == {"tiny": True}
+    torch.testing.assert_close(*weights, rtol=0, atol=1e-5)
+
+
+def test_compiling_is_really_asked_for(monkeypatch, tiny):
+    asked = []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: asked.append(1) or function)
+    assert tiny.train([0], Hardware(compiled=True))[0].metadata["backend"] == "autograd"
+    assert asked == [1]
