@@ -52,7 +52,7 @@ def count_orderings(evidence: Evidence) -> str:
     given=solves_task,
     expect={"q_minus_v": above(0), "v_minus_k": above(0)},
     chance=1 / 6,
-    published={path: about(drop, within=0.05) for path, drop in PUBLISHED_DROPS.items()},
+    published={path: about(drop, within=0.05, runs=1) for path, drop in PUBLISHED_DROPS.items()},
     headline="Composition ranks Q > V > K",
     note=count_orderings,
     figures=[figures.composition_drops, figures.composition_orderings],
@@ -83,7 +83,7 @@ def test_composition_k_least(model: Model) -> float:
     source=COMPOSITION,
     given=solves_task,
     expect={"drop": about(PUBLISHED_DROPS["q"], within=0.10)},
-    published={"drop": about(PUBLISHED_DROPS["q"], within=0.05)},
+    published={"drop": about(PUBLISHED_DROPS["q"], within=0.05, runs=1)},
     note=BELOW_GUESSING,
 )
 def test_composition_q(model: Model) -> dict[str, float]:
@@ -97,7 +97,7 @@ def test_composition_q(model: Model) -> dict[str, float]:
     source=COMPOSITION,
     given=solves_task,
     expect={"drop": about(PUBLISHED_DROPS["v"], within=0.10)},
-    published={"drop": about(PUBLISHED_DROPS["v"], within=0.05)},
+    published={"drop": about(PUBLISHED_DROPS["v"], within=0.05, runs=1)},
 )
 def test_composition_v(model: Model) -> dict[str, float]:
     """Removing V-composition costs about 93 points of accuracy."""
@@ -110,7 +110,7 @@ def test_composition_v(model: Model) -> dict[str, float]:
     source=COMPOSITION,
     given=solves_task,
     expect={"drop": about(PUBLISHED_DROPS["k"], within=0.10)},
-    published={"drop": about(PUBLISHED_DROPS["k"], within=0.05)},
+    published={"drop": about(PUBLISHED_DROPS["k"], within=0.05, runs=1)},
 )
 def test_composition_k(model: Model) -> dict[str, float]:
     """Removing K-composition costs about 27 points of accuracy."""

@@ -17,7 +17,7 @@ NO_POSITIONS = ADHIKARI.at("Training without positional embeddings, Figure 8")
     on=BOTH,
     source=NO_POSITIONS,
     expect=at_least(0.60),
-    published=about(0.70, within=0.05),
+    published=about(0.70, within=0.05, runs=1),
     note=f"{IOI_1L2H_NOPOS_CLIP.name} is {IOI_1L2H_NOPOS_CLIP.note}",
 )
 def test_accuracy(model: Model) -> float:
@@ -30,7 +30,7 @@ def test_accuracy(model: Model) -> float:
     on=BOTH,
     source=NO_POSITIONS,
     expect=at_least(0.57),
-    published=about(0.67, within=0.05),
+    published=about(0.67, within=0.05, runs=1),
 )
 def test_probability(model: Model) -> float:
     """It gives the correct name clearly more than half of the probability."""

@@ -28,10 +28,10 @@ SECOND_HAND = "The published figure comes from third-party notes on the full pap
     source=ADHIKARI.at("Both architectures"),
     expect=between(1, 1),
     exists=True,
-    published=about(1, within=0),
-    note="The paper says that the architectures suffice, so one solving seed bears it out, and its "
-    "figure is one run's where ours is a mean. It also hints that two layers train more easily "
-    "than two heads: the two solve rates stand side by side here, with no verdict on that.",
+    published=about(1, within=0, runs=1),
+    note="The paper says that the architectures suffice, so one solving seed bears it out. It "
+    "also hints that two layers train more easily than two heads: the two solve rates stand side "
+    "by side here, with no verdict on that.",
     figures=[figures.training_curves],
 )
 def test_accuracy(model: Model) -> float:
@@ -52,7 +52,7 @@ def name_the_solvers(evidence: Evidence) -> str:
     on=IOI_1L1H,
     source=ADHIKARI.at("Outside our excerpt"),
     expect=between(0.35, 0.70),
-    published=about(0.5, within=0.05),
+    published=about(0.5, within=0.05, runs=1),
     note=name_the_solvers,
 )
 def test_one_head_fails(model: Model) -> float:
@@ -146,7 +146,10 @@ def test_cancellation(model: Model) -> float:
     source=SPECTRA,
     given=solves_task,
     expect={"name_head": at_least(0.9), "subject_head_size": at_least(0.5)},
-    published={"name_head": about(1.0, within=0.1), "subject_head": about(0.55, within=0.1)},
+    published={
+        "name_head": about(1.0, within=0.1, runs=1),
+        "subject_head": about(0.55, within=0.1, runs=1),
+    },
     note=SECOND_HAND,
     figures=[figures.spectra],
 )

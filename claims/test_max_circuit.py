@@ -20,6 +20,8 @@ from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX5, MAX6
 DECOMPOSITION = BLOG.at("The max mechanism, settled by one decomposition")
 QK = BLOG.at("QK attention is monotone in token value")
 OV = BLOG.at("OV copies")
+# The post decomposes the logits of seed 123 alone. Its other figures are means over five seeds.
+PUBLISHED_RATIO = between(20, 140, runs=1)
 
 
 @claim(
@@ -96,9 +98,9 @@ def test_copying_diagonal(model: Model) -> float:
     expect={"share": at_least(0.96)},
     published=same_with_ln(
         {
-            MAX2: {"share": about(0.99, within=0.01), "ratio": between(20, 140)},
-            MAX3: {"ratio": between(20, 140)},
-            MAX6: {"share": about(0.96, within=0.01), "ratio": between(20, 140)},
+            MAX2: {"share": about(0.99, within=0.01, runs=1), "ratio": PUBLISHED_RATIO},
+            MAX3: {"ratio": PUBLISHED_RATIO},
+            MAX6: {"share": about(0.96, within=0.01, runs=1), "ratio": PUBLISHED_RATIO},
         }
     ),
     headline="The maximum's position supplies the logit",

@@ -1,7 +1,7 @@
 """Which seeds a run uses."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain, count, islice
 from numbers import Integral
 
@@ -17,6 +17,13 @@ def first_seeds(number: int) -> list[int]:
     return list(islice(chain([CANONICAL_SEED], others), number))
 
 
+def extended(seeds: Sequence[int], number: int) -> list[int]:
+    """These seeds, and those that come next, up to `number` in all."""
+    if list(seeds) == first_seeds(len(seeds)):
+        return first_seeds(number)
+    return [*seeds, *islice(count(max(seeds) + 1), number - len(seeds))]
+
+
 def parse_seeds(text: str) -> list[int]:
     """`N` for the first N seeds, or `A:B` for seeds A to B − 1."""
     if match := re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9]{1,18})", text.strip()):
@@ -26,6 +33,12 @@ def parse_seeds(text: str) -> list[int]:
     raise InputError(
         f"seeds must be a count from 1 to {MOST_SEEDS:,} or a range A:B with A < B, got {text!r}"
     )
+
+
+def most_seeds(given: object, option: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", str(given)) or not 0 < int(str(given)) <= MOST_SEEDS:
+        raise InputError(f"{option} takes a count of seeds from 1 to {MOST_SEEDS:,}, got {given!r}")
+    return int(str(given))
 
 
 def seeds_from(given: int | Iterable[int]) -> list[int]:

@@ -11,7 +11,7 @@ permissions:
 jobs:
   claims:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 60
     env:
       CIRCUITCLAIMS_ZOO: ${{ github.workspace }}/.zoo
     steps:
@@ -31,7 +31,7 @@ jobs:
           restore-keys: zoo-
 
       - name: Judge the claims
-        run: python3 scripts/bootstrap.py claims --claims-fail-on=missing
+        run: python3 scripts/bootstrap.py claims --claims-settle --claims-fail-on=missing
 
       - name: Write the verdicts to the job summary
         if: always() && hashFiles('reports/results.json') != ''

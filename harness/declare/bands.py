@@ -1,7 +1,7 @@
 """The ways to write an expectation or a published figure."""
 
 import math
-from numbers import Real
+from numbers import Integral, Real
 
 from circuitclaims.judge.band import Band, tidy
 from circuitclaims.model_zoo.errors import InputError
@@ -27,23 +27,33 @@ def below(bound: float) -> Band:
     return Band(high=_bound(bound), strict=True)
 
 
-def between(low: float, high: float) -> Band:
-    """Holds from `low` to `high`, both included."""
+def between(low: float, high: float, *, runs: int | None = None) -> Band:
+    """Holds from `low` to `high`, both included. `runs` is as for `about`."""
     if _bound(low) > _bound(high):
         raise InputError(f"between({low}, {high}) is empty; put the lower number first")
-    return Band(low=_bound(low), high=_bound(high))
+    return Band(low=_bound(low), high=_bound(high), runs=_runs(runs))
 
 
-def about(value: float, *, within: float, authors_margin: bool = False) -> Band:
+def about(
+    value: float, *, within: float, authors_margin: bool = False, runs: int | None = None
+) -> Band:
     """Holds up to `within` from `value`.
 
     Set `authors_margin` only when `within` is the error bar that the write-up itself gives.
+    `runs=1` marks a published figure that comes from one training. It is compared with our seeds,
+    and any other with our mean.
     """
     centre, margin = _bound(value), _bound(within)
     if margin < 0:
         raise InputError(f"within must not be negative, got {within}")
     low, high = tidy(centre - margin), tidy(centre + margin)
-    return Band(low=low, high=high, centre=centre, authors_margin=authors_margin)
+    return Band(low=low, high=high, centre=centre, authors_margin=authors_margin, runs=_runs(runs))
+
+
+def _runs(count: int | None) -> int | None:
+    if count is not None and (not isinstance(count, Integral) or count < 1):
+        raise InputError(f"runs must be a count of 1 or more, got {count!r}")
+    return None if count is None else int(count)
 
 
 def _bound(number: float) -> float:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
 
 LONE_VALUE = "value"
 """The name of a measurement that is a single number."""
@@ -20,6 +20,13 @@ class Band(BaseModel):
     strict: bool = False
     centre: float | None = None
     authors_margin: bool = False
+    runs: int | None = None
+    """Of a published figure: how many trainings it comes from, where that was said."""
+
+    @model_serializer(mode="wrap")
+    def _without_unset_runs(self, plain: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """So that a rule is stored as every release has stored it."""
+        return {name: value for name, value in plain(self).items() if name != "runs" or value}
 
     def side_of(self, value: float) -> Literal["lower", "matches", "higher"]:
         value = tidy(value)
@@ -31,6 +38,11 @@ class Band(BaseModel):
 
     def holds(self, value: float) -> bool:
         return math.isfinite(value) and self.side_of(value) == "matches"
+
+    def room(self, value: float) -> float:
+        """The distance to the nearer bound, which is negative outside."""
+        above = math.inf if self.low is None else value - self.low
+        return min(above, math.inf if self.high is None else self.high - value)
 
     @property
     def margin(self) -> float:

@@ -1,116 +1,133 @@
 """Did we break something? Distributions are compared, since another CPU gives other weights."""
 
-from collections.abc import Collection, Mapping
-from typing import Literal
+import math
+from collections.abc import Collection
+from typing import NamedTuple
 
-import numpy as np
+from circuitclaims.judge import stats
+from circuitclaims.judge.band import LONE_VALUE, Band
+from circuitclaims.judge.results import Change, ChangeKind, ClaimResult, Rule, Sample
 
-from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.results import Change, ClaimResult, Fingerprint, Sample, code_differs
-
-LEVEL = 0.0003
+FALSE_ALARMS = 0.01
+"""The share of runs of unchanged code that may fail. Claims, looks and tests divide it equally."""
 FEWEST_SEEDS_TO_GATE = 5
-# Values are compared at this many decimals, so that rounding error cannot count as drift.
-DECIMALS = 4
-# The exact test is slow. Above this, the normal approximation is too far from LEVEL to mislead.
-CLEARLY_NO_DRIFT = 0.02
-LARGEST_EXACT_PRODUCT = 200 * 200
+LARGE_FALL = 0.4
+SUSPECT_LEVEL = 0.01
+# Values are compared at this many significant digits, so that rounding error is no drift.
+DIGITS = 5
 
 
-def compare(then: Sample, now: Sample) -> Change:
-    shifts = {name: _shift(then, now, name) for name in now.values if name in then.values}
-    drifts = [
-        f"{'the values' if name == LONE_VALUE else name} shifted (p = {p:.1g})"
-        for name, (p, _) in shifts.items()
-        if p < LEVEL / len(shifts)
-    ]
-    counts = {
-        "hold": ((then.held, then.usable), (now.held, now.usable)),
-        "are usable": ((then.usable, then.seeds), (now.usable, now.seeds)),
-    }
+class Drift(NamedTuple):
+    name: str
+    p: float
+    is_harmful: bool
+
+
+def compare(
+    then: Sample,
+    now: Sample,
+    rule: Rule,
+    *,
+    claims: int = 1,
+    looks: int = 1,
+    varies: bool = True,
+) -> Change:
+    """`claims` is how many the run gates."""
+    if not varies and then.seeds == now.seeds == 1:
+        return _compare_directly(then, now)
+    counts = {"hold": ((then.held, then.usable), (now.held, now.usable))}
+    if rule.given:
+        counts["are usable"] = (then.usable, then.seeds), (now.usable, now.seeds)
+    level = level_of_each_test(rule, claims, looks)
+    drifts, rank_shift = _drifts(then, now, rule, level)
     falls, rises = [], []
     for what, (old, new) in counts.items():
-        if (p := _chance_of_fall(old, new)) < LEVEL:
+        if (p := stats.chance_of_fall(old, new)) < level:
             falls.append(f"fewer seeds {what} (p = {p:.1g})")
-        elif (p := _chance_of_fall(new, old)) < LEVEL:
+        elif (p := stats.chance_of_fall(new, old)) < level:
             rises.append(f"more seeds {what} (p = {p:.1g})")
-    collapsed = then.verdict == "replicated" and now.verdict in ("not-replicated", "inconclusive")
-    if collapsed and now.seeds >= FEWEST_SEEDS_TO_GATE:
-        falls.append(f"the verdict fell to {now.verdict}")
+    in_doubt = [(old, new) for old, new in counts.values() if _may_have_fallen(old, new, looks)]
 
-    kind: Literal["regressed", "improved", "drifted", "noise", "steady"]
-    if falls or (drifts and now.share < then.share):
+    kind: ChangeKind
+    if falls or (now.share < then.share and any(drift.is_harmful for drift in drifts)):
         kind = "regressed"
+    elif any(_share(new) < _share(old) for old, new in in_doubt):
+        kind = "undecided"
     elif rises or (drifts and now.share > then.share and now.verdict != then.verdict):
         kind = "improved"
     elif drifts:
         kind = "drifted"
     else:
         kind = "steady" if now.verdict == then.verdict else "noise"
-    rank_shift = max((size for _, size in shifts.values()), default=0.0)
-    size = (abs(now.share - then.share) + rank_shift) / 2
-    return Change(kind=kind, reasons=falls + rises + drifts, drifted=bool(drifts), size=size)
+    shifts = [f"{_subject(drift.name)} shifted (p = {drift.p:.1g})" for drift in drifts]
+    return Change(
+        kind=kind,
+        reasons=falls + rises + shifts,
+        drifted=bool(drifts),
+        decided=kind == "regressed" or not in_doubt,
+        size=(abs(now.share - then.share) + rank_shift) / 2,
+    )
 
 
-def differences(then: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint]) -> list[str]:
-    """The settings and code that differ, for the sources that both sides have."""
-    found = []
-    for name in (name for name in now if name in then):
-        old, new = then[name], now[name]
-        earlier = old.settings
-        if "trainer" in old.code:
-            # The first release stored none of these: they could have no other value.
-            n_ctx = earlier.get("length", new.settings.get("n_ctx"))
-            implied = _FIRST_ARCHITECTURE | {"n_ctx": n_ctx}
-            earlier = {k: value for k, value in implied.items() if k in new.settings} | earlier
-        for key in dict.fromkeys([*earlier, *new.settings]):
-            if (before := earlier.get(key)) != (after := new.settings.get(key)):
-                found.append(f"{name}.{key}: {before} → {after}")
-        for part in dict.fromkeys([*new.code, *old.code]):
-            differs, what = (
-                code_differs(old.code.get(part), new.code.get(part)),
-                _CODE.get(part, f"{part} function"),
-            )
-            if differs is None and part in old.code and part in new.code:
-                found.append(
-                    f"{name}: an earlier release recorded its code, which cannot be compared"
-                )
-            elif differs is not False:
-                found.append(f"{name}: the {what} changed")
-    return list(dict.fromkeys(found))
+def level_of_each_test(rule: Rule, claims: int, looks: int) -> float:
+    """The tests are of the held count, of the ranks and, with `given`, of the usable count."""
+    return FALSE_ALARMS / claims / looks / (3 if rule.given else 2)
 
 
-_FIRST_ARCHITECTURE = {"norm": "none", "d_mlp": 0, "act_fn": "relu", "attention": "causal"}
-# A task's digest covers its data, so its own settings change that too.
-_CODE = {
-    "trainer": "training code",
-    "task": "task's code or data",
-    "weights": "pretrained model",
-    "inputs": "inputs",
-}
+def _share(counts: stats.Counts) -> float:
+    return counts[0] / counts[1] if counts[1] else 0.0
 
 
-def _shift(then: Sample, now: Sample, name: str) -> tuple[float, float]:
-    """The two-sided Mann–Whitney p, and the size of the rank-biserial correlation."""
-    from scipy.stats import mannwhitneyu
-
-    old, new = ([round(value, DECIMALS) for value in side.numbers(name)] for side in (then, now))
-    if not old or not new or len({*old, *new}) == 1:
-        return 1.0, 0.0
-    test = mannwhitneyu(new, old, method="asymptotic")
-    if test.pvalue < CLEARLY_NO_DRIFT and len(old) * len(new) <= LARGEST_EXACT_PRODUCT:
-        test = mannwhitneyu(new, old, method="exact")
-    return float(test.pvalue), abs(2 * float(test.statistic) / (len(old) * len(new)) - 1)
+def _may_have_fallen(old: stats.Counts, new: stats.Counts, looks: int) -> bool:
+    """Whether a fall is suspected, or a large one is not yet ruled out."""
+    if stats.chance_of_fall(old, new) < SUSPECT_LEVEL:
+        return True
+    fallen = _share(old) - LARGE_FALL
+    return fallen > 0 and stats.chance_of_at_least(*new, fallen) > stats.ERROR_RATE / looks
 
 
-def _chance_of_fall(old: tuple[int, int], new: tuple[int, int]) -> float:
-    """One-sided Fisher test that the share k/n is lower in `new`."""
-    from scipy.stats import fisher_exact
+def _drifts(then: Sample, now: Sample, rule: Rule, level: float) -> tuple[list[Drift], float]:
+    """The numbers that shifted, which share `level`, and the size of the largest shift."""
+    names = [name for name in now.values if name in then.values]
+    drifts, largest = [], 0.0
+    for name in names:
+        old, new = (list(map(_rounded, side.numbers(name))) for side in (then, now))
+        test = stats.RankTest(old, new)
+        largest = max(largest, abs(test.shift))
+        if (p := test.p_if_below(level / len(names))) is not None:
+            band = rule.expect.get(name)
+            drifts.append(Drift(name, p, band is not None and _nears_failing(band, old, new)))
+    return drifts, largest
 
-    if new[0] * old[1] >= old[0] * new[1]:
-        return 1.0
-    table = np.array([[new[0], new[1] - new[0]], [old[0], old[1] - old[0]]])
-    return float(fisher_exact(table, alternative="less").pvalue)
+
+def _nears_failing(band: Band, old: list[float], new: list[float]) -> bool:
+    return stats.RankTest(*([band.room(value) for value in side] for side in (old, new))).shift < 0
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.{DIGITS}g}")
+
+
+def _compare_directly(then: Sample, now: Sample) -> Change:
+    """With nothing to vary there is no noise, and so no test."""
+    moved = [
+        f"{_subject(name)} changed"
+        for name in now.values
+        for old, new in zip(then.numbers(name), now.numbers(name), strict=False)
+        # Not by rounding both, which would part two values that lie on either side of a digit.
+        if not math.isclose(old, new, rel_tol=10 ** (1 - DIGITS))
+    ]
+    change = Change(kind="drifted" if moved else "steady", reasons=moved, drifted=bool(moved))
+    if now.held != then.held:
+        change.kind, change.size = "improved" if now.held else "regressed", 1.0
+        change.reasons.insert(
+            0, f"it {'now' if now.held else 'no longer'} holds, and nothing varies"
+        )
+    return change
+
+
+def _subject(name: str) -> str:
+    return "the values" if name == LONE_VALUE else name
 
 
 def reason_to_fail(

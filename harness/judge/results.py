@@ -3,12 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from statistics import fmean, mean
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    computed_field,
+    model_validator,
+)
 
+from circuitclaims.judge import stats
 from circuitclaims.judge.band import Band, describe
+from circuitclaims.judge.published import Match, matches
 from circuitclaims.model_zoo.files import read_versioned
 
 FORMAT = 1
@@ -17,6 +26,8 @@ WEAK_EVIDENCE_SHARE = 0.2
 Verdict = Literal[
     "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
 ]
+Question = Literal["verdict", "gate"]
+ChangeKind = Literal["regressed", "undecided", "improved", "drifted", "noise", "steady"]
 
 
 class Record(BaseModel):
@@ -40,6 +51,15 @@ class Rule(Record):
         if self.chance is not None:
             parts.append(f"more often than chance ({self.chance:.0%})")
         return "; ".join(parts)
+
+
+class Summary(Record):
+    """Of one number's finite values."""
+
+    mean: float | None
+    sd: float | None
+    interval: tuple[float, float] | None
+    """The mean's, at 95%."""
 
 
 class Sample(Record):
@@ -69,11 +89,12 @@ class Sample(Record):
 
     def mean(self, name: str) -> float | None:
         """Of the finite values."""
+        return stats.mean(numbers) if (numbers := self.numbers(name)) else None
+
+    def summary(self, name: str, looks: int = 1) -> Summary:
         numbers = self.numbers(name)
-        try:
-            return fmean(numbers) if numbers else None
-        except OverflowError:
-            return float(mean(numbers))
+        interval = stats.mean_interval(numbers, looks)
+        return Summary(mean=self.mean(name), sd=stats.deviation(numbers), interval=interval)
 
     def not_finite(self, name: str) -> int:
         return self.values.get(name, []).count(None)
@@ -82,9 +103,11 @@ class Sample(Record):
 class Change(Record):
     """How a claim moved from its baseline."""
 
-    kind: Literal["regressed", "improved", "drifted", "noise", "steady"]
+    kind: ChangeKind
     reasons: list[str] = []
     drifted: bool = False
+    decided: bool = True
+    """False while more seeds could still show a fall."""
     size: float = 0.0
     """From 0 to 1: the mean of the change in the share that holds and the shift in ranks."""
 
@@ -131,6 +154,11 @@ class ClaimResult(Record):
     held: NonNegativeInt = 0
     usable: NonNegativeInt = 0
     interval: tuple[float, float] | None = None
+    settled: bool | None = None
+    """None where there is no verdict, and in results from before it was worked out."""
+    looks: PositiveInt = 1
+    """At how many counts of seeds the run could have stopped. Every level allows for them all."""
+    varies: bool = True
     seeds: list[SeedResult] = []
     control: list[SeedResult] = []
     statement: str = ""
@@ -144,8 +172,12 @@ class ClaimResult(Record):
     rule: Rule = Rule()
     given_code: str | None = None
     """A digest of the code of `given`."""
+    code: str | None = None
+    """A digest of the claim's own code."""
     published: dict[str, Band] = {}
     baseline: Sample | None = None
+    baseline_settled: Verdict | None = None
+    """The verdict on which a baseline with the same rule, settings and code has settled."""
     stale_baseline: bool = False
     change: Change | None = None
     differences: list[str] = []
@@ -167,6 +199,23 @@ class ClaimResult(Record):
         if self.verdict == "replicated" and not held:
             raise ValueError(f"{self.id} is called replicated, and holds in no seed")
         return self
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def summaries(self) -> dict[str, Summary]:
+        sample = self.sample()
+        return {name: sample.summary(name, self.looks) for name in sample.values}
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def matches(self) -> dict[str, Match]:
+        return matches(self.published, self.sample().values)
+
+    @property
+    def open_questions(self) -> list[Question]:
+        """Those that more seeds could answer."""
+        verdict: list[Question] = [] if self.settled else ["verdict"]
+        return [*verdict, "gate"] if self.change and not self.change.decided else verdict
 
     @property
     def name(self) -> str:

@@ -1,8 +1,9 @@
-"""Does the write-up replicate?"""
+"""Does the write-up replicate, and is the evidence enough to say?"""
 
 import math
 from collections.abc import Mapping, Sequence
 
+from circuitclaims.judge import stats
 from circuitclaims.judge.results import ClaimResult, Rule, SeedResult, Verdict
 
 REPLICATED_SHARE = 0.8
@@ -26,36 +27,50 @@ def seed_result(label: str, values: Measurement | None, rule: Rule) -> SeedResul
 
 def with_verdict(claim: ClaimResult, seeds: Sequence[SeedResult]) -> ClaimResult:
     held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
-    verdict = verdict_of(held, usable, exists=claim.rule.exists, chance=claim.rule.chance)
-    counts = {"held": held, "usable": usable, "interval": wilson_interval(held, usable)}
-    return claim.model_copy(update=counts | {"verdict": verdict, "seeds": list(seeds)})
+    verdict = verdict_of(held, usable, claim.rule, claim.looks)
+    if claim.varies:
+        interval = stats.wilson_interval(held, usable, claim.looks)
+        settled = settled_verdict(held, usable, claim.rule, claim.looks) == verdict
+    else:
+        interval, settled = None, verdict != "inconclusive"
+    counts = {"seeds": list(seeds), "held": held, "usable": usable, "interval": interval}
+    return claim.model_copy(update=counts | {"verdict": verdict, "settled": settled})
 
 
-def verdict_of(
-    held: int, usable: int, *, exists: bool = False, chance: float | None = None
-) -> Verdict:
-    if usable == 0:
+def verdict_of(held: int, usable: int, rule: Rule, looks: int = 1) -> Verdict:
+    if (interval := stats.wilson_interval(held, usable, looks)) is None:
         return "inconclusive"
-    if exists:
+    if rule.exists:
         return "replicated" if held else "not-replicated"
-    if chance is not None and _chance_of_so_many(held, usable, chance) > ABOVE_CHANCE_LEVEL:
-        return "not-replicated"
-    if held / usable >= REPLICATED_SHARE:
+    if rule.chance and stats.chance_of_at_least(held, usable, rule.chance) > ABOVE_CHANCE_LEVEL:
+        return "not-replicated" if interval[1] < REPLICATED_SHARE else "inconclusive"
+    return true_verdict(held / usable, Rule())
+
+
+def true_verdict(share: float, rule: Rule) -> Verdict:
+    """What endless seeds would give, if the claim held in this share of them."""
+    if rule.exists:
+        return "replicated" if share else "not-replicated"
+    if rule.chance and share <= rule.chance:
+        return "not-replicated" if share < REPLICATED_SHARE else "inconclusive"
+    if share >= REPLICATED_SHARE:
         return "replicated"
-    return "seed-dependent" if held / usable >= SEED_DEPENDENT_SHARE else "not-replicated"
+    return "seed-dependent" if share >= SEED_DEPENDENT_SHARE else "not-replicated"
 
 
-def wilson_interval(held: int, usable: int) -> tuple[float, float] | None:
-    # SciPy's statistics take a second to import, which a mistyped option should not cost.
-    from scipy.stats import binomtest
-
-    if usable == 0:
+def settled_verdict(held: int, usable: int, rule: Rule, looks: int = 1) -> Verdict | None:
+    """The verdict whose range holds the whole interval. No count shows that nothing exists."""
+    if (interval := stats.wilson_interval(held, usable, looks)) is None:
         return None
-    interval = binomtest(held, usable).proportion_ci(0.95, method="wilson")
-    return float(interval.low), float(interval.high)
+    if rule.exists:
+        return "replicated" if held else None
+    lowest, highest = (true_verdict(end, rule) for end in interval)
+    return lowest if lowest == highest != "inconclusive" else None
 
 
-def _chance_of_so_many(held: int, usable: int, chance: float) -> float:
-    from scipy.stats import binomtest
-
-    return float(binomtest(held, usable, chance, alternative="greater").pvalue)
+def seed_counts(first: int, most: int) -> list[int]:
+    """At which to look, doubling from `first`."""
+    counts = [first]
+    while counts[-1] < most:
+        counts.append(min(most, 2 * counts[-1]))
+    return counts

@@ -5,6 +5,7 @@ It loads in every pytest run of the environment, so it imports the rest only onc
 
 from collections.abc import Callable, Generator
 from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -39,12 +40,27 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--claims-baseline", metavar="FILE", help="default: baseline.json beside the claim's file")
     add("--claims-record", action="store_true", help="write this run into the baseline")
     add(
+        "--claims-settle",
+        metavar="MOST",
+        nargs="?",
+        const=True,
+        help="double a claim's seeds until its verdict and the gate are sure, up to MOST (256)",
+    )
+    add(
         "--claims-fail-on",
         choices=("regression", "drift", "unreplicated", "missing"),
         action="append",
         help="what fails the run, besides an error or a regression; repeatable",
     )
     parser.addini("claims_html", "write pytest.html beside the report", type="bool", default=False)
+
+
+def pytest_load_initial_conftests(args: list[str]) -> None:
+    """In `pytest --claims-settle claims/`, the option would take the folder for its value."""
+    if "--claims-settle" in args[:-1]:
+        place = args.index("--claims-settle")
+        if Path(args[place + 1].partition("::")[0]).exists() and not args[place + 1].isdigit():
+            args.append(args.pop(place))
 
 
 # Before pytest-html, which reads its options once.
@@ -57,7 +73,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[CONTROLLER] = Controller(config)
         config.pluginmanager.register(config.stash[CONTROLLER])
     option = config.option
-    if option.zoo_seeds is not None or option.zoo_set or option.zoo_checkpoint:
+    if (
+        option.zoo_seeds is not None
+        or option.zoo_set
+        or option.zoo_checkpoint
+        or option.claims_settle
+    ):
         from circuitclaims.plugin.command_line import reject_mistyped
 
         reject_mistyped(config)

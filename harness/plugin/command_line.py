@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.seeds import parse_seeds
+from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
-from circuitclaims.run.options import Options
+from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
 # What -k can read. A parameter may put anything into an id.
@@ -28,6 +28,7 @@ def options_of(config: pytest.Config) -> Options:
         checkpoints[recipe] = _path(place, config)
     if checkpoints and option.zoo_seeds is not None:
         raise InputError("--zoo-checkpoint judges files in place of seeds; drop --zoo-seeds")
+    most = MOST_SEEDS_TO_SETTLE if option.claims_settle is True else option.claims_settle
     return Options(
         zoo_dir=_path(option.zoo_dir, config) if option.zoo_dir else None,
         seeds=None if option.zoo_seeds is None else parse_seeds(option.zoo_seeds),
@@ -41,6 +42,7 @@ def options_of(config: pytest.Config) -> Options:
         fail_on=option.claims_fail_on or (),
         baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
         recording=option.claims_record,
+        settle=None if most is None else most_seeds(most, "--claims-settle"),
     )
 
 
@@ -78,6 +80,7 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
     words += [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
     words += ["--zoo-compile"] if option.zoo_compile else []
     words += [f"--zoo-backend={option.zoo_backend}"] if option.zoo_backend != "auto" else []
+    words += [f"--claims-settle={options.settle}"] if options.settle else []
     words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")

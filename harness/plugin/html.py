@@ -85,7 +85,7 @@ class HtmlLog:
         texts = ["", "", ""]
         if claim := self._claim_of(report.nodeid):
             holds = wording.counted(claim) if claim.judged else ""
-            texts = [claim.verdict, holds, wording.means(claim)]
+            texts = [claim.verdict, holds, "; ".join(wording.means(claim))]
             # pytest-html escapes nothing, and a parameter such as <MID> would be read as a tag.
             cells[:] = [
                 cell.replace(report.nodeid, escape(report.nodeid)) if "col-testId" in cell else cell

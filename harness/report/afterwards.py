@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuitclaims.judge.published import matches
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report.wording import Comparison, comparisons_by_name
 
@@ -52,9 +53,11 @@ class Finding:
         for pair in self.pairs:
             for claim in (pair.claim, pair.twin):
                 then, name = claim.baseline, pair.stated.name
-                if then is None or claim.differences or (mean := then.mean(name)) is None:
+                if then is None or claim.differences:
                     return None
-                sides.append(claim.published[name].side_of(mean))
+                if (match := matches(claim.published, then.values).get(name)) is None:
+                    return None
+                sides.append(match.side)
                 seeds.append(then.usable)
         return Tally(sides[::2].count("matches"), sides[1::2].count("matches"), min(seeds))
 

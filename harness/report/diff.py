@@ -1,7 +1,8 @@
 """Two runs side by side, judged by the gate's own rules."""
 
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
-from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare, differences
+from circuitclaims.judge.differences import differences
+from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare
 from circuitclaims.judge.results import ClaimResult, Results, code_differs
 from circuitclaims.report.tables import Table
 from circuitclaims.report.terminal import moves_table
@@ -25,7 +26,8 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
             same += 1
             continue
         else:
-            change = compare(old.sample(), new.sample())
+            how = {"claims": len(before.keys() & after.keys()), "looks": old.looks * new.looks}
+            change = compare(old.sample(), new.sample(), new.rule, varies=new.varies, **how)
             update = {"baseline": old.sample(), "change": change}
             moved.append((change.size, new.model_copy(update=update)))
             continue
@@ -38,10 +40,10 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
         f"Run {n} is not complete." for n, r in (("A", first), ("B", second)) if not r.complete
     ]
     if any(_too_few_seeds(before[claim.id], claim) for _, claim in moved):
-        remarks.append("With so few seeds, even a large change can be within seed noise.")
+        remarks.append("With so few seeds, even a large change can go unseen.")
     return Table(["claim", "change", "A", "B"], [*rows, *apart]), remarks
 
 
 def _too_few_seeds(old: ClaimResult, new: ClaimResult) -> bool:
     fewer, more = sorted([len(old.seeds), len(new.seeds)])
-    return fewer < FEWEST_SEEDS_TO_GATE or more < FEWEST_SEEDS_TO_RECORD
+    return new.varies and (fewer < FEWEST_SEEDS_TO_GATE or more < FEWEST_SEEDS_TO_RECORD)

@@ -39,6 +39,10 @@ class Study:
         return {verdict: found[verdict] for verdict in VERDICTS if found[verdict]}
 
     @property
+    def unsettled(self) -> int:
+        return sum(claim.settled is False for claim in self.claims if not claim.afterwards)
+
+    @property
     def by_name(self) -> dict[str, list[ClaimResult]]:
         return _grouped(self.claims, lambda claim: claim.name)
 
@@ -60,6 +64,18 @@ class Headline:
         (verdict,) = verdicts
         words = {"replicated": "Yes", "seed-dependent": "In some seeds", "not-replicated": "No"}
         return words.get(verdict, VERDICTS[verdict]), verdict
+
+    @property
+    def left_out(self) -> int:
+        return sum(len(claim.seeds) - claim.usable for claim in self.claims)
+
+    @property
+    def doubt(self) -> str:
+        doubts = {c.subject: wording.settledness(c) for c in self.claims}
+        doubts = {subject: text for subject, text in doubts.items() if text not in ("", "settled")}
+        if len(self.claims) == 1:
+            return "".join(doubts.values())
+        return "; ".join(f"{subject} is {text}" for subject, text in doubts.items())
 
     @property
     def match(self) -> tuple[str, str]:

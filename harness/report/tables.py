@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 import rich.table
@@ -12,13 +13,18 @@ from rich.console import Console
 from rich.text import Text
 
 from circuitclaims.judge.band import named
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import wording
 
 Cell = str | int | float | None
 
 UNLIMITED_WIDTH = 10_000
+YES_OR_NO = {True: "yes", False: "no", None: ""}
+SWEEP_COLUMNS = (
+    *("claim", "verdict", "held", "usable", "seeds", "number", "mean", "error", "not_finite"),
+    *("sd", "mean_low", "mean_high", "settled"),
+)
 COLOURS = {
     "replicated": "green",
     "seed-dependent": "yellow",
@@ -36,10 +42,13 @@ class Detail(str):
 class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
+    notes: Mapping[int, Sequence[str]] = field(default_factory=dict)
+    """Lines that a terminal shows under the row with this index."""
 
     def terminal(self, width: int = UNLIMITED_WIDTH, *, colour: bool = False) -> list[str]:
         """Without empty columns. Where `width` is too little, the widest cells wrap."""
-        drawn = rich.table.Table(box=None, pad_edge=False, highlight=False)
+        # An empty line after each row shows where it ends, however it wraps.
+        drawn = rich.table.Table(box=None, pad_edge=False, highlight=False, padding=(0, 1, 1, 1))
         rows = [[_styled(cell) for cell in row] for row in self.rows]
         shown = [i for i in range(len(self.header)) if any(row[i] for row in rows)]
         # The first column holds ids, which people copy, so it gives way last.
@@ -53,7 +62,15 @@ class Table:
         console = Console(file=buffer, color_system=colours, force_jupyter=False)
         console.size = (width, len(rows))
         console.print(drawn)
-        return [line.rstrip() for line in buffer.getvalue().splitlines()]
+        lines, row_index = [], -1
+        for line in [*buffer.getvalue().splitlines(), ""]:
+            if Text.from_ansi(line).plain.strip():
+                lines.append(line.rstrip())
+                continue
+            for note in map(_one_line, self.notes.get(row_index, ())):
+                lines += textwrap.wrap(note, width, initial_indent="    ", subsequent_indent="    ")
+            row_index += 1
+        return lines
 
     def markdown(self) -> str:
         header, *rows = ([markdown_text(cell) for cell in row] for row in (self.header, *self.rows))
@@ -81,46 +98,40 @@ def verdict_table(results: Results) -> Table:
             wording.counted(claim.baseline) if claim.baseline else "",
             "; ".join(
                 named(c.name, f"{c.ours} against {c.published}: {c.side}")
+                + (f" ({c.among_seeds})" if c.among_seeds else "")
                 for c in wording.comparisons(claim)
             ),
             "; ".join(wording.remarks(claim) + ([claim.error] if claim.error else [])),
-            wording.means(claim),
+            "; ".join(wording.means(claim)),
             str(claim.rule),
             claim.statement,
+            YES_OR_NO[claim.settled],
         ]
         for claim in results.claims
     ]
-    return Table([*header, "mean", "expectation", "statement"], rows)
+    return Table([*header, "mean", "expectation", "statement", "settled"], rows)
 
 
 def sweep_table(sweep: Sweep) -> Table:
     """A row for each cell, claim and named number."""
-    rows: list[list[Cell]] = []
-    for cell in sweep.cells:
-        start = list(cell.settings.values())
-        if not cell.claims:
-            rows.append(
-                [*start, "", "error" if cell.error else "not-run", *[None] * 5, cell.error, None]
-            )
-        for claim in cell.claims:
-            sample = claim.sample()
-            counts: list[Cell] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
-            for name in sample.values or [""]:
-                rows.append(
-                    [*start, *counts, name, sample.mean(name), claim.error, sample.not_finite(name)]
-                )
-    columns = [
-        "claim",
-        "verdict",
-        "held",
-        "usable",
-        "seeds",
-        "number",
-        "mean",
-        "error",
-        "not_finite",
+    rows = [
+        [*cell.settings.values(), *map(row.get, SWEEP_COLUMNS)]
+        for cell in sweep.cells
+        for row in [row for claim in cell.claims for row in _sweep_rows(claim)]
+        or [{"claim": "", "verdict": "error" if cell.error else "not-run", "error": cell.error}]
     ]
-    return Table([*sweep.cells[0].settings, *columns], rows)
+    return Table([*sweep.cells[0].settings, *SWEEP_COLUMNS], rows)
+
+
+def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, Cell]]:
+    sample = claim.sample()
+    for name in sample.values or [""]:
+        summary = sample.summary(name)
+        low, high = summary.interval or (None, None)
+        counts: list[Cell] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
+        numbers: list[Cell] = [name, summary.mean, claim.error, sample.not_finite(name)]
+        rest: list[Cell] = [summary.sd, low, high, YES_OR_NO[claim.settled]]
+        yield dict(zip(SWEEP_COLUMNS, [*counts, *numbers, *rest], strict=True))
 
 
 def _styled(cell: Cell) -> Text:

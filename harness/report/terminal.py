@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.cells import cell_len
 
@@ -12,15 +13,18 @@ from circuitclaims.report import wording
 from circuitclaims.report.tables import Detail, Table
 
 WIDTH = 100
-SIGNS = {"lower": "↓", "matches": "≈", "higher": "↑"}
-KEY = "The measured mean is within the margin of the published figure (≈), above (↑) or below (↓)."
+SIGNS = {"lower": "↓", "matches": "≈", "higher": "↑", "apart": "≠"}
+KEY = (
+    "Ours is within the margin of the published figure (≈), above (↑) or below (↓). A figure from "
+    "one run needs 5% of the seeds, which must meet the claim's other such figures too (or else ≠)."
+)
 
 
 def explain_failure(claim: ClaimResult, reason: str, accept: str | None) -> str:
     facts = [("claim", claim.statement), ("expects", str(claim.rule))]
     if claim.baseline:
-        facts.append(("then", _state(claim.baseline)))
-    facts.append(("now", _state(claim.sample())))
+        facts.append(("then", _state(claim.baseline, 1)))
+    facts.append(("now", _state(claim.sample(), claim.looks)))
     if claim.change:
         facts.append(("because", "; ".join(claim.change.reasons)))
         unchanged = "no setting or training code; look at the claim, the libraries and the seeds"
@@ -32,16 +36,20 @@ def explain_failure(claim: ClaimResult, reason: str, accept: str | None) -> str:
 def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
     lines = [*measured_lines(results, width, colour=colour), ""]
     if moved := largest_move_first(results.claims):
-        table = moves_table(moved).terminal(width, colour=colour)
+        table = _stacked(moves_table(moved)).terminal(width, colour=colour)
         lines += ["Moved from the baseline, largest first:", *table, ""]
-    prose = [tally(results), *alarms(results), *caveats(results)]
+    prose = [tally(results), *_open_questions(results), *alarms(results), *caveats(results)]
     return lines + [line for text in prose for line in _wrapped(text, width)]
 
 
 def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
     """Each claim's verdict, and its mean beside the published figure."""
     header = ["claim", "verdict", "holds", "measured", "published", "95% interval", "baseline"]
-    rows = [row for claim in results.claims for row in _measured_rows(claim)]
+    rows: list[list[str]] = []
+    notes = {}
+    for claim in results.claims:
+        rows += _measured_rows(claim)
+        notes[len(rows) - 1] = _notes(claim)
     # The last columns go, before any id is folded.
     for kept in (7, 6, 5):
         table = Table(header[:kept], [row[:kept] for row in rows])
@@ -49,7 +57,7 @@ def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False
             break
     key = _wrapped(KEY, width) if any(map(wording.comparisons, results.claims)) else []
     key += [f"* On settings {wording.AFTERWARDS}."] * any(c.afterwards for c in results.claims)
-    return [*table.terminal(width, colour=colour), *key]
+    return [*replace(table, notes=notes).terminal(width, colour=colour), *key]
 
 
 def _measured_rows(claim: ClaimResult) -> list[list[str]]:
@@ -57,8 +65,7 @@ def _measured_rows(claim: ClaimResult) -> list[list[str]]:
     published = {c.name: f"{SIGNS[c.side]} {c.published}" for c in wording.comparisons(claim)}
     numbers = {
         name: [wording.number(sample.mean(name)), published.get(name, "")]
-        for name in sample.values
-        if name in claim.rule.expect or name in claim.published
+        for name in _shown_numbers(claim)
     }
     holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
     then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
@@ -66,9 +73,45 @@ def _measured_rows(claim: ClaimResult) -> list[list[str]]:
     marked = f"{claim.id} *" if claim.afterwards else claim.id
     rows = [[marked, claim.verdict, holds, *lone, wording.interval(claim), then]]
     rows += [[Detail(name), "", "", *cells, "", ""] for name, cells in numbers.items()]
-    if remarks := [text for text in wording.remarks(claim) if text != wording.AFTERWARDS]:
-        rows.append([Detail(f"({'; '.join(remarks)})"), *[""] * 6])
     return rows
+
+
+def _shown_numbers(claim: ClaimResult) -> list[str]:
+    return [
+        name for name in claim.sample().values if name in {*claim.rule.expect, *claim.published}
+    ]
+
+
+def _notes(claim: ClaimResult) -> list[str]:
+    """A line for each number, the last of which takes the remarks."""
+    names, summaries = _shown_numbers(claim), claim.summaries
+    among = {compared.name: compared.among_seeds for compared in wording.comparisons(claim)}
+    lines = [[wording.precision(summaries[name]), among.get(name, "")] for name in names] or [[]]
+    for name, line in zip(names if names[1:] else [], lines, strict=False):
+        line[0] = line[0] and f"{name}: {line[0]}"
+    if left_out := len(claim.seeds) - claim.usable:
+        lines[-1].append(f"{left_out} left out")
+    lines[-1] += [text for text in wording.remarks(claim) if text != wording.AFTERWARDS]
+    return ["; ".join(filter(None, line)) for line in lines]
+
+
+def _stacked(moves: Table) -> Table:
+    """Side by side, then and now would be wrapped beyond reading."""
+    notes = {i: [f"then: {row[2]}", f"now: {row[3]}"] for i, row in enumerate(moves.rows)}
+    return Table(moves.header[:2], [row[:2] for row in moves.rows], notes)
+
+
+def _open_questions(results: Results) -> list[str]:
+    known = [claim for claim in results.claims if claim.settled is not None]
+    if not known:
+        return []
+    settled = f"Settled verdicts: {sum(bool(c.settled) for c in known)} of {len(known)}."
+    if undecided := sum("gate" in claim.open_questions for claim in known):
+        settled += f" The gate could have missed a fall in {wording.plural(undecided, 'claim')}."
+    can_settle = any(
+        c.open_questions and c.looks == 1 and c.replicate != "checkpoint" for c in known
+    )
+    return [settled + " --claims-settle adds seeds where they are needed." * can_settle]
 
 
 def _wrapped(text: str, width: int) -> list[str]:
@@ -121,7 +164,7 @@ def moves_table(claims: Sequence[ClaimResult]) -> Table:
             claim.id,
             wording.CHANGES[claim.change.kind] or "within seed noise",
             _brief(claim, claim.baseline),
-            _brief(claim, claim.sample()),
+            _brief(claim),
         ]
         for claim in claims
         if claim.change and claim.baseline
@@ -129,16 +172,11 @@ def moves_table(claims: Sequence[ClaimResult]) -> Table:
     return Table(["claim", "change", "then", "now"], rows)
 
 
-def _brief(claim: ClaimResult, sample: Sample) -> str:
-    return f"{sample.verdict}, {wording.counted(sample)}; {wording.means(claim, sample)}".rstrip(
-        "; "
-    )
+def _brief(claim: ClaimResult, earlier: Sample | None = None) -> str:
+    side = earlier or claim
+    return "; ".join([f"{side.verdict}, {wording.counted(side)}", *wording.means(claim, earlier)])
 
 
-def _state(sample: Sample) -> str:
-    counts = f"{sample.verdict}, holds in {wording.counted(sample)}"
-    if sample.usable < sample.seeds:
-        counts += f" usable, out of {sample.seeds}"
-    return "; ".join(
-        [counts, *(named(name, wording.spread(sample, name)) for name in sample.values)]
-    )
+def _state(sample: Sample, looks: int) -> str:
+    means = (named(name, wording.mean(sample, name, looks)) for name in sample.values)
+    return "; ".join([f"{sample.verdict}, holds in {wording.counted(sample)}", *means])

@@ -1,17 +1,27 @@
 """How numbers and counts are written, the same in the terminal and on the page."""
 
+import math
+import re
 from typing import NamedTuple
 
 from circuitclaims.judge.band import Band, named
-from circuitclaims.judge.results import ClaimResult, Sample
+from circuitclaims.judge.results import ClaimResult, Sample, Summary
 
 AFTERWARDS = "found afterwards"
 CHANGES = {
     "regressed": "regressed",
+    "undecided": "too few seeds to tell",
     "improved": "improved",
     "drifted": "drifted",
     "noise": "within seed noise",
     "steady": "",
+}
+
+SIDES = {
+    "matches": "ours matches",
+    "lower": "ours is lower",
+    "higher": "ours is higher",
+    "apart": "not met together with the claim's other figures",
 }
 
 
@@ -22,6 +32,14 @@ class Comparison(NamedTuple):
     published: str
     ours: str
     side: str
+    among_seeds: str = ""
+    """For a figure from one run: where it stands among our seeds."""
+    met_by: str = ""
+    """The same in brief: how many of them meet it."""
+
+    @property
+    def answer(self) -> str:
+        return SIDES[self.side]
 
 
 def number(value: float | None) -> str:
@@ -31,12 +49,21 @@ def number(value: float | None) -> str:
         return f"{value:.0f}" if abs(value) < 1e6 else f"{value:.2e}"
     if abs(value) >= 10:
         return f"{value:.1f}"
+    if 0 < abs(value) < 0.001:
+        return _short(value)
     # Near 1, the fourth decimal is often the whole difference.
     return f"{value:.4f}" if 0.99 <= abs(value) <= 1 or 0 < abs(value) < 0.01 else f"{value:.3f}"
 
 
+def _short(value: float) -> str:
+    """To two significant digits, as in 0.00012 or 3e-6."""
+    return re.sub(r"e([-+])0", r"e\1", f"{value:.2g}") if abs(value) < 10 else number(value)
+
+
 def counted(counts: ClaimResult | Sample) -> str:
-    return f"{counts.held} of {counts.usable}"
+    sample = counts.sample() if isinstance(counts, ClaimResult) else counts
+    left_out = sample.seeds - sample.usable
+    return f"{sample.held} of {sample.usable}" + (f" ({left_out} left out)" if left_out else "")
 
 
 def interval(claim: ClaimResult) -> str:
@@ -51,35 +78,64 @@ def published_figure(band: Band) -> str:
 
 
 def comparisons(claim: ClaimResult) -> list[Comparison]:
-    sample = claim.sample()
-    return [
-        Comparison(name, published_figure(band), number(mean), band.side_of(mean))
-        for name, band in claim.published.items()
-        if (mean := sample.mean(name)) is not None
-    ]
+    sample, found = claim.sample(), []
+    for name, match in claim.matches.items():
+        figure, ours = published_figure(claim.published[name]), number(sample.mean(name))
+        compared = Comparison(name, figure, ours, match.side)
+        if match.percentile is not None:
+            count = f"{match.within} of {claim.usable}"
+            joint = f", {match.together} with the other figures" * (match.together != match.within)
+            place = f"percentile {100 * match.percentile:.0f}"
+            among = f"one run's, met by {count} {claim.replicate}s{joint}; {place}"
+            compared = compared._replace(among_seeds=among, met_by=count)
+        found.append(compared)
+    return found
 
 
 def comparisons_by_name(claim: ClaimResult) -> dict[str, Comparison]:
     return {compared.name: compared for compared in comparisons(claim)}
 
 
-def spread(sample: Sample, name: str) -> str:
-    numbers = sample.numbers(name)
-    if len(numbers) < 2:
-        return number(sample.mean(name))
-    return f"{number(sample.mean(name))} ({number(min(numbers))} to {number(max(numbers))})"
+def precision(summary: Summary) -> str:
+    """The seeds' standard deviation, and the mean's interval. Empty for a single value."""
+    if summary.sd is None:
+        return ""
+    return f"sd {_short(summary.sd)}" + (f", 95% {span}" if (span := mean_span(summary)) else "")
 
 
-def means(claim: ClaimResult, sample: Sample | None = None) -> str:
-    """The means of the numbers that decide the claim."""
-    sample = sample or claim.sample()
+def mean_span(summary: Summary) -> str:
+    if summary.interval is None:
+        return ""
+    low, high = summary.interval
+    if low < high < low + abs(low) / 100 and abs(low) < 1e6:
+        # The ends get the digits that tell them apart.
+        decimals = min(8, max(0, math.ceil(-math.log10((high - low) / 2))))
+        if 10**-decimals < abs(low) and decimals > len(number(low).partition(".")[2]):
+            return f"{low:.{decimals}f} to {high:.{decimals}f}"
+    return f"{number(low)} to {number(high)}"
+
+
+def mean(sample: Sample, name: str, looks: int = 1) -> str:
+    summary, left_out = sample.summary(name, looks), sample.not_finite(name)
+    asides = [precision(summary), f"without {left_out} not finite" if left_out else ""]
+    aside = ", ".join(filter(None, asides))
+    return number(summary.mean) + (f" ({aside})" if aside else "")
+
+
+def means(claim: ClaimResult, earlier: Sample | None = None) -> list[str]:
+    """Of the numbers that decide the claim."""
+    sample, looks = (earlier, 1) if earlier else (claim.sample(), claim.looks)
     deciding = [name for name in sample.values if name in claim.rule.expect] or list(sample.values)
-    return ", ".join(named(name, _mean(sample, name)) for name in deciding)
+    return [named(name, mean(sample, name, looks)) for name in deciding]
 
 
-def _mean(sample: Sample, name: str) -> str:
-    left_out = sample.not_finite(name)
-    return number(sample.mean(name)) + (f" (without {left_out} not finite)" if left_out else "")
+def settledness(claim: ClaimResult) -> str:
+    if claim.settled is None:
+        return ""
+    own = "settled" if claim.settled else "not settled"
+    if claim.baseline_settled in (None, claim.verdict):
+        return own
+    return f"{own}, and the baseline has settled on {claim.baseline_settled}"
 
 
 def remarks(claim: ClaimResult) -> list[str]:
@@ -87,6 +143,7 @@ def remarks(claim: ClaimResult) -> list[str]:
     not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
     found = [
         CHANGES[claim.change.kind] if claim.change else "",
+        "" if settledness(claim) == "settled" else settledness(claim),
         AFTERWARDS if claim.afterwards else "",
         "stale baseline" if claim.stale_baseline else "",
         "weak evidence" if claim.weak_evidence else "",

@@ -1,6 +1,7 @@
 """From a claim to its result. pytest, sweeps and notebooks all come through `Engine.judge`."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,12 @@ from circuitclaims.declare.figures import Evidence
 from circuitclaims.judge.gate import reason_to_fail
 from circuitclaims.judge.results import ClaimResult, ModelFile, SeedResult
 from circuitclaims.judge.verdicts import Measurement, seed_result, with_verdict
-from circuitclaims.model_zoo.errors import TrainingError, one_line
+from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.reuse import Memory, reusing
-from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Warned
+from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Settling, Warned
 from circuitclaims.run.measuring import is_usable, measurement
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
@@ -28,6 +32,7 @@ class Engine:
         self._scheduler, self._zoo, self._emit = scheduler, scheduler.zoo, emit
         self._provided = False
         self._memory: Memory = {}
+        self._as_trained: dict[str, str] = {}
         self._usable: dict[tuple[object, ...], bool] = {}
         self._distinct: set[tuple[str, int]] = set()
         self._reported: set[tuple[str, int]] = set()
@@ -35,25 +40,27 @@ class Engine:
     def judge(self, case: Case, measure: Measure) -> tuple[ClaimResult, Exception | None]:
         """The claim's result, which is also emitted, and the cause if its verdict is `error`."""
         plan, cause = self.plan, None
-        result, seeds = plan.blank_result(case), plan.seeds(case)
+        blank = result = self._gated(case, plan.blank_result(case))
+        measured: dict[int, Measurement | None] = {}
+        seeds = plan.seeds(case)
         try:
-            # source + seed → checkpoint
-            self.provision()
-            self._require_distinct(case, seeds)
-            with reusing(self._memory):
+            for seeds in plan.looks(case):
+                # source + seed → checkpoint
+                self._provide(case, result, seeds)
                 # checkpoint → model → measurement
-                measured = [self._measure(case, measure, seed) for seed in seeds]
-                # measurement → verdict
-                result = with_verdict(result, self._seed_results(case, measured))
-                if not plan.options.verdicts_only:
-                    self._add_control_and_figures(case, measure, result)
+                with reusing(self._memory):
+                    unmeasured = seeds[len(measured) :]
+                    measured |= {seed: self._measure(case, measure, seed) for seed in unmeasured}
+                # measurement → verdict → gate
+                result = self._gated(case, with_verdict(blank, self._seed_results(case, measured)))
+                if not result.open_questions:
+                    break
+            if not plan.options.verdicts_only:
+                with reusing(self._memory):
+                    self._add_control_and_figures(case, measure, result, seeds)
         except Exception as error:
-            cause, result.verdict = error, "error"
-            result.error = " ".join([one_line(error), *getattr(error, "__notes__", [])])
-        # verdict → gate
-        if baseline := plan.baselines.get(plan.baseline_path(case)):
-            models = {name: plan.models[name] for name in result.models}
-            baseline.attach(result, models, gate=not plan.options.checkpoints)
+            text = " ".join([one_line(error), *getattr(error, "__notes__", [])])
+            cause, result = error, blank.model_copy(update={"verdict": "error", "error": text})
         result.failure = self._failure(result)
         # → results.json → report
         self._emit(Judged(claim=result, files=self._new_files(case, seeds)))
@@ -62,7 +69,7 @@ class Engine:
     def provision(self) -> None:
         """All the plan's models at once, so that workers share the training evenly."""
         if not self._provided:
-            self._scheduler.provide(self.plan.chunks)
+            self._train(self.plan.chunks)
             self._provided = True
 
     def follow_changes(self, planned: Mapping[str, str]) -> None:
@@ -72,11 +79,43 @@ class Engine:
                 self._scheduler.withdraw(name)
                 self._emit(Rekeyed(models={name: self.plan.rekey(name)}))
 
-    def _require_distinct(self, case: Case, seeds: list[int]) -> None:
-        for source in self.plan.sources_of(case):
+    def _provide(self, case: Case, so_far: ClaimResult, seeds: list[int]) -> None:
+        self.provision()
+        sources = self.plan.sources_of(case)
+        if so_far.seeds:
+            self._emit(Settling.of(so_far, len(seeds)))
+            self._require_unchanged(sources)
+            self._train([c for s in sources for c in s.chunks(seeds[len(so_far.seeds) :])])
+        for source in sources:
             if (source.name, len(seeds)) not in self._distinct:
                 source.require_distinct(seeds, self._zoo)
                 self._distinct.add((source.name, len(seeds)))
+
+    def _train(self, chunks: list[Chunk]) -> None:
+        self._scheduler.provide(chunks)
+        if self.plan.options.settle:
+            # Afterwards, since training may itself change a global that it reads.
+            names = {chunk.source.name for chunk in chunks}
+            self._as_trained |= self.plan.loaded_digests(names)
+
+    def _require_unchanged(self, sources: list[ModelSource]) -> None:
+        """Further seeds train within a test, whose fixtures could give them another recipe."""
+        for name, loaded in self.plan.loaded_digests([s.name for s in sources]).items():
+            if self._as_trained.get(name, loaded) != loaded:
+                raise InputError(
+                    f"{name} needs more seeds, but a fixture or a test has changed something that "
+                    "its training reads; undo that, or give --zoo-seeds and do not settle"
+                )
+
+    def _gated(self, case: Case, result: ClaimResult) -> ClaimResult:
+        plan = self.plan
+        if baseline := plan.baselines.get(plan.baseline_path(case)):
+            # Without a digest, a baseline only settles nothing.
+            with suppress(Unkeyable):
+                result.code = plan.code_digest(case.measure)
+            models = {name: plan.models[name] for name in result.models}
+            baseline.attach(result, models, gated=plan.gated)
+        return result
 
     def _measure(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
         key = (case.given, case.subject, seed)
@@ -92,11 +131,13 @@ class Engine:
                 error.add_note(f"({source.replicate} {source.label(seed)})")
             raise
 
-    def _add_control_and_figures(self, case: Case, measure: Measure, result: ClaimResult) -> None:
+    def _add_control_and_figures(
+        self, case: Case, measure: Measure, result: ClaimResult, seeds: list[int]
+    ) -> None:
         try:
-            untrained = [self._control(case, measure, seed) for seed in self.plan.seeds(case)]
+            untrained = {seed: self._control(case, measure, seed) for seed in seeds}
             result.control = self._seed_results(case, untrained)
-            self._illustrate(case, result)
+            self._illustrate(case, result, seeds)
         except (Exception, KeyboardInterrupt):
             raise
         except BaseException as outcome:  # As from `pytest.skip`, which would hide the verdict.
@@ -125,14 +166,15 @@ class Engine:
     def _load(self, case: Case, seed: int) -> Any:
         return case.as_model([s.load(seed, self._zoo) for s in self.plan.sources_of(case)])
 
-    def _seed_results(self, case: Case, measured: list[Measurement | None]) -> list[SeedResult]:
+    def _seed_results(
+        self, case: Case, measured: Mapping[int, Measurement | None]
+    ) -> list[SeedResult]:
         label, rule = self.plan.sources_of(case)[0].label, case.description.rule
-        pairs = zip(self.plan.seeds(case), measured, strict=True)
-        return [seed_result(label(seed), values, rule) for seed, values in pairs]
+        return [seed_result(label(seed), values, rule) for seed, values in measured.items()]
 
-    def _illustrate(self, case: Case, result: ClaimResult) -> None:
+    def _illustrate(self, case: Case, result: ClaimResult, seeds: list[int]) -> None:
         if result.usable:
-            by_seed = dict(zip(self.plan.seeds(case), result.seeds, strict=True))
+            by_seed = dict(zip(seeds, result.seeds, strict=True))
             evidence = partial(Evidence, by_seed, partial(self._load, case))
             result.figures = [plot.render(evidence(), result.replicate) for plot in case.figures]
             try:

@@ -13,14 +13,14 @@ from circuitclaims.declare.claim import JUDGE, Case
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.seeds import seeds_from
+from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.report.page import notebook_html
 from circuitclaims.report.terminal import measured_lines, tally
 from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Engine
 from circuitclaims.run.events import Event
 from circuitclaims.run.ledger import Ledger
-from circuitclaims.run.options import Options
+from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options
 from circuitclaims.run.outputs import write_report
 from circuitclaims.run.plan import Coverage, Plan
 from circuitclaims.run.progress import display_on
@@ -62,7 +62,11 @@ class Evaluation(Results):
 
 
 def evaluate(
-    claims: object, *, seeds: int | Iterable[int] | None = None, zoo_dir: str | Path | None = None
+    claims: object,
+    *,
+    seeds: int | Iterable[int] | None = None,
+    settle: bool | int = False,
+    zoo_dir: str | Path | None = None,
 ) -> Evaluation:
     """Judge claims over many seeds, as pytest would, training what the zoo lacks.
 
@@ -71,6 +75,8 @@ def evaluate(
             fixture or conftest.py takes part, and a claim that asks for a fixture is refused.
         seeds: How many of the seeds 123, 0, 1, 2, …, or the seeds themselves. By default, each
             source's own count.
+        settle: Double a claim's seeds until its verdict is settled and the gate has decided. True
+            goes up to 256 seeds, and a number up to that many.
         zoo_dir: The model store. By default $CIRCUITCLAIMS_ZOO, or else the user's cache.
 
     Returns:
@@ -78,7 +84,12 @@ def evaluate(
         verdict `error`; call it on one model to see the traceback.
     """
     functions = collect(claims)
-    options = Options(zoo_dir=zoo_dir, seeds=None if seeds is None else seeds_from(seeds))
+    most = MOST_SEEDS_TO_SETTLE if settle is True else settle
+    options = Options(
+        zoo_dir=zoo_dir,
+        seeds=None if seeds is None else seeds_from(seeds),
+        settle=None if settle is False else most_seeds(most, "settle"),
+    )
     for source in {source for case in functions for source in case.sources}:
         source.refresh()
     plan, ledger = Plan(list(functions), options), Ledger()
@@ -110,7 +121,8 @@ def _judge(case: Case, function: Callable[..., Any], engine: Engine, ledger: Led
 def _command(cases: Iterable[Case], options: Options) -> str:
     names = ", ".join(dict.fromkeys(case.measure.__name__ for case in cases))
     seeds = "" if options.seeds is None else f", seeds={list(options.seeds)}"
-    return f"circuitclaims.evaluate([{names}]{seeds})"
+    settle = f", settle={options.settle}" if options.settle else ""
+    return f"circuitclaims.evaluate([{names}]{seeds}{settle})"
 
 
 def _rows_of(claim: ClaimResult) -> list[dict[str, Any]]:

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from circuitclaims.judge.results import ClaimResult, ModelFile, SourceResult
+from circuitclaims.judge.results import ClaimResult, ModelFile, Question, SourceResult
 
 Stage = Literal["downloading", "training", "done"]
 
@@ -54,6 +54,21 @@ class Progressed(BaseModel):
     failed: int = 0
 
 
+class Settling(BaseModel):
+    """A claim has open questions, and so its models get more seeds."""
+
+    kind: Literal["settling"] = "settling"
+    claim_id: str
+    models: list[str]
+    seeds: int
+    questions: list[Question]
+
+    @classmethod
+    def of(cls, claim: ClaimResult, seeds: int) -> Self:
+        questions = claim.open_questions
+        return cls(claim_id=claim.id, models=claim.models, seeds=seeds, questions=questions)
+
+
 class Judged(BaseModel):
     kind: Literal["judged"] = "judged"
     claim: ClaimResult
@@ -74,7 +89,7 @@ class Warned(BaseModel):
     text: str
 
 
-Event = Planned | Rekeyed | Refused | Queued | Progressed | Judged | CutShort | Warned
+Event = Planned | Rekeyed | Refused | Queued | Progressed | Settling | Judged | CutShort | Warned
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

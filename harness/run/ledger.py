@@ -66,6 +66,7 @@ class Ledger:
             if claim.judged:
                 self.problems.append(f"{claim.id} was judged, but its test broke.")
             claim.verdict, claim.error, claim.failure = "error", self._faults[claim.id], None
+            claim.settled = None
 
     def results(self, command: str, options: Options, ending: str | None = None) -> Results:
         """`ending` says how the run ended, if not in the usual way: "was interrupted"."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from circuitclaims.model_zoo.sources.overrides import Override
 
+MOST_SEEDS_TO_SETTLE = 256
+
 
 @dataclass(frozen=True)
 class Options:
@@ -21,6 +23,8 @@ class Options:
     retrain: bool = False
     baseline: Path | None = None
     recording: bool = False
+    settle: int | None = None
+    """The most seeds to which a claim with an open question is taken."""
     fail_on: Collection[str] | None = None
     """What fails a claim besides an error or a regression. With None, nothing does."""
     verdicts_only: bool = False

@@ -1,6 +1,6 @@
 """What the selected claims need. A faulty request is refused here, before any training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +9,12 @@ from circuitclaims.declare.claim import Case
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD, Baseline
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.results import Afterwards, ClaimResult, SourceResult
+from circuitclaims.judge.verdicts import seed_counts
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.reuse import reusing
+from circuitclaims.model_zoo.seeds import extended
 from circuitclaims.model_zoo.sources.overrides import apply_overrides
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
@@ -36,12 +38,17 @@ class Plan:
         self.cases, self.options = cases, options
         if options.baseline and not options.recording and not options.baseline.exists():
             raise InputError(f"there is no baseline {options.baseline}")
+        if options.settle and options.recording:
+            raise InputError(
+                "--claims-record takes no --claims-settle, since seeds that stop by their own "
+                "results would bias the baseline; give --zoo-seeds"
+            )
         self._sources = apply_overrides(_distinct_sources(cases), options.overrides)
         for name, path in options.checkpoints.items():
             self._sources[name] = WeightFiles(self._sources[name], path)
         for case in cases:
             self._require_within_limits(case)
-        self._given_code: dict[int, str] = {}
+        self._code: dict[int, str] = {}
         with reusing({}):
             self.models = {name: _describe(s, options) for name, s in self._sources.items()}
         self.baselines = {} if options.verdicts_only else self._read_baselines()
@@ -54,8 +61,30 @@ class Plan:
         """Sources that are measured together share the seeds of the one that has fewest."""
         sources, options = self.sources_of(case), self.options
         seeds = min((s.choose_seeds(options.seeds, options.recording) for s in sources), key=len)
-        varies = case.takes_seed or not all(source.has_one_model for source in sources)
-        return seeds if varies else seeds[:1]
+        return seeds if self._varies(case) else seeds[:1]
+
+    def looks(self, case: Case) -> list[list[int]]:
+        """The seeds on which a claim is judged first, and those to which settling may take it."""
+        first = self.seeds(case)
+        if not self.options.settle or self.options.checkpoints or not self._varies(case):
+            return [first]
+        return [extended(first, count) for count in seed_counts(len(first), self.options.settle)]
+
+    def _varies(self, case: Case) -> bool:
+        return case.takes_seed or not all(source.has_one_model for source in self.sources_of(case))
+
+    @cached_property
+    def gated(self) -> int:
+        """How many claims share the run's false alarms."""
+        return 0 if self.options.checkpoints else len(self._with_entries)
+
+    @cached_property
+    def _with_entries(self) -> list[Case]:
+        return [
+            case
+            for case in self.cases
+            if (file := self.baselines.get(self.baseline_path(case))) and repr(case) in file.claims
+        ]
 
     @cached_property
     def chunks(self) -> list[Chunk]:
@@ -65,9 +94,10 @@ class Plan:
                 needs[source] = max(needs.get(source, []), self.seeds(case), key=len)
         return [chunk for source, seeds in needs.items() for chunk in source.chunks(seeds)]
 
-    def loaded_digests(self) -> dict[str, str]:
+    def loaded_digests(self, names: Iterable[str] | None = None) -> dict[str, str]:
         with reusing({}):
-            return {name: source.loaded_digest() for name, source in self._sources.items()}
+            chosen = self._sources if names is None else names
+            return {name: self._sources[name].loaded_digest() for name in chosen}
 
     def rekey(self, name: str) -> SourceResult:
         self._sources[name].refresh()
@@ -101,17 +131,18 @@ class Plan:
     def blank_result(self, case: Case) -> ClaimResult:
         sources, result = self.sources_of(case), case.description.model_copy(deep=True)
         result.replicate = sources[0].replicate
-        result.given_code = self._given_digest(case.given) if case.given else None
+        result.given_code = self.code_digest(case.given) if case.given else None
+        result.looks, result.varies = len(self.looks(case)), self._varies(case)
         if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
             stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
             result.afterwards = Afterwards(label=" and ".join(labels), stated=stated)
         return result
 
-    def _given_digest(self, given: Callable[..., object]) -> str:
-        if id(given) not in self._given_code:
-            describer = digests.describer_for(given, code_only=True)
-            self._given_code[id(given)] = digests.code_digest(given, describer)
-        return self._given_code[id(given)]
+    def code_digest(self, function: Callable[..., object]) -> str:
+        if id(function) not in self._code:
+            describer = digests.describer_for(function, code_only=True)
+            self._code[id(function)] = digests.code_digest(function, describer)
+        return self._code[id(function)]
 
     def _require_within_limits(self, case: Case) -> None:
         for source in self.sources_of(case) if case.skip is None else []:
@@ -120,14 +151,14 @@ class Plan:
                     raise InputError(f"{case!r}: {setting} is {size:,}, and its limit is {limit:,}")
 
     def _size_warnings(self) -> list[str]:
-        fewest = min(len(self.seeds(case)) for case in self.cases)
-        if self.options.recording and fewest < FEWEST_SEEDS_TO_RECORD:
+        counts = [len(self.seeds(case)) for case in self.cases if self._varies(case)]
+        if self.options.recording and counts and (fewest := min(counts)) < FEWEST_SEEDS_TO_RECORD:
             return [
                 f"a baseline of {fewest} seeds is too small for the gate to catch much; "
                 f"record at least {FEWEST_SEEDS_TO_RECORD}"
             ]
-        gating = any(b.claims for b in self.baselines.values()) and not self.options.checkpoints
-        if gating and fewest < FEWEST_SEEDS_TO_GATE:
+        largest = [len(self.looks(case)[-1]) for case in self._with_entries if self._varies(case)]
+        if self.gated and any(count < FEWEST_SEEDS_TO_GATE for count in largest):
             return [f"a run of fewer than {FEWEST_SEEDS_TO_GATE} seeds is too small to gate"]
         return []
 

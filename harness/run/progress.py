@@ -19,10 +19,11 @@ from rich.progress import (
 
 from circuitclaims.model_zoo.errors import visible
 from circuitclaims.report.wording import plural
-from circuitclaims.run.events import Event, Progressed, Queued, Warned
+from circuitclaims.run.events import Event, Progressed, Queued, Settling, Warned
 
 SECONDS_BETWEEN_LINES = 10
 MOST_BARS = 8
+OPEN_QUESTIONS = {"verdict": "its verdict is not settled", "gate": "the gate cannot tell yet"}
 
 
 def display_on(file: TextIO) -> "Display":
@@ -50,6 +51,10 @@ class Display:
             if isinstance(event, Warned) and event.text not in self._warned:
                 self._warned.add(event.text)
                 self.say(f"warning: {visible(event.text)}")
+            elif isinstance(event, Settling):
+                why = " and ".join(OPEN_QUESTIONS[question] for question in event.questions)
+                who = " and ".join(event.models)
+                self.say(visible(f"{event.seeds} seeds of {who}, for {event.claim_id}: {why}"))
             elif isinstance(event, Queued):
                 self._expect(event.costs)
             elif isinstance(event, Progressed):

@@ -26,6 +26,8 @@ class SweepPlan:
     def __init__(self, sweep: Sweep, cases: Sequence[Case], options: Options) -> None:
         if options.recording or options.checkpoints:
             raise InputError("a sweep takes neither --claims-record nor --zoo-checkpoint")
+        if options.settle:
+            raise InputError("a sweep takes no --claims-settle; give every cell more --zoo-seeds")
         self._sweep, self._claims = sweep, len(cases)
         self._waiting: deque[tuple[Cell, Plan]] = deque()
         for cell in sweep.cells:
