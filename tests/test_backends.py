@@ -13,7 +13,6 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuitclaims.model_zoo.recipes import MAX2
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
@@ -145,19 +144,24 @@ def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(
 
 
 @needs_numba
-def test_the_compiled_code_is_kept_and_needs_no_compiler():
-    MAX2.overridden({"steps": "1"}).train([0], Hardware())
+def test_the_compiled_code_needs_no_compiler_is_kept_and_rounds_alike_once_kept(tmp_path):
     program = """
-from circuitclaims.model_zoo.recipes import MAX6_LN
+import hashlib, json
+from circuitclaims.model_zoo.recipes import IOI_1L1H, MAX6_LN
 from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.training import fused
-MAX6_LN.variant("other", steps=1, d_model=10, n_heads=2).train([0], Hardware())
+models = [r.variant("brief", steps=50).train([0], Hardware())[0] for r in (IOI_1L1H, MAX6_LN)]
+hashes = [hashlib.sha256(model.to_bytes()).hexdigest() for model in models]
 stats = fused._compiled().stats
-print([len(stats.cache_hits), len(stats.cache_misses)])
+print(json.dumps([len(stats.cache_hits), len(stats.cache_misses), hashes]))
 """
-    bare = os.environ | {"PATH": ""}
-    output = subprocess.check_output([sys.executable, "-c", program], env=bare, text=True)
-    assert json.loads(output) == [2, 0]
+    bare = os.environ | {"PATH": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    first, second = (
+        json.loads(subprocess.check_output([sys.executable, "-c", program], env=bare))
+        for _ in range(2)
+    )
+    assert (first[:2], second[:2]) == ([0, 2], [2, 0])
+    assert first[2] == second[2]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")

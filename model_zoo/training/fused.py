@@ -76,13 +76,14 @@ def _compiled() -> Any:
     from numba.extending import register_jitable
 
     common: dict[str, Any] = {"error_model": "numpy", "no_rewrites": True}
+    # A helper that is not inlined is optimised twice, and the process that compiled it would call
+    # the first version, which rounds differently from the cached one.
+    helper: dict[str, Any] = {"forceinline": True, "no_cfunc_wrapper": True, **common}
     for function in vars(kernel).values():
         if inspect.isfunction(function) and function.__module__ == kernel.__name__:
             # Sums may be reordered, and so vectorised, but NaN must still spread.
-            own: dict[str, Any] = {"fastmath": {"contract", "reassoc", "nsz"}}
-            if function is kernel.exp:
-                own = {"fastmath": {"contract"}, "forceinline": True}
-            register_jitable(no_cfunc_wrapper=True, **common, **own)(function)
+            liberties = {"contract"} if function is kernel.exp else {"contract", "reassoc", "nsz"}
+            register_jitable(fastmath=liberties, **helper)(function)
     try:
         return numba.njit(cache=True, **common)(kernel.losses_and_gradients)
     except RuntimeError:  # No folder for the cache can be written.
