@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 ERROR_RATE = 0.05
 """Of an interval. One that is looked at several times shares it equally among the looks."""
@@ -86,11 +85,12 @@ class RankTest:
     def __init__(self, old: Sequence[float], new: Sequence[float]) -> None:
         old, new = old[:MOST_RANKED], new[:MOST_RANKED]
         self._m, self._n = len(new), len(old)
-        _, group, self._ties = np.unique([*new, *old], return_inverse=True, return_counts=True)
+        _, group, ties = np.unique([*new, *old], return_inverse=True, return_counts=True)
         # A midrank's distance from the middle one, doubled so that it is whole.
-        scores = 2 * self._ties.cumsum() - self._ties - len(group)
+        scores = 2 * ties.cumsum() - ties - len(group)
+        self._ties = tuple(ties.tolist())
         self._sum = int(scores[group[: self._m]].sum())
-        self._squares = float((self._ties * scores**2).sum())
+        self._squares = float((ties * scores**2).sum())
 
     @property
     def shift(self) -> float:
@@ -126,15 +126,16 @@ def least_z(level: float, smaller_sample: int) -> float:
     return -statistics.NormalDist().inv_cdf(level ** (1 / root) / 2)
 
 
-def _tail(ties: NDArray[np.int64], m: int, most: int) -> float:
+@lru_cache(maxsize=4096)
+def _tail(ties: tuple[int, ...], m: int, most: int) -> float:
     """The chance that a random m of the values beat the others in at most `most` half-pairs.
 
     `ties` counts the equal values, from the smallest up. A win is two half-pairs, and a tie one.
     """
-    total, seen = int(ties.sum()), 0
+    total, seen = sum(ties), 0
     # For each number taken so far: the ways to reach each count of half-pairs.
     ways = {0: np.ones(1)}
-    for size in ties.tolist():
+    for size in ties:
         after = seen + size
         feasible = range(max(0, m - (total - after)), min(m, after) + 1)
         grown = {k: np.zeros(min(most, 2 * k * (after - k)) + 1) for k in feasible}

@@ -112,7 +112,11 @@ def mean_span(summary: Summary) -> str:
         decimals = min(8, max(0, math.ceil(-math.log10((high - low) / 2))))
         if 10**-decimals < abs(low) and decimals > len(number(low).partition(".")[2]):
             return f"{low:.{decimals}f} to {high:.{decimals}f}"
-    return f"{number(low)} to {number(high)}"
+    ends = number(low), number(high)
+    if any("e" in end for end in ends):
+        return " to ".join(ends)
+    decimals = max(len(end.partition(".")[2]) for end in ends)
+    return f"{low:.{decimals}f} to {high:.{decimals}f}"
 
 
 def mean(sample: Sample, name: str, looks: int = 1) -> str:
