@@ -1,17 +1,18 @@
-"""Expectations, verdicts and the gate's rules."""
+"""Expectations, verdicts, whether they are settled, and published figures."""
 
 import math
 
-import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 
-from circuitclaims import about, above, at_least, at_most, below, between
-from circuitclaims.judge.gate import compare
-from circuitclaims.judge.results import Sample
-from circuitclaims.judge.verdicts import verdict_of, wilson_interval
+from circuitclaims import about, above, at_least, at_most, below, between, claim
+from circuitclaims.judge import stats
+from circuitclaims.judge.published import matches
+from circuitclaims.judge.results import Rule, Summary
+from circuitclaims.judge.verdicts import seed_counts, settled_verdict, verdict_of
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.seeds import parse_seeds
-from circuitclaims.report.wording import published_figure
+from circuitclaims.report.wording import mean_span, number, published_figure
 
 
 @pytest.mark.parametrize(
@@ -56,62 +57,113 @@ def test_our_margin_is_never_shown_as_the_authors():
         (1, 32, {"exists": True}, "replicated"),
         (0, 32, {"exists": True}, "not-replicated"),
         (8, 28, {"chance": 1 / 6}, "not-replicated"),
+        (5, 5, {"chance": 0.6}, "inconclusive"),
+        (3, 5, {"chance": 0.5}, "inconclusive"),
+        (1, 5, {"chance": 0.5}, "not-replicated"),
         (9, 28, {"chance": 1 / 6}, "seed-dependent"),
     ],
 )
 def test_verdicts(held, usable, rule, verdict):
-    assert verdict_of(held, usable, **rule) == verdict
+    assert verdict_of(held, usable, Rule(**rule)) == verdict
 
 
 def test_the_wilson_interval():
-    assert wilson_interval(5, 5) == pytest.approx((5 / (5 + 1.959964**2), 1))
+    assert stats.wilson_interval(5, 5) == pytest.approx((5 / (5 + 1.959964**2), 1))
+    assert stats.wilson_interval(5, 5, looks=5) == pytest.approx((5 / (5 + 2.575829**2), 1))
+
+
+@pytest.mark.parametrize(
+    ("held", "usable", "rule", "looks", "verdict"),
+    [
+        (5, 5, {}, 1, None),
+        (16, 16, {}, 1, "replicated"),
+        (16, 16, {}, 7, None),
+        (64, 64, {}, 7, "replicated"),
+        (0, 16, {}, 1, "not-replicated"),
+        (16, 32, {}, 1, "seed-dependent"),
+        (98, 128, {}, 1, None),
+        (0, 0, {}, 1, None),
+        (1, 5, {"exists": True}, 1, "replicated"),
+        (0, 256, {"exists": True}, 1, None),
+        (20, 64, {"chance": 0.5}, 1, "not-replicated"),
+        (32, 64, {"chance": 0.5}, 1, None),
+        (85, 100, {"chance": 0.95}, 1, None),
+    ],
+)
+def test_settled(held, usable, rule, looks, verdict):
+    assert settled_verdict(held, usable, Rule(**rule), looks) == verdict
+
+
+def test_seeds_double_up_to_the_most():
+    assert seed_counts(5, 50) == [5, 10, 20, 40, 50]
+    assert seed_counts(32, 8) == [32]
+
+
+def test_a_means_spread_and_interval():
+    values = [0.2, 0.5, 0.4, 0.9]
+    assert stats.deviation(values) == pytest.approx(math.sqrt(0.26 / 3))
+    expected = ttest_1samp(values, 0).confidence_interval()
+    assert stats.mean_interval(values) == pytest.approx(tuple(expected))
+    assert stats.mean_interval([0.1] * 3) == pytest.approx((0.1, 0.1), abs=1e-16)
+    assert stats.mean_interval([1.0]) is stats.mean_interval([1.7e308, -1.7e308]) is None
+
+
+@pytest.mark.parametrize(
+    ("interval", "text"),
+    [
+        ((0.9812, 0.9934), "0.9812 to 0.9934"),
+        ((0.999941, 0.999968), "0.99994 to 0.99997"),
+        ((8.2, 14.1), "8.200 to 14.100"),
+        ((-0.0004, 0.3), "-0.0004 to 0.3000"),
+        ((2e-6, 4e-6), "2e-6 to 4e-6"),
+    ],
+)
+def test_an_intervals_ends_have_the_same_digits(interval, text):
+    assert mean_span(Summary(mean=0, sd=0, interval=interval)) == text
+
+
+def test_a_small_value_is_not_printed_as_zero():
+    assert number(3e-6) == "3e-6"
+
+
+def test_one_runs_figure_meets_the_seeds_and_a_mean_meets_the_mean():
+    split = {"value": [0.0] * 10 + [1.0] * 10}
+
+    def side(figure, **how):
+        return matches({"value": about(figure, within=0.1, **how)}, split)["value"]
+
+    assert (side(0.5).side, side(1).side) == ("matches", "lower")
+    assert side(0.5, runs=1).side != "matches"
+    assert dict(side(1, runs=1)) == {
+        "side": "matches",
+        "within": 10,
+        "together": 10,
+        "percentile": 0.75,
+    }
+
+
+@pytest.mark.parametrize(("seeds", "side"), [(20, "matches"), (21, "lower")])
+def test_one_runs_figure_needs_a_twentieth_of_the_seeds(seeds, side):
+    column = [1.0, None] + [0.0] * (seeds - 2)
+    assert matches({"a": about(1, within=0.1, runs=1)}, {"a": column})["a"].side == side
+
+
+def test_one_seed_must_meet_all_of_a_claims_figures():
+    figures = dict.fromkeys("ab", about(1, within=0.1, runs=1))
+    apart = matches(figures, {"a": [1, 0], "b": [0, 1]})
+    assert [(m.side, m.within, m.together) for m in apart.values()] == [("apart", 1, 0)] * 2
+    assert {m.side for m in matches(figures, {"a": [1, 0], "b": [1, 1]}).values()} == {"matches"}
+
+
+def test_runs_is_a_count_and_is_for_published_figures(tiny):
+    for runs in (0, -1, 1.5, True, "1"):
+        with pytest.raises(InputError, match="runs"):
+            about(1, within=0.1, runs=runs)
+    with pytest.raises(InputError, match="runs"):
+        claim("t.a", on=tiny, expect=about(1, within=0.1, runs=1))(lambda model: 1)
 
 
 def test_seed_lists():
     assert parse_seeds("3") == [123, 0, 1]
     assert parse_seeds("1000:1002") == [1000, 1001]
     assert len(set(parse_seeds("151"))) == 151
-
-
-def sample(values, threshold=0.5, seeds=None):
-    values = [float(value) for value in values]
-    held = sum(value >= threshold for value in values)
-    return Sample(
-        verdict=verdict_of(held, len(values)),
-        held=held,
-        usable=len(values),
-        seeds=seeds or len(values),
-        values={"value": values},
-    )
-
-
-HEALTHY = sample(np.linspace(0.9, 1, 64))
-
-
-@pytest.mark.parametrize(
-    ("then", "now", "kind"),
-    [
-        (HEALTHY, sample([0.91, 0.93, 0.95, 0.97, 0.99]), "steady"),
-        (HEALTHY, sample([0.8, 0.81, 0.82, 0.83, 0.84]), "drifted"),
-        (HEALTHY, sample([0.4, 0.81, 0.82, 0.83, 0.84]), "regressed"),
-        (HEALTHY, sample([0.1, 0.1, 0.95, 0.97, 0.99]), "noise"),
-        (HEALTHY, sample([0.1, 0.1, 0.1, 0.99, 1.0]), "regressed"),
-        (HEALTHY, sample([0.95] * 10, seeds=32), "regressed"),
-        (sample([0.9] * 5), sample([0.1] * 5), "regressed"),
-        (sample([0.9] * 5), sample([], seeds=5), "regressed"),
-        (sample([0.9] * 5), sample([0.1] * 4), "noise"),
-        (sample(np.linspace(0, 0.4, 64)), sample([0.9] * 5), "improved"),
-        (sample([0.7] * 64), sample([0.700001] * 5), "steady"),
-    ],
-)
-def test_the_gate(then, now, kind):
-    assert compare(then, now).kind == kind
-
-
-def test_named_numbers_share_the_level():
-    # Three seeds below all 64 give p = 2 / C(67, 3) = 4.2e-5, which is over a tenth of the level.
-    low = sample([0.8, 0.81, 0.82])
-    many = [s.model_copy(update={"values": dict.fromkeys("abcdefghij", s.values["value"])})
-            for s in (HEALTHY, low)]  # fmt: skip
-    assert compare(HEALTHY, low).kind == "drifted"
-    assert compare(*many).kind == "steady"
