@@ -49,8 +49,8 @@ def test_only_the_recipe_that_needs_seeds_gets_them_and_a_second_run_repeats(stu
     run = study.run_apart("--claims-settle", workers, "test_study.py")
     run.assert_outcomes(passed=2)
     said = run.stdout.str() + run.stderr.str()
-    assert f"tiny gets 40 seeds, for {ALWAYS}: its verdict is not settled" in said
-    assert "other gets" not in said
+    assert f"40 seeds of tiny, for {ALWAYS}: its verdict is not settled" in said
+    assert "seeds of other" not in said
     assert (stored(study, "tiny"), stored(study, "other")) == (40, 5)
     first = study.claims
     assert [(c["held"], c["settled"], c["looks"]) for c in first.values()] == [

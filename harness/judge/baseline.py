@@ -72,9 +72,7 @@ class Baseline(Record):
         if is_edited := code_differs(entry.code, claim.code):
             claim.differences.append("the claim's code changed")
         # A library can change what is measured, so the gate must not have seen a change either.
-        is_alike = (
-            claim.change.kind in ("steady", "noise", "undecided") and not claim.change.reasons
-        )
+        is_alike = claim.change.kind in ("steady", "noise") and not claim.change.reasons
         if is_alike and is_edited is False and not claim.differences:
             claim.baseline_settled = settled_verdict(entry.held, entry.usable, claim.rule)
             claim.settled = claim.settled or claim.baseline_settled == claim.verdict
