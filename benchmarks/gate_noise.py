@@ -1,4 +1,4 @@
-"""How often does the gate cry wolf, and how small a fall does it see?
+"""On the bundled models: how often does the gate cry wolf, and how small a fall does it see?
 
 Default-size runs are resampled from seeds that the baseline has not seen.
 Usage: python benchmarks/gate_noise.py
@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from statistics import quantiles
 from typing import NamedTuple
 
-from runs import run_claims
+from runs import ROOT, run_claims
 
+from circuitclaims.judge.baseline import Baseline
 from circuitclaims.judge.gate import compare
-from circuitclaims.judge.results import ClaimResult, Sample, SeedResult
-from circuitclaims.judge.verdicts import verdict_of
+from circuitclaims.judge.results import ClaimResult, Rule, Sample, SeedResult
+from circuitclaims.judge.verdicts import with_verdict
 from circuitclaims.model_zoo.store.zoo import zoo_folder
 
 Pools = dict[str, list[ClaimResult]]
@@ -26,6 +27,7 @@ class Seeds(NamedTuple):
     default: int
 
 
+CLAIMS = len(Baseline.read(ROOT / "claims" / "baseline.json").claims)
 RUNS = 1000
 TRIALS_FOR_EACH_CLAIM = 40
 # Runs drawn from a pool only a few times their size all share that pool's luck.
@@ -33,16 +35,14 @@ POOLS = {"not ioi": Seeds(64, 64, 5), "ioi": Seeds(512, 128, 32)}
 
 
 def sample_of(claim: ClaimResult, seeds: Sequence[SeedResult]) -> Sample:
-    held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
-    verdict = verdict_of(held, usable, exists=claim.rule.exists, chance=claim.rule.chance)
-    return claim.model_copy(update={"seeds": list(seeds), "verdict": verdict}).sample()
+    return with_verdict(claim, seeds).sample()
 
 
 def regresses(claim: ClaimResult, seeds: Sequence[SeedResult], then: Sample | None = None) -> bool:
     then = then or claim.baseline
     if then is None:
         raise ValueError(f"{claim.id} has no baseline entry")
-    return compare(then, sample_of(claim, seeds)).kind == "regressed"
+    return compare(then, sample_of(claim, seeds), claim.rule, claims=CLAIMS).kind == "regressed"
 
 
 def against_the_baseline(fresh: Pools, rng: random.Random) -> Iterator[str]:
@@ -103,7 +103,8 @@ def count_thresholds() -> None:
 
     for held, recorded, seeds in ((64, 64, 5), (128, 128, 32), (102, 128, 32), (64, 128, 32)):
         then = counts(held, recorded)
-        most = max(k for k in range(seeds) if compare(then, counts(k, seeds)).kind == "regressed")
+        changes = {k: compare(then, counts(k, seeds), Rule(), claims=CLAIMS) for k in range(seeds)}
+        most = max(k for k, change in changes.items() if change.kind == "regressed")
         print(f"Against {held} of {recorded}, the count alone flags {most} of {seeds} or fewer")
 
 
