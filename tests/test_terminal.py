@@ -73,13 +73,13 @@ def test_a_log_gets_plain_lines_and_the_measured_value(project, monkeypatch):
     assert "\x1b" not in output.str()
 
 
-def test_plain_lines_give_the_time_left(monkeypatch):
+def test_plain_lines_give_the_time_left_without_counting_a_slow_start(monkeypatch):
     log = io.StringIO()
     display = progress.display_on(log)
-    for now, share in [(0, 0), (5, 0.1), (20, 0.25)]:
+    for now, share in [(0, 0), (30, 0.001), (40, 0.251)]:
         monkeypatch.setattr(progress.time, "monotonic", lambda now=now: now)
         display(Progressed(job="j", title="it", stage="training", share=share))
-    assert log.getvalue() == "training it\n  it: 25%, about 60 s left\n"
+    assert log.getvalue() == "training it\n  it: 25%, about 30 s left\n"
 
 
 def recorded_results():

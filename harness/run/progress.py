@@ -44,6 +44,7 @@ class Display:
         self._started: dict[tuple[str, str], float] = {}
         self._titles: dict[str, str] = {}
         self._last_line: dict[str, float] = {}
+        self._under_way: dict[tuple[str, str], tuple[float, float]] = {}
         self._showing = threading.Lock()
 
     def __call__(self, event: Event) -> None:
@@ -82,10 +83,13 @@ class Display:
             self._started[event.job, event.stage] = self._last_line[event.job] = now
             self._titles[event.job] = event.title
             self.say(f"{event.stage} {event.title}")
-        elif event.share and now - self._last_line[event.job] > SECONDS_BETWEEN_LINES:
-            self._last_line[event.job] = now
-            left = (now - self._started[event.job, event.stage]) * (1 / event.share - 1)
-            self.say(f"  {event.title}: {event.share:.0%}, about {_duration(left)} left")
+        elif event.share:
+            # The first step may compile, so the pace is taken from there on.
+            since, share = self._under_way.setdefault((event.job, event.stage), (now, event.share))
+            if event.share > share and now - self._last_line[event.job] > SECONDS_BETWEEN_LINES:
+                self._last_line[event.job] = now
+                left = (now - since) * (1 - event.share) / (event.share - share)
+                self.say(f"  {event.title}: {event.share:.0%}, about {_duration(left)} left")
 
 
 def _duration(seconds: float) -> str:
