@@ -128,7 +128,8 @@ def show_verdicts(pool: Executor) -> None:
     jobs = [[pool.submit(settled_wrongly, *start, b) for b in (0, *BASELINES)] for start in starts]
     show(
         "Settled verdicts that are wrong",
-        f"Runs of {RUNS_FOR_VERDICTS} that settle on a wrong verdict, and in brackets all that settle.",
+        f"Runs of {RUNS_FOR_VERDICTS} that settle on a wrong verdict, and in brackets all that "
+        "settle.",
         ["Rule", "True share", "No baseline", *(f"Baseline of {b}" for b in BASELINES)],
         (
             [kind, f"{share:.0%}", *(job.result() for job in row)]

@@ -28,7 +28,10 @@ def test_the_first_screen_sets_them_side_by_side_and_counts_only_the_stated(proj
     assert project.claims["t.figures[found]"]["afterwards"] == {"label": ATTACK, "stated": ["tiny"]}
     page = visit(browser, project.report, javascript=False)
     assert "We measured 1 claim again" in page.locator(".lede").inner_text()
-    assert page.locator(".study li").all_inner_texts() == ["1 not replicated"]
+    assert page.locator(".study li").all_inner_texts() == [
+        "1 not replicated",
+        "1 of these not settled",
+    ]
     assert page.locator(".headline .badge").all_inner_texts() == ["No", "Partly"]
     text = page.locator(".afterwards p").inner_text()
     assert f"{ATTACK}, we match 2 of 3 published figures; as stated, 2." in text

@@ -332,6 +332,7 @@ def test_an_edit_to_given_makes_the_entry_stale(project):
 
 
 def test_infinity_never_holds_and_regresses(green):
+    green.run("--claims-record")
     green.write(AROUND.format("return float('inf')"))
     green.run().assert_outcomes(passed=2, failed=1)
     claim = green.claims["t.fatal[tiny]"]
@@ -352,7 +353,9 @@ def test_what_could_not_be_measured_is_never_counted_silently(project, command):
     project.run().stdout.fnmatch_lines(["*no control; 1 value not finite*"])
     assert "there is no control" in project.report.read_text(encoding="utf-8")
     table = command("report", project.results_file, "--format=csv")[1]
-    assert list(csv.DictReader(io.StringIO(table)))[1]["mean"] == "1.0000 (without 1 not finite)"
+    assert list(csv.DictReader(io.StringIO(table)))[1]["mean"] == (
+        "1.0000 (sd 0, 95% 1.0000 to 1.0000, without 1 not finite)"
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -48,7 +48,7 @@ def test_a_regression_says_all_in_one_screen_and_its_command_accepts_it(recorded
             r"test_study.py:\d+: t.level\[tiny\] regressed",
             r"  claim +The level is high.",
             r"  expects +≥ 0.5",
-            r"  then +replicated, holds in 32 of 32; 0.903 \(0.900 to 0.906\)",
+            r"  then +replicated, holds in 32 of 32; 0.903 \(sd 0.002, 95% 0.9021 to 0.9036\)",
             r"  now +not-replicated, holds in 0 of 5; 0.202",
             r"  because +fewer seeds hold",
             r"  differs +tiny.steps: 5 → 4",
@@ -151,7 +151,7 @@ def test_diff_compares_two_runs(recorded, monkeypatch, command):
     assert "only in A" in output
     assert "tiny.lr: 0.001 → 0.002" in output
     markdown = command("diff", "a.json", recorded.results_file, "--format=markdown")[1]
-    assert r"| t.level\[tiny\] | regressed | replicated, 32 of 32; 0.903 |" in markdown
+    assert r"| t.level\[tiny\] | regressed | replicated, 32 of 32; 0.903 (sd 0.002," in markdown
     assert command("diff", "a.json", "a.json")[1] == "Identical in both runs: 2 claims.\n"
     assert "cannot read b.json" in command("diff", "a.json", "b.json")[1]
 

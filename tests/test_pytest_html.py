@@ -60,7 +60,7 @@ def test_our_columns_stand_beside_the_users_own(project, browser, workers):
     rows, page = rows_in(browser, project.path / "mine.html")
     drawn = rows["test_drawn[t.drawn[tiny]-<MID>]"]
     assert [drawn[column] for column in ("When", "About", "Verdict", "Holds", "Measured")] == [
-        "noon", "It is drawn.", "replicated", "5 of 5", "<b> 2.000"
+        "noon", "It is drawn.", "replicated", "5 of 5", "<b> 2.000 (sd 0, 95% 2.000 to 2.000)"
     ]  # fmt: skip
     assert (rows["test_error[t.error[tiny]]"]["Verdict"], rows["test_plain"]["Verdict"]) == (
         "error",

@@ -51,7 +51,9 @@ def about(
 
 
 def _runs(count: int | None) -> int | None:
-    if count is not None and (isinstance(count, bool) or not isinstance(count, Integral) or count < 1):
+    if count is not None and (
+        isinstance(count, bool) or not isinstance(count, Integral) or count < 1
+    ):
         raise InputError(f"runs must be a count of 1 or more, got {count!r}")
     return None if count is None else int(count)
 
