@@ -13,6 +13,7 @@ from .model_zoo.model import Model as Model
 from .model_zoo.sources.custom import CustomRecipe as CustomRecipe
 from .model_zoo.sources.pretrained import Pretrained as Pretrained
 from .model_zoo.sources.recipe import Recipe as Recipe
+from .model_zoo.sources.released import Released as Released
 from .model_zoo.tasks.task import Task as Task
 from .run.evaluate import evaluate as evaluate
 from .run.load_model import load_model as load_model

@@ -9,6 +9,7 @@ from torch import Tensor
 Norm = Literal["none", "ln", "lnpre", "rms"]
 Activation = Literal["relu", "gelu", "gelu_new", "silu", "solu"]
 Attention = Literal["causal", "bidirectional"]
+Positional = Literal["standard", "shortformer"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Operations:
     norm: Norm = "none"
     act_fn: Activation = "relu"
     attention: Attention = "causal"
+    positional_embedding_type: Positional = "standard"
+    """`shortformer` adds positions to the queries' and keys' inputs alone. Only files have it."""
 
     @classmethod
     def of_checkpoint(cls, metadata: Mapping[str, Any]) -> Self:
@@ -35,9 +38,11 @@ class Architecture:
     d_vocab: int
     n_ctx: int
     d_mlp: int
+    d_vocab_out: int
     norm: Norm
     act_fn: Activation
     attention: Attention
+    positional_embedding_type: Positional
 
     @classmethod
     def of(cls, weights: Mapping[str, Tensor], operations: Operations) -> Self:
@@ -45,4 +50,5 @@ class Architecture:
         n_heads, d_model, d_head = weights["blocks.0.attn.W_Q"].shape
         d_vocab, n_ctx = len(weights["embed.W_E"]), len(weights["pos_embed.W_pos"])
         d_mlp = len(weights.get("blocks.0.mlp.W_out", ()))
-        return cls(n_layers, n_heads, d_model, d_head, d_vocab, n_ctx, d_mlp, **vars(operations))
+        sizes = n_layers, n_heads, d_model, d_head, d_vocab, n_ctx, d_mlp
+        return cls(*sizes, weights["unembed.W_U"].shape[1], **vars(operations))

@@ -85,7 +85,7 @@ def _boot(architecture: Architecture) -> Any:
     from transformer_lens.config import TransformerBridgeConfig
     from transformer_lens.model_bridge import TransformerBridge
 
-    sizes = ("n_layers", "n_heads", "d_model", "d_head", "d_vocab", "n_ctx")
+    sizes = ("n_layers", "n_heads", "d_model", "d_head", "d_vocab", "d_vocab_out", "n_ctx")
     mlp = {"d_mlp": architecture.d_mlp, "act_fn": architecture.act_fn}
     config = TransformerBridgeConfig(
         **{name: getattr(architecture, name) for name in sizes},
@@ -93,6 +93,7 @@ def _boot(architecture: Architecture) -> Any:
         normalization_type=NORMS[architecture.norm],
         eps=EPSILON,
         attention_dir=architecture.attention,
+        positional_embedding_type=architecture.positional_embedding_type,
         device="cpu",
     )
     with torch.random.fork_rng(devices=[]):

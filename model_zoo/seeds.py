@@ -25,13 +25,16 @@ def extended(seeds: Sequence[int], number: int) -> list[int]:
 
 
 def parse_seeds(text: str) -> list[int]:
-    """`N` for the first N seeds, or `A:B` for seeds A to B − 1."""
+    """`N` for the first N seeds, `A:B` for seeds A to B − 1, or a list with commas."""
+    if "," in text and re.fullmatch(r"(?:\s*[0-9]{1,18}\s*(?:,|$))+", text):
+        return seeds_from([int(seed) for seed in re.findall("[0-9]+", text)])
     if match := re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9]{1,18})", text.strip()):
         start, stop = int(match[1] or 0), int(match[2])
         if 0 < stop - start <= MOST_SEEDS:
             return list(range(start, stop)) if match[1] else first_seeds(stop)
     raise InputError(
-        f"seeds must be a count from 1 to {MOST_SEEDS:,} or a range A:B with A < B, got {text!r}"
+        f"seeds must be a count from 1 to {MOST_SEEDS:,}, a range A:B with A < B, or a list such "
+        f"as 0,1,2; got {text!r}"
     )
 
 

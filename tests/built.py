@@ -13,6 +13,7 @@ from circuitclaims import Model, Task
 from circuitclaims.declare.claim import cases_of
 from circuitclaims.judge.verdicts import seed_result
 from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.sources.released import standing_in
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.training.init import weight_shapes
@@ -150,3 +151,8 @@ def composing_through(path):
         second.W_K[POSITION + 1, 20] = 1.5
         second.W_K[NOTE, 20] = 2
     return model
+
+
+def outside(recipe, path, **settings):
+    """The files as `--zoo-checkpoint` opens them."""
+    return standing_in(recipe, path).overridden(settings).opened(None)

@@ -1,57 +1,22 @@
 """Train or download, against a real web server on loopback."""
 
-import hashlib
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
-import threading
 import time
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
+from serving import serving
 
 from circuitclaims.model_zoo.store import transports
 from circuitclaims.model_zoo.store.zoo import Zoo
 from conftest import fill
-
-
-class Handler(BaseHTTPRequestHandler):
-    """Serves the mirror under /files/, and under Hugging Face's path for owner/repo@v1."""
-
-    def do_GET(self):
-        server = self.server
-        name = self.path.removeprefix("/files/").removeprefix("/owner/repo/resolve/v1/")
-        server.requests.append(name)
-        fault = server.faults.get(name, []).pop(0) if server.faults.get(name) else None
-        file = server.folder / name.lstrip("/")
-        if fault == "stall":
-            server.closing.wait(30)
-            return
-        if isinstance(fault, int) or not file.is_file():
-            self.send_response(fault or 404)
-            self.send_header("X-Error-Code", "GatedRepo" if fault == 401 else "EntryNotFound")
-            self.send_header("Retry-After", server.retry_after)
-            self.end_headers()
-            return
-        body = file.read_bytes() * (2 if fault == "oversize" else 1)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
-        self.send_header("X-Repo-Commit", "a" * 40)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write({"truncate": body[:50], "corrupt": body[::-1]}.get(fault, body))
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
 
 
 @pytest.fixture
@@ -65,15 +30,8 @@ def published(tmp_path, tiny, command):
 @pytest.fixture
 def server(published, monkeypatch):
     monkeypatch.setattr(transports, "SECONDS_BEFORE_RETRY", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.folder, server.faults, server.requests = published, {}, []
-        server.retry_after = "0"
-        server.closing = threading.Event()
-        server.address = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(published) as server:
         yield server
-        server.closing.set()
-        server.shutdown()
 
 
 def origins(zoo, recipe, address, seeds=(0, 1, 2)):
@@ -96,7 +54,7 @@ def test_what_the_mirror_has_is_downloaded_and_the_rest_trained(zoo, tiny, serve
         ("truncate", "without sending complete message body", 3),
         ("stall", "ReadTimeout", 3),
         ("corrupt", "sha256 differs", 1),
-        ("oversize", "sent more than", 1),
+        ("oversize", "is larger than", 1),
     ],
 )
 def test_a_faulty_download_warns_and_trains(

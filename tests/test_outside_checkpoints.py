@@ -1,19 +1,21 @@
 """Other people's files, as people really save them."""
 
+import argparse
+import datetime
 import io
 import pickle
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from built import scrambled
+from built import outside, scrambled
 from safetensors.torch import save
 
 from circuitclaims import Recipe
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.sources import state_dicts
-from circuitclaims.model_zoo.sources.weight_files import WeightFiles
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 RECIPE = Recipe("two", Extremum(3, 7), d_model=6, n_heads=2, n_layers=2)
@@ -31,13 +33,30 @@ def pickled(value, **options):
     return buffer.getvalue()
 
 
+def arrays(**values):
+    buffer = io.BytesIO()
+    np.savez(buffer, **values)
+    return buffer.getvalue()
+
+
+NOTES = {
+    "epoch": 3,
+    "step": torch.tensor(7),
+    "loss": np.float64(0.5),
+    "curve": np.arange(3),
+    "args": argparse.Namespace(out=Path("runs"), lr=np.float32(0.1)),
+    "torch": torch.__version__,
+    "when": datetime.datetime.now(datetime.UTC),
+}
+
+
 def prefixed(prefix):
     return {prefix + name: weight for name, weight in WEIGHTS.items()}
 
 
 def loaded(tmp_path, contents, name="model.pt"):
     (tmp_path / name).write_bytes(contents)
-    return WeightFiles(RECIPE, tmp_path / name).load(0, None).weights
+    return outside(RECIPE, tmp_path / name).load(0, None).weights
 
 
 FORMS = {
@@ -45,6 +64,15 @@ FORMS = {
     "plain.pth": lambda: pickled(WEIGHTS),
     "wrapped.pt": lambda: pickled({"epoch": 3, "state_dict": WEIGHTS}),
     "nested.PT": lambda: pickled({"model": prefixed("module._orig_mod."), "optimizer": {}}),
+    "lightning.ckpt": lambda: pickled({**NOTES, "state_dict": prefixed("model.")}),
+    "net.pth.tar": lambda: pickled({"optimizer": {0: {"exp_avg": torch.ones(2)}}, "net": WEIGHTS}),
+    "model_state.bin": lambda: pickled({"model_state": WEIGHTS, "args": NOTES["args"]}),
+    "beside.pt": lambda: pickled(WEIGHTS | NOTES),
+    "pair.pt": lambda: pickled((WEIGHTS, {"state": {}})),
+    "snapshots.pt": lambda: pickled({"earlier": [prefixed("")], "model": WEIGHTS}),
+    "parts.pt": lambda: pickled({n.replace(".W", "._orig_mod.W"): w for n, w in WEIGHTS.items()}),
+    "numpy.npz": lambda: arrays(**WEIGHTS, epoch=3, loss=0.5, config={"lr": 1}),
+    "any-name": lambda: save(WEIGHTS),
     "masks.safetensors": lambda: save(WEIGHTS | MASKS),
     "double.safetensors": lambda: save({n: w.double() for n, w in WEIGHTS.items()}),
     "bridge.pt": lambda: pickled(MODEL.lens().state_dict()),
@@ -78,7 +106,7 @@ def test_half_precision_without_biases(tmp_path, dtype):
 def zipped_zeros():
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("data", bytes(state_dicts.LARGEST_FILE + 1))
+        archive.writestr("data", bytes(2**20 + 1))
     return buffer.getvalue()
 
 
@@ -100,12 +128,27 @@ FAULTS = {
     "not a weight file": lambda: b"<html>Sign in</html>",
     "not a state dict": lambda: pickled([1, 2]),
     "Python object": lambda: pickled(torch.nn.Linear(2, 2)),
-    "limit of 64 MiB": zipped_zeros,
+    "larger than the limit": zipped_zeros,
+    "than the limit": lambda: pickled(WEIGHTS | {"embed.W_E": torch.ones(1).expand(2**20, 2**20)}),
+    "pickle protocol 4": lambda: pickled(WEIGHTS, pickle_protocol=4),
+    "it is transposed": lambda: pickled(WEIGHTS | {"unembed.W_U": WEIGHTS["unembed.W_U"].T}),
+    r"embed.W_E has shape \(6, 7\).*transposed": lambda: pickled(
+        WEIGHTS | {"embed.W_E": WEIGHTS["embed.W_E"].T}
+    ),
+    "several models, as student and teacher": lambda: pickled(
+        {"student": WEIGHTS, "teacher": prefixed("")}
+    ),
+    "does not: 'temperature'": lambda: pickled(WEIGHTS | {"temperature": torch.tensor(2.0)}),
+    "2 positions, and the task's length is 3": lambda: save(
+        WEIGHTS | {"pos_embed.W_pos": torch.ones(2, 6)}
+    ),
+    "not a dense tensor": lambda: pickled(WEIGHTS | {"unembed.b_U": np.zeros(7)}),
 }
 
 
 @pytest.mark.parametrize("cause", FAULTS)
-def test_a_fault_is_named(tmp_path, cause):
+def test_a_fault_is_named(tmp_path, cause, monkeypatch):
+    monkeypatch.setattr(state_dicts, "LARGEST_FILE", 2**20)
     with pytest.raises(InputError, match=f"model.pt: .*{cause}"):
         loaded(tmp_path, FAULTS[cause]())
 
@@ -113,25 +156,56 @@ def test_a_fault_is_named(tmp_path, cause):
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "huge.pt").open("wb") as file:
         file.truncate(state_dicts.LARGEST_FILE + 1)
-    with pytest.raises(InputError, match="limit of 64 MiB"):
-        WeightFiles(RECIPE, tmp_path / "huge.pt")
+    with pytest.raises(InputError, match="limit of 2 GiB"):
+        outside(RECIPE, tmp_path / "huge.pt")
 
 
 def test_one_model_in_two_files_is_refused(tmp_path):
     (tmp_path / "a.pt").write_bytes(pickled(WEIGHTS))
     (tmp_path / "b.safetensors").write_bytes(save(WEIGHTS))
     with pytest.raises(InputError, match=r"a\.pt and b\.safetensors hold the same model"):
-        WeightFiles(RECIPE, tmp_path)
+        outside(RECIPE, tmp_path)
 
 
-def test_a_pickle_runs_no_code(tmp_path):
+@pytest.mark.parametrize("form", ["torch", "in plain data", "numpy"])
+def test_a_pickle_runs_no_code(tmp_path, form):
     class Touch:
         def __reduce__(self):
             return Path.touch, (tmp_path / "ran",)
 
-    with pytest.raises(InputError):
-        loaded(tmp_path, pickled({"model": Touch()}))
+    contents = {
+        "torch": pickled({"model": WEIGHTS, "extra": Touch()}),
+        "in plain data": pickled(WEIGHTS | {"args": argparse.Namespace(a=np.array([Touch()]))}),
+        "numpy": arrays(**WEIGHTS | {"embed.W_E": np.array([Touch()])}),
+    }[form]
+    with pytest.raises(InputError, match=r"could run code|not a dense tensor"):
+        loaded(tmp_path, contents)
     assert not (tmp_path / "ran").exists()
+
+
+def test_spare_positions_are_kept_and_stated(tmp_path):
+    W_pos = torch.cat([WEIGHTS["pos_embed.W_pos"], torch.ones(5, 6)])
+    torch.save(WEIGHTS | {"pos_embed.W_pos": W_pos}, tmp_path / "m.pt")
+    files, tokens = outside(RECIPE, tmp_path / "m.pt"), MODEL.held_out()[0]
+    assert files.setting_values()["n_ctx"] == 8
+    torch.testing.assert_close(files.load(0, None).logits(tokens), MODEL.logits(tokens))
+
+
+def test_a_custom_recipe_takes_files(project):
+    project.write("""
+        def train(model, steps):
+            raise AssertionError
+        OWN = CustomRecipe("own", lambda: torch.nn.Linear(1, 1), train, settings={"steps": 1})
+
+        @claim("t.own", on=OWN, expect=above(0))
+        def test_own(model):
+            return model(torch.ones(1))
+    """)
+    torch.save({"weight": torch.ones(1, 1), "bias": torch.ones(1)}, project.path / "m.pt")
+    project.run("--zoo-checkpoint=own=m.pt").assert_outcomes(passed=1)
+    claim = project.claims["t.own[own]"]
+    assert (claim["seeds"][0]["values"], claim["interval"]) == ({"value": 2}, None)
+    assert project.results["models"]["own"]["settings"] == {}
 
 
 def test_a_folder_stands_in_for_the_seeds(project, tiny):

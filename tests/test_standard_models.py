@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from built import RunningMax, judged, scrambled
+from built import RunningMax, judged, outside, scrambled
 from safetensors.torch import load_file, save_file
 
 from circuitclaims import Model, Recipe, load_model
@@ -24,7 +24,6 @@ from circuitclaims.measure.behaviour import answer_log_probabilities, input_hook
 from circuitclaims.model_zoo.architecture import Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import MAX2_LN
-from circuitclaims.model_zoo.sources.weight_files import WeightFiles
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
@@ -41,7 +40,7 @@ def from_reference(reference, name, norm):
     expected = json.loads((reference / "standard.json").read_text())
     settings = expected.pop("config")
     recipe = Recipe("theirs", Extremum(6, settings.pop("d_vocab")), norm=norm, **settings)
-    model = WeightFiles(recipe, reference / f"{name}.safetensors").load(0, None)
+    model = outside(recipe, reference / f"{name}.safetensors").load(0, None)
     return model, {field: torch.tensor(values) for field, values in expected.items()}
 
 
@@ -188,7 +187,7 @@ def test_an_outside_file_with_norms_and_mlps(tmp_path, norm, form):
     model = standard(norm)
     torch.save(model.weights if form == "weights" else model.lens().state_dict(), tmp_path / "m.pt")
     recipe = Recipe("theirs", model.task, norm=norm, **STANDARD)
-    loaded = WeightFiles(recipe, tmp_path / "m.pt").load(0, None)
+    loaded = outside(recipe, tmp_path / "m.pt").load(0, None)
     torch.testing.assert_close(loaded.weights, model.weights, rtol=0, atol=0)
     assert loaded.operations == model.operations
 
@@ -200,7 +199,7 @@ def test_an_outside_file_with_norms_and_mlps(tmp_path, norm, form):
 def test_an_outside_file_with_another_norm_is_refused(tmp_path, saved, read, cause):
     save_file(standard(saved).weights, tmp_path / "m.safetensors")
     with pytest.raises(InputError, match=cause):
-        WeightFiles(Recipe("r", RunningMax(), norm=read, **STANDARD), tmp_path / "m.safetensors")
+        outside(Recipe("r", RunningMax(), norm=read, **STANDARD), tmp_path / "m.safetensors")
 
 
 def test_a_checkpoint_states_its_architecture_and_opens_by_its_path(tmp_path):
@@ -209,12 +208,13 @@ def test_a_checkpoint_states_its_architecture_and_opens_by_its_path(tmp_path):
     model = load_model(recipe, zoo_dir=tmp_path, lens=False)
     (path,) = tmp_path.glob("*/*.safetensors")
     stated = Checkpoint.from_bytes(path.read_bytes()).metadata["architecture"]
-    assert stated == STANDARD | hidden | {"d_head": 4, "d_vocab": 7}
+    rest = {"d_head": 4, "d_vocab": 7, "d_vocab_out": 7, "positional_embedding_type": "standard"}
+    assert stated == STANDARD | hidden | rest
     tokens = model.held_out()[0]
     expected = model.logits(tokens, every_position=True)
     torch.testing.assert_close(load_model(path)(tokens), expected)
     with pytest.raises(InputError, match="trained with attention=bidirectional"):
-        WeightFiles(recipe.variant("causal", attention="causal"), path)
+        outside(recipe.variant("causal", attention="causal"), path)
 
 
 ARCHITECTURE_STUDY = """

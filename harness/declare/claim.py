@@ -275,7 +275,9 @@ def _check_declaration(
         )
     members = [member for subject in subjects for member in _members(subject)]
     if not members or not all(isinstance(member, ModelSource) for member in members):
-        raise InputError(f"{id}: on takes a Recipe, CustomRecipe or Pretrained, or a list or tuple")
+        raise InputError(
+            f"{id}: on takes a Recipe, CustomRecipe, Released or Pretrained, or a list or tuple"
+        )
     if len(set(map(_label, subjects))) < len(subjects):
         raise InputError(f"{id}: on lists two models of the same name")
     if source is not None and not isinstance(source, Source):

@@ -66,7 +66,7 @@ class Baseline(Record):
         if not gated or not claim.judged:
             return
         now, how = entry.as_stored(claim.sample()), {"claims": gated, "looks": claim.looks}
-        claim.change = compare(entry, now, claim.rule, varies=claim.varies, **how)
+        claim.change = compare(entry, now, claim.rule, varies=claim.varies_from(entry), **how)
         claim.regressed = claim.change.kind == "regressed"
         claim.differences = differences(entry.models, models)
         if is_edited := code_differs(entry.code, claim.code):

@@ -11,6 +11,7 @@ _CODE = {
     "task": "task's code or data",
     "weights": "pretrained model",
     "inputs": "inputs",
+    "files": "weight files",
 }
 
 

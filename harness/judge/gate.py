@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import NamedTuple
 
 from circuitclaims.judge import stats
@@ -33,7 +34,7 @@ def compare(
     varies: bool = True,
 ) -> Change:
     """`claims` is how many the run gates."""
-    if not varies and then.seeds == now.seeds == 1:
+    if not varies:
         return _compare_directly(then, now)
     counts = {"hold": ((then.held, then.usable), (now.held, now.usable))}
     if rule.given:
@@ -110,20 +111,33 @@ def _rounded(value: float) -> float:
 
 def _compare_directly(then: Sample, now: Sample) -> Change:
     """With nothing to vary there is no noise, and so no test."""
-    moved = [
-        f"{_subject(name)} changed"
-        for name in now.values
-        for old, new in zip(then.numbers(name), now.numbers(name), strict=False)
-        # Not by rounding both, which would part two values that lie on either side of a digit.
-        if not math.isclose(old, new, rel_tol=10 ** (1 - DIGITS))
-    ]
+    if then.seeds != now.seeds:
+        moved = [f"there are {now.seeds} in place of {then.seeds}"]
+    else:
+        names = (name for name in now.values if name in then.values)
+        moved = [
+            f"{_subject(n)} changed" for n in names if _differ(then.numbers(n), now.numbers(n))
+        ]
     change = Change(kind="drifted" if moved else "steady", reasons=moved, drifted=bool(moved))
-    if now.held != then.held:
-        change.kind, change.size = "improved" if now.held else "regressed", 1.0
-        change.reasons.insert(
-            0, f"it {'now' if now.held else 'no longer'} holds, and nothing varies"
-        )
+    shifts = {
+        "hold": now.share - then.share,
+        "are usable": _share((now.usable, now.seeds)) - _share((then.usable, then.seeds)),
+    }
+    # A fall in either comes first.
+    for what, shift in sorted(shifts.items(), key=lambda item: item[1] >= 0):
+        if shift:
+            change.kind, change.size = "improved" if shift > 0 else "regressed", abs(shift)
+            lone = f"it {'now' if shift > 0 else 'no longer'} holds"
+            told = lone if now.seeds == 1 else f"{'more' if shift > 0 else 'fewer'} {what}"
+            change.reasons.insert(0, f"{told}, and nothing varies")
+            break
     return change
+
+
+def _differ(old: list[float], new: list[float]) -> bool:
+    # Not by rounding both, which would part two values that lie on either side of a digit.
+    is_close = partial(math.isclose, rel_tol=10 ** (1 - DIGITS))
+    return len(old) != len(new) or not all(map(is_close, sorted(old), sorted(new)))
 
 
 def _subject(name: str) -> str:

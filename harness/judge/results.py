@@ -22,6 +22,7 @@ from circuitclaims.model_zoo.files import read_versioned
 
 FORMAT = 1
 WEAK_EVIDENCE_SHARE = 0.2
+FILE_WORDS = ("file", "checkpoint")
 
 Verdict = Literal[
     "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
@@ -214,8 +215,16 @@ class ClaimResult(Record):
     @property
     def open_questions(self) -> list[Question]:
         """Those that more seeds could answer."""
-        verdict: list[Question] = [] if self.settled else ["verdict"]
+        verdict: list[Question] = [] if self.settled or not self.varies else ["verdict"]
         return [*verdict, "gate"] if self.change and not self.change.decided else verdict
+
+    @property
+    def is_on_files(self) -> bool:
+        return self.replicate in FILE_WORDS
+
+    def varies_from(self, earlier: Sample) -> bool:
+        """Whether chance could part the two. An earlier form of the claim may have taken seeds."""
+        return self.varies or (earlier.seeds > 1 and not self.is_on_files)
 
     @property
     def name(self) -> str:
@@ -272,7 +281,7 @@ class Fingerprint(Record):
 class ModelFile(Record):
     label: str
     sha256: str | None = None
-    origin: Literal["trained", "downloaded", "outside"] | None = None
+    origin: Literal["trained", "downloaded", "outside", "released"] | None = None
 
 
 class SourceResult(Fingerprint):
@@ -282,7 +291,19 @@ class SourceResult(Fingerprint):
     note: str = ""
     stated: list[str] = []
     overridden: list[str] = []
+    shown: list[str] = []
+    """The settings that were read from the weights."""
     files: list[ModelFile] = []
+    left_out: dict[str, str] = {}
+    """The files that were found and not judged, each with the reason."""
+
+    @property
+    def is_files(self) -> bool:
+        return self.replicate in FILE_WORDS
+
+    @property
+    def assumed(self) -> list[str]:
+        return [k for k in self.settings if k not in (*self.stated, *self.overridden, *self.shown)]
 
 
 class RunInfo(Record):

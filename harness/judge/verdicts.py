@@ -28,7 +28,7 @@ def seed_result(label: str, values: Measurement | None, rule: Rule) -> SeedResul
 def with_verdict(claim: ClaimResult, seeds: Sequence[SeedResult]) -> ClaimResult:
     held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
     verdict = verdict_of(held, usable, claim.rule, claim.looks)
-    if claim.varies:
+    if claim.varies or len(seeds) > 1:
         interval = stats.wilson_interval(held, usable, claim.looks)
         settled = settled_verdict(held, usable, claim.rule, claim.looks) == verdict
     else:

@@ -84,10 +84,12 @@ def input_hooks(model: Model, layer: int, path: str, edit: Callable[[Tensor], Te
     """Hooks that edit the residual stream for one of a layer's q, k and v, before its norm."""
     block = f"blocks.{layer}"
     before: list[Tensor] = []
+
+    def edited_input(whole: Tensor) -> Tensor:
+        edited = normalised(model, f"{block}.ln1", edit(before.pop()))
+        if path != "v" and model.operations.positional_embedding_type == "shortformer":
+            return edited + model.weights["pos_embed.W_pos"][: whole.shape[1]]
+        return edited
+
     # TransformerLens 4 never fires hook_q_input and its like, and hook_in comes after the norm.
-    return {
-        f"{block}.hook_resid_pre": before.append,
-        f"{block}.attn.{path}.hook_in": lambda _: normalised(
-            model, f"{block}.ln1", edit(before.pop())
-        ),
-    }
+    return {f"{block}.hook_resid_pre": before.append, f"{block}.attn.{path}.hook_in": edited_input}

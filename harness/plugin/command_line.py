@@ -18,14 +18,14 @@ KEYWORD = r"[\w:+.\[\]\\/-]+"
 
 
 def options_of(config: pytest.Config) -> Options:
-    option, checkpoints = config.option, {}
+    option, checkpoints = config.option, dict[str, Path | str]()
     for text in option.zoo_checkpoint or []:
         recipe, _, place = text.partition("=")
         if not recipe or not place:
             raise InputError(f"--zoo-checkpoint takes RECIPE=PATH, got {text!r}")
         if recipe in checkpoints:
             raise InputError(f"--zoo-checkpoint names {recipe} twice; give one folder of files")
-        checkpoints[recipe] = _path(place, config)
+        checkpoints[recipe] = place if "://" in place else _path(place, config)
     if checkpoints and option.zoo_seeds is not None:
         raise InputError("--zoo-checkpoint judges files in place of seeds; drop --zoo-seeds")
     most = MOST_SEEDS_TO_SETTLE if option.claims_settle is True else option.claims_settle

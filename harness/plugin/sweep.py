@@ -79,7 +79,7 @@ class _Loop:
             raise InputError("no claim is selected")
         self.out = out_folder(session.config)
         require_writable(self.out, "the sweep")
-        plan = SweepPlan(self._sweep, list(cases.values()), options)
+        plan = SweepPlan(self._sweep, list(cases.values()), options, self._display)
         scheduler = Scheduler(options, self._display)
         self._display.say(plan.request(scheduler))
         judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)

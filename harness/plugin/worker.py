@@ -32,7 +32,7 @@ def start(session: pytest.Session) -> None:
         cases = selected_cases(session, list(options.checkpoints))
         if config.option.collectonly or not cases:
             return
-        plan = Plan(list(cases.values()), options)
+        plan = Plan(list(cases.values()), options, emit)
         config.stash[LOADED] = plan.loaded_digests()
         require_writable(out_folder(config), "the report")
         scheduler = Scheduler(options, emit, worker and worker["testrunuid"])

@@ -27,7 +27,8 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
             continue
         else:
             how = {"claims": len(before.keys() & after.keys()), "looks": old.looks * new.looks}
-            change = compare(old.sample(), new.sample(), new.rule, varies=new.varies, **how)
+            varies = new.varies_from(old.sample())
+            change = compare(old.sample(), new.sample(), new.rule, varies=varies, **how)
             update = {"baseline": old.sample(), "change": change}
             moved.append((change.size, new.model_copy(update=update)))
             continue

@@ -13,7 +13,7 @@ from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import dotplot, wording
 from circuitclaims.report.afterwards import findings
-from circuitclaims.report.terminal import alarms, caveats, moves_table
+from circuitclaims.report.terminal import about_files, alarms, caveats, moves_table
 
 UNCITED = Citation(title="Claims without a cited source")
 VERDICTS = {
@@ -108,7 +108,8 @@ def report_page(results: Results) -> str:
 
 
 def notebook_html(results: Results) -> str:
-    return _render("notebook.html.jinja", results=results, problems=results.run.problems)
+    problems = [*results.run.problems, *about_files(results)]
+    return _render("notebook.html.jinja", results=results, problems=problems)
 
 
 def sweep_page(sweep: Sweep) -> str:

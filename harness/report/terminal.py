@@ -13,6 +13,7 @@ from circuitclaims.report import wording
 from circuitclaims.report.tables import Detail, Table
 
 WIDTH = 100
+MOST_NAMED = 5
 SIGNS = {"lower": "↓", "matches": "≈", "higher": "↑", "apart": "≠"}
 KEY = (
     "Ours is within the margin of the published figure (≈), above (↑) or below (↓). A figure from "
@@ -108,9 +109,7 @@ def _open_questions(results: Results) -> list[str]:
     settled = f"Settled verdicts: {sum(bool(c.settled) for c in known)} of {len(known)}."
     if undecided := sum("gate" in claim.open_questions for claim in known):
         settled += f" The gate could have missed a fall in {wording.plural(undecided, 'claim')}."
-    can_settle = any(
-        c.open_questions and c.looks == 1 and c.replicate != "checkpoint" for c in known
-    )
+    can_settle = any(claim.open_questions and claim.looks == 1 for claim in known)
     return [settled + " --claims-settle adds seeds where they are needed." * can_settle]
 
 
@@ -155,7 +154,20 @@ def caveats(results: Results) -> list[str]:
             f"The baseline is stale for {', '.join(stale)}: the rule has been edited since. "
             "Such a claim is not gated until it is recorded again."
         )
-    return lines + [f"Warning: {warning}" for warning in run.warnings]
+    return [*lines, *about_files(results), *(f"Warning: {warning}" for warning in run.warnings)]
+
+
+def about_files(results: Results) -> list[str]:
+    lines = []
+    for name, model in results.models.items():
+        if model.shown and model.assumed:
+            listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
+            lines.append(f"{name} is read with {listed}, which its files cannot show.")
+        if named := [f"{file} ({reason})" for file, reason in model.left_out.items()]:
+            rest = len(named) - MOST_NAMED
+            more = f", and {rest} more, under the report's Methods" if rest > 0 else ""
+            lines.append(f"Left out of {name}: {', '.join(named[:MOST_NAMED])}{more}.")
+    return lines
 
 
 def moves_table(claims: Sequence[ClaimResult]) -> Table:

@@ -118,16 +118,16 @@ class Engine:
         return result
 
     def _measure(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
-        key = (case.given, case.subject, seed)
+        key, source = (case.given, case.subject, seed), self.plan.sources_of(case)[0]
+        own_seed = source.own_seed(seed)
         try:
             if case.given and key not in self._usable:
-                self._usable[key] = is_usable(case.given, self._load(case, seed), seed)
+                self._usable[key] = is_usable(case.given, self._load(case, seed), own_seed)
             if case.given and not self._usable[key]:
                 return None
-            return measurement(measure, self._load(case, seed), seed, case.description)
+            return measurement(measure, self._load(case, seed), own_seed, case.description)
         except Exception as error:
             if not isinstance(error, TrainingError):
-                source = self.plan.sources_of(case)[0]
                 error.add_note(f"({source.replicate} {source.label(seed)})")
             raise
 
@@ -157,8 +157,9 @@ class Engine:
 
     def _control(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
         try:
-            model = case.as_model([s.untrained(seed) for s in self.plan.sources_of(case)])
-            return measurement(measure, model, seed, case.description)
+            sources = self.plan.sources_of(case)
+            model = case.as_model([source.untrained(seed) for source in sources])
+            return measurement(measure, model, sources[0].own_seed(seed), case.description)
         except Exception as error:  # The control never changes a verdict.
             self._emit(Warned(text=f"{case!r}: the untrained control raised {one_line(error)}"))
             return None

@@ -15,7 +15,7 @@ from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.report.page import notebook_html
-from circuitclaims.report.terminal import measured_lines, tally
+from circuitclaims.report.terminal import about_files, measured_lines, tally
 from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Engine
 from circuitclaims.run.events import Event
@@ -53,7 +53,8 @@ class Evaluation(Results):
             for fault in (claim.error, *claim.drawing_faults)
             if fault
         ]
-        return "\n".join([*measured_lines(self), tally(self), *self.run.problems, *faults])
+        after = [*about_files(self), *self.run.problems, *faults]
+        return "\n".join([*measured_lines(self), tally(self), *after])
 
     __str__ = __repr__
 
@@ -92,13 +93,14 @@ def evaluate(
     )
     for source in {source for case in functions for source in case.sources}:
         source.refresh()
-    plan, ledger = Plan(list(functions), options), Ledger()
+    ledger = Ledger()
     with display_on(sys.stderr) as display:
 
         def emit(event: Event) -> None:
             ledger(event)
             display(event)
 
+        plan = Plan(list(functions), options, emit)
         engine = Engine(plan, Scheduler(options, emit), emit)
         plan.announce(emit, Coverage(PARTIAL, lambda claim_id: True), {})
         engine.provision()
@@ -129,8 +131,9 @@ def _rows_of(claim: ClaimResult) -> list[dict[str, Any]]:
     start = (claim.id, "+".join(claim.models), claim.verdict)
     names = list(claim.sample().values or claim.rule.expect)
     rows: list[tuple[Any, ...]] = [
-        (*start, int(seed.label), seed.usable, seed.held, name, seed.values.get(name))
+        (*start, label, seed.usable, seed.held, name, seed.values.get(name))
         for seed in claim.seeds
+        for label in [seed.label if claim.is_on_files else int(seed.label)]
         for name in names
     ]
     parameters = {

@@ -1,6 +1,7 @@
 """All that a process which trains or measures tells the one that owns the terminal."""
 
 import json
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,6 +9,8 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, TypeAdapter
 
 from circuitclaims.judge.results import ClaimResult, ModelFile, Question, SourceResult
+
+SECONDS_BETWEEN_EVENTS = 0.2
 
 Stage = Literal["downloading", "training", "done"]
 
@@ -93,6 +96,18 @@ Event = Planned | Rekeyed | Refused | Queued | Progressed | Settling | Judged | 
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def progress_reporter(emit: Emit, job: str, title: str, stage: Stage) -> Callable[[float], None]:
+    due = 0.0
+
+    def report(share: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + SECONDS_BETWEEN_EVENTS
+            emit(Progressed(job=job, title=title, stage=stage, share=share))
+
+    return report
 
 
 def encode(event: Event) -> str:

@@ -15,7 +15,7 @@ class Options:
     zoo_dir: str | Path | None = None
     seeds: Sequence[int] | None = None
     overrides: Sequence[Override] = ()
-    checkpoints: Mapping[str, Path] = field(default_factory=dict)
+    checkpoints: Mapping[str, Path | str] = field(default_factory=dict)
     mirror: str | None = None
     device: str = "cpu"
     compiled: bool = False

@@ -1,7 +1,7 @@
 """What the selected claims need. A faulty request is refused here, before any training."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +16,11 @@ from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.reuse import reusing
 from circuitclaims.model_zoo.seeds import extended
 from circuitclaims.model_zoo.sources.overrides import apply_overrides
+from circuitclaims.model_zoo.sources.released import standing_in
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
-from circuitclaims.model_zoo.sources.weight_files import WeightFiles
+from circuitclaims.model_zoo.store.zoo import zoo_folder
+from circuitclaims.run.downloading import download
 from circuitclaims.run.events import Emit, Planned, Warned
 from circuitclaims.run.options import Options
 
@@ -34,7 +36,7 @@ class Coverage(NamedTuple):
 
 
 class Plan:
-    def __init__(self, cases: Sequence[Case], options: Options) -> None:
+    def __init__(self, cases: Sequence[Case], options: Options, emit: Emit) -> None:
         self.cases, self.options = cases, options
         if options.baseline and not options.recording and not options.baseline.exists():
             raise InputError(f"there is no baseline {options.baseline}")
@@ -43,11 +45,10 @@ class Plan:
                 "--claims-record takes no --claims-settle, since seeds that stop by their own "
                 "results would bias the baseline; give --zoo-seeds"
             )
-        self._sources = apply_overrides(_distinct_sources(cases), options.overrides)
-        for name, path in options.checkpoints.items():
-            self._sources[name] = WeightFiles(self._sources[name], path)
+        self._sources = _ready_sources(cases, options, emit)
         for case in cases:
             self._require_within_limits(case)
+            self._require_pairs(case)
         self._code: dict[int, str] = {}
         with reusing({}):
             self.models = {name: _describe(s, options) for name, s in self._sources.items()}
@@ -61,17 +62,20 @@ class Plan:
         """Sources that are measured together share the seeds of the one that has fewest."""
         sources, options = self.sources_of(case), self.options
         seeds = min((s.choose_seeds(options.seeds, options.recording) for s in sources), key=len)
-        return seeds if self._varies(case) else seeds[:1]
+        return seeds if self._varies(case) or sources[0].has_fixed_models else seeds[:1]
 
     def looks(self, case: Case) -> list[list[int]]:
         """The seeds on which a claim is judged first, and those to which settling may take it."""
         first = self.seeds(case)
-        if not self.options.settle or self.options.checkpoints or not self._varies(case):
+        if not self.options.settle or not self._varies(case):
             return [first]
         return [extended(first, count) for count in seed_counts(len(first), self.options.settle)]
 
     def _varies(self, case: Case) -> bool:
-        return case.takes_seed or not all(source.has_one_model for source in self.sources_of(case))
+        sources = self.sources_of(case)
+        if sources[0].has_fixed_models:
+            return False
+        return case.takes_seed or not all(source.has_one_model for source in sources)
 
     @cached_property
     def gated(self) -> int:
@@ -150,6 +154,16 @@ class Plan:
                 if (size := source.setting_values()[setting]) > limit:
                     raise InputError(f"{case!r}: {setting} is {size:,}, and its limit is {limit:,}")
 
+    def _require_pairs(self, case: Case) -> None:
+        """Files are paired by their places, and none may be dropped for want of a partner."""
+        sources = self.sources_of(case)
+        counts = {len(s.choose_seeds(None)) if s.has_fixed_models else None for s in sources}
+        if len(counts) > 1 and case.skip is None:
+            raise InputError(
+                f"{case!r}: files can be measured together only with as many other files; "
+                "get any other model with load_model"
+            )
+
     def _size_warnings(self) -> list[str]:
         counts = [len(self.seeds(case)) for case in self.cases if self._varies(case)]
         if self.options.recording and counts and (fewest := min(counts)) < FEWEST_SEEDS_TO_RECORD:
@@ -177,6 +191,21 @@ class Plan:
         return {path: Baseline.read(path) for path in paths}
 
 
+def _ready_sources(cases: Sequence[Case], options: Options, emit: Emit) -> dict[str, ModelSource]:
+    """By name. The files of a claim that is skipped need not exist."""
+    files = options.checkpoints
+    declared = [
+        standing_in(source, files[source.name]) if source.name in files else source
+        for source in _distinct_sources(cases)
+    ]
+    needed = {source.name for case in cases if case.skip is None for source in case.sources}
+    fetch = partial(download, zoo_folder(options.zoo_dir), emit)
+    return {
+        name: source.opened(fetch) if name in needed else source
+        for name, source in apply_overrides(declared, options.overrides).items()
+    }
+
+
 def _distinct_sources(cases: Sequence[Case]) -> list[ModelSource]:
     by_name: dict[str, ModelSource] = {}
     for source in (source for case in cases for source in case.sources):
@@ -201,5 +230,7 @@ def _describe(source: ModelSource, options: Options) -> SourceResult:
         settings=source.setting_values(),
         code=code,
         stated=sorted(source.stated),
+        shown=sorted(source.shown),
+        left_out=dict(source.left_out),
         overridden=sorted({o.key for o in options.overrides if o.applies_to(source)}),
     )

@@ -15,11 +15,10 @@ from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.locks import Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
-from circuitclaims.run.events import Emit, Progressed, Queued, Stage, Warned
+from circuitclaims.run.events import Emit, Progressed, Queued, Warned, progress_reporter
 from circuitclaims.run.options import Options
 
 SECONDS_BETWEEN_POLLS = 0.2
-SECONDS_BETWEEN_EVENTS = 0.2
 
 Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
 
@@ -125,12 +124,12 @@ class Scheduler:
         chunk = self._missing(whole, repair=True)
         if chunk.seeds and self._mirror:
             with self._downloading:
-                reporter = self._reporter(whole, chunk, "downloading")
+                reporter = progress_reporter(self._emit, _job(whole), str(chunk), "downloading")
                 self._mirror.download(chunk.entries, self.zoo, reporter)
             chunk = self._missing(chunk)
         if not chunk.seeds:
             return 0
-        report = self._reporter(whole, chunk, "training")
+        report = progress_reporter(self._emit, _job(whole), str(chunk), "training")
         report(0)
         outcomes = train(chunk, self.hardware, report)
         for seed, outcome in outcomes.items():
@@ -156,17 +155,6 @@ class Scheduler:
             if not self.zoo.has(entry, repair=repair) and not self.zoo.failure(entry)
         ]
         return Chunk(chunk.source, seeds)
-
-    def _reporter(self, whole: Chunk, part: Chunk, stage: Stage) -> OnProgress:
-        due = 0.0
-
-        def report(share: float) -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + SECONDS_BETWEEN_EVENTS
-                self._emit(Progressed(job=_job(whole), title=str(part), stage=stage, share=share))
-
-        return report
 
 
 def _job(chunk: Chunk) -> str:

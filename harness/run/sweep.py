@@ -14,6 +14,7 @@ from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.report.terminal import tally
 from circuitclaims.report.wording import plural
+from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.privacy import scrub, shareable
@@ -23,7 +24,7 @@ MOST_CELLS = 10_000
 
 
 class SweepPlan:
-    def __init__(self, sweep: Sweep, cases: Sequence[Case], options: Options) -> None:
+    def __init__(self, sweep: Sweep, cases: Sequence[Case], options: Options, emit: Emit) -> None:
         if options.recording or options.checkpoints:
             raise InputError("a sweep takes neither --claims-record nor --zoo-checkpoint")
         if options.settle:
@@ -35,7 +36,7 @@ class SweepPlan:
             overrides = [*options.overrides, *varied]
             try:
                 own = dataclasses.replace(options, overrides=overrides, verdicts_only=True)
-                self._waiting.append((cell, Plan(cases, own)))
+                self._waiting.append((cell, Plan(cases, own, emit)))
             except Exception as error:  # The user's task may refuse the settings.
                 cell.error = scrub(with_place(error))
         # A value that fails in every cell is a typing mistake. One bad combination is only a cell.

@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.randomness import Generator, seeded, state_of
+from circuitclaims.model_zoo.sources.loaders import ModuleLoader
 from circuitclaims.model_zoo.sources.module_state import loaded, require_whole, stored
 from circuitclaims.model_zoo.sources.overrides import read_value
 from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
@@ -93,6 +94,17 @@ class CustomRecipe(TrainableSource):
 
     def load(self, seed: int, zoo: Zoo) -> torch.nn.Module:
         return loaded(self.untrained(seed), zoo.read(self.entry(seed)).weights)
+
+    def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> ModuleLoader:
+        return ModuleLoader(self.untrained, self.model_settings())
+
+    def model_settings(self) -> dict[str, Any]:
+        taken = inspect.signature(self._build).parameters
+        return {name: value for name, value in self.setting_values().items() if name in taken}
+
+    @property
+    def model_code(self) -> tuple[str, Any]:
+        return "build", self._build
 
     def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
         if twins := first_twins((str(seed), zoo.read(self.entry(seed)).weights) for seed in seeds):

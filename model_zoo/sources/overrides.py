@@ -1,9 +1,11 @@
 """Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -25,7 +27,7 @@ class Override:
         recipe, _, key = target.strip().rpartition(".")
         if not key or not value.strip():
             raise InputError(f"a setting is written KEY=VALUE or RECIPE.KEY=VALUE, got {text!r}")
-        return cls(recipe or None, key, value.strip())
+        return cls(recipe or None, key.replace("-", "_"), value.strip())
 
     def __str__(self) -> str:
         return (
@@ -58,7 +60,14 @@ def read_value(name: str, kind: Any, text: str) -> Any:
     if text.lower() == "none":
         with suppress(InputError):
             return checked_value(name, kind, None)
-    return checked_value(name, kind, text)
+    is_text = str in (kind, *get_args(kind))
+    return checked_value(name, kind, text if is_text else in_full(text))
+
+
+def in_full(text: str) -> str:
+    """`1e4` as `10000`, so that it can be a count."""
+    is_short = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,9})?[eE]\+?[0-9]{1,2}", text)
+    return str(int(Decimal(text))) if is_short and float(text).is_integer() else text
 
 
 def checked_value(name: str, kind: Any, value: Any) -> Any:

@@ -10,21 +10,21 @@ from typing import Any, Self
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from circuitclaims.model_zoo.architecture import Architecture, Operations
+from circuitclaims.model_zoo.architecture import Architecture
 from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.limits import MOST_PARAMETERS, parameters, require_within_limits
 from circuitclaims.model_zoo.model import Model
-from circuitclaims.model_zoo.settings import ARCHITECTURE, LEFT_TO_TASKS, Settings
-from circuitclaims.model_zoo.sources.overrides import checked_value, read_value
-from circuitclaims.model_zoo.sources.state_dicts import fit
+from circuitclaims.model_zoo.settings import LEFT_TO_TASKS, Settings
+from circuitclaims.model_zoo.sources.lens_weights import FILE_SETTINGS, LensLoader
+from circuitclaims.model_zoo.sources.overrides import checked_value, in_full, read_value
 from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import fused, shortcuts
-from circuitclaims.model_zoo.training.init import Weights, initial_weights, weight_shapes
+from circuitclaims.model_zoo.training.init import Weights, initial_weights
 from circuitclaims.model_zoo.training.loop import Trained, train_stack
 
 # Activations of about this many numbers fill the processor's cache; larger stacks gain nothing.
@@ -105,7 +105,7 @@ class Recipe(TrainableSource):
     def _read_setting(self, name: str, text: str) -> Any:
         if name in self._task_values():
             return read_value(name, self._field_type(name), text)
-        return None if text.lower() == "none" else text
+        return None if text.lower() == "none" else in_full(text.lower())
 
     def _with_settings(self, values: Mapping[str, Any]) -> Self:
         for_task = {
@@ -164,24 +164,20 @@ class Recipe(TrainableSource):
         weights = initial_weights(self.settings, self.task.d_vocab, self.task.length, seed)
         return Model(weights, self.task, seed, (), self.settings.operations)
 
-    def from_state_dict(self, tensors: Weights, metadata: Mapping[str, Any]) -> Model:
-        shapes = weight_shapes(self.settings, self.task.d_vocab, self.task.length)
-        operations = self.settings.operations
-        stated = Operations.of_checkpoint(metadata) if metadata else operations
-        for setting, theirs in vars(stated).items():
-            if theirs != (ours := getattr(operations, setting)):
-                raise InputError(
-                    f"it was trained with {setting}={theirs}, and {self.name} has {ours}; "
-                    f"pass --zoo-set={self.name}.{setting}={theirs}"
-                )
-        weights = fit(tensors, shapes, self.name, self.settings)
-        # One of the zoo's own checkpoints knows which sequences it never saw.
-        seed, curve = metadata.get("seed", 0), metadata.get("loss_curve", ())
-        return Model(weights, self.task, seed, curve, operations)
+    def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> LensLoader:
+        fixed = (self.name, self.settings) if stands_in else None
+        return LensLoader(given, self.task, self._task_values(), fixed)
+
+    @property
+    def file_settings(self) -> frozenset[str]:
+        return FILE_SETTINGS.difference(self._task_values())
 
     def model_settings(self) -> dict[str, Any]:
-        training = Settings.model_fields.keys() - ARCHITECTURE
-        return {k: value for k, value in self.setting_values().items() if k not in training}
+        return self._task_values()
+
+    @property
+    def model_code(self) -> tuple[str, Any]:
+        return "task", type(self.task)
 
     def _train(
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress

@@ -4,13 +4,14 @@ import copy
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
 from circuitclaims.model_zoo.seeds import first_seeds
+from circuitclaims.model_zoo.sources.weight_files import Download
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.training.init import Weights
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 
@@ -18,11 +19,17 @@ NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 class ModelSource(Keyed):
     """A named family of models, one for each seed."""
 
-    kind: ClassVar[str]
-    replicate: ClassVar[str] = "seed"
+    kind: str
+    replicate = "seed"
     """What differs from one measurement to the next, in the report's words."""
     has_one_model: ClassVar[bool] = False
     """If so, a measurement that takes no seed has nothing to vary."""
+    has_fixed_models: ClassVar[bool] = False
+    """If so, no more can be made, and two runs measure the same ones."""
+    shown: frozenset[str] = frozenset()
+    """The settings that were read from the weights."""
+    left_out: Mapping[str, str] = MappingProxyType({})
+    """The files that were found and not judged, each with the reason."""
     afterwards: tuple[str, str] | None = None
     """For a variant that was found afterwards: its label, and the name of the source as stated."""
 
@@ -89,6 +96,10 @@ class ModelSource(Keyed):
     def refresh(self) -> None:
         """Look at the user's code again, since a notebook can redefine it at any time."""
 
+    def opened(self, download: Download) -> "ModelSource":
+        """The source that delivers the models, once any files have been found and read."""
+        return self
+
     def loaded_digest(self) -> str:
         """Of the user's code and values as they are now, whereas `key` is worked out once."""
         return self.key
@@ -98,6 +109,10 @@ class ModelSource(Keyed):
 
     def label(self, seed: int) -> str:
         return str(seed)
+
+    def own_seed(self, seed: int) -> int:
+        """What a claim receives as `seed`."""
+        return seed
 
     @abstractmethod
     def setting_values(self) -> dict[str, Any]:
@@ -131,14 +146,6 @@ class ModelSource(Keyed):
     def chunks(self, seeds: Sequence[int]) -> Sequence[Any]:
         """The training that these seeds need, as `Chunk`s."""
         return []
-
-    def from_state_dict(self, tensors: Weights, metadata: Mapping[str, Any]) -> Any:
-        """The model with someone else's weights. Only the zoo's own files have `metadata`."""
-        raise InputError(f"files can stand in only for a Recipe, and {self!r} is not one")
-
-    def model_settings(self) -> dict[str, Any]:
-        """The settings that still apply to a model that was trained elsewhere."""
-        return self.setting_values()
 
     def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
         """Raise if one model would be counted as several, where a source lets that happen."""

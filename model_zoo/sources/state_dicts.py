@@ -1,39 +1,67 @@
-"""Read other people's weight files, whole or not at all."""
+"""Find a model's state dict in someone else's file, and run no code of theirs."""
 
 import io
 import pickle
 import re
+import warnings
 import zipfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.training.init import Weights, is_frozen, is_matrix
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, is_checkpoint
 
-SUFFIXES = (".safetensors", ".pt", ".pth")
-LARGEST_FILE = 64 * 2**20
+LARGEST_FILE = 2 * 2**30
+DEEPEST_WRAPPING = 5
 OLD_PYTORCH_MAGIC = torch.serialization.MAGIC_NUMBER.to_bytes(10, "little")
-WRAPPERS = ("state_dict", "model_state_dict", "model")
-WRAPPER_PREFIXES = re.compile(r"^(?:module\.|_orig_mod\.)+")
-MASK_BUFFERS = (".mask", ".IGNORE", ".causal_mask")
-LAYER_NORM = re.compile(r"(?:^|\.)ln(?:\d|_final)\.")
-BRIDGE_NAMES = {
-    "embed.weight": "embed.W_E",
-    "pos_embed.weight": "pos_embed.W_pos",
-    "unembed.weight": "unembed.W_U",
-    "unembed.bias": "unembed.b_U",
-}
+PREFERRED_WRAPPERS = ("state_dict", "model_state_dict", "model")
+PLAIN_DATA = (
+    *("argparse.Namespace", "types.SimpleNamespace", "torch.torch_version.TorchVersion"),
+    *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
+    *("numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{c}.multiarray.{n}" for c in ("core", "_core") for n in ("scalar", "_reconstruct")),
+    *(
+        f"{module}.{pure}{system}Path"
+        for module in ("pathlib", "pathlib._local")
+        for pure in ("", "Pure")
+        for system in ("Posix", "Windows")
+    ),
+)
+
+Knows = Callable[[str], bool]
+"""Whether the model has a tensor of this name."""
+
+
+class NoWeights(InputError):
+    """The file is sound, and holds something other than the model."""
+
+
+class StateDict(NamedTuple):
+    entries: dict[str, Any]
+    metadata: Mapping[str, Any]
+    """Only the zoo's own checkpoints have any."""
+
+
+class Skipped:
+    """Stands in for plain data beside the weights. A real `ndarray` could hold forged pointers."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def read_bytes(path: Path) -> bytes:
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"the name must end in {', '.join(SUFFIXES)}")
+    if not path.is_file():
+        raise InputError("it is a broken link, or no regular file")
     _require_small(path.stat().st_size)
     contents = path.read_bytes()
     if not contents:
@@ -43,144 +71,145 @@ def read_bytes(path: Path) -> bytes:
     return contents
 
 
-def is_safetensors(contents: bytes) -> bool:
-    """By its first bytes, a length and then JSON, since names are often wrong."""
-    return contents[8:9] == b"{"
+def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
+    """Without wrappers, prefixes and notes. The format goes by the bytes, since names mislead."""
+    metadata: Mapping[str, Any] = {}
+    if contents[8:9] == b"{":
+        saved: Any = _read_safetensors(contents)
+        metadata = Checkpoint.from_bytes(contents).metadata if is_checkpoint(contents) else {}
+    else:
+        saved = _read_archive(contents)
+    found = _search(saved, knows, (), set())
+    if not found:
+        names = list(saved)[:3] if isinstance(saved, Mapping) else []
+        has = f" (it has {', '.join(map(repr, names)):.80})" if names else ""
+        maker = f"; it was made by {metadata['recipe']}, so pass that source" if metadata else ""
+        raise NoWeights(f"it is not a state dict of this model{has}{maker}")
+    if len(found) > 1:
+        first, second, *_ = found
+        raise InputError(f"it holds several models, as {first} and {second}; save one by itself")
+    (entries,) = found.values()
+    return StateDict(_plain_names(entries, knows), metadata)
 
 
-def read_tensors(contents: bytes) -> Weights:
-    """The tensors of a safetensors or PyTorch file, without wrappers, prefixes and masks."""
-    saved: Any = _read_safetensors(contents) if is_safetensors(contents) else _read_pickle(contents)
-    while isinstance(saved, Mapping) and (
-        inner := [saved[name] for name in WRAPPERS if isinstance(saved.get(name), Mapping)]
-    ):
-        saved = inner[0]
-    if not isinstance(saved, Mapping):
-        raise InputError(f"it holds a {type(saved).__name__}, not a state dict")
-    tensors: Weights = {}
-    for full_name, value in saved.items():
-        name = WRAPPER_PREFIXES.sub("", str(full_name))
-        if not isinstance(value, torch.Tensor) or value.is_meta or value.layout != torch.strided:
-            raise InputError(f"its entry {full_name!r} is not a dense tensor")
-        if name in tensors:
+def _search(
+    saved: Any, knows: Knows, place: tuple[str, ...], seen: set[int]
+) -> dict[str, Mapping[Any, Any]]:
+    """The mappings that hold some of the model's tensors, by their places."""
+    if not isinstance(saved, Mapping | list | tuple) or id(saved) in seen:
+        return {}
+    seen.add(id(saved))
+    items = dict(saved if isinstance(saved, Mapping) else enumerate(saved))
+    if _prefixes(items, knows):
+        return {"/".join(place): items}
+    found: dict[str, Mapping[Any, Any]] = {}
+    keys = dict.fromkeys([*(key for key in PREFERRED_WRAPPERS if key in items), *items])
+    for key in keys if len(place) < DEEPEST_WRAPPING else ():
+        found |= _search(items[key], knows, (*place, str(key)), seen)
+        if found and key in PREFERRED_WRAPPERS:
+            break
+    return found
+
+
+def _prefixes(entries: Mapping[Any, Any], knows: Knows) -> Counter[str]:
+    """For each prefix, such as `module.`, how many tensors the model knows once it is removed."""
+    names = (_uncompiled(name, knows) for name, value in entries.items() if torch.is_tensor(value))
+    return Counter(
+        name[:start]
+        for name in names
+        for start in [0, *(dot.end() for dot in re.finditer(r"\.", name))]
+        if knows(name[start:])
+    )
+
+
+def _uncompiled(name: object, knows: Knows) -> str:
+    return str(name) if knows(str(name)) else str(name).replace("_orig_mod.", "")
+
+
+def _plain_names(entries: Mapping[Any, Any], knows: Knows) -> dict[str, Any]:
+    """A tensor that the model lacks stays, so that loading refuses it."""
+    (prefix, count), *others = _prefixes(entries, knows).most_common(2)
+    if others and others[0][1] == count:
+        raise InputError(f"it holds the model twice, under {prefix!r} and {others[0][0]!r}")
+    kept: dict[str, Any] = {}
+    for saved_name, value in entries.items():
+        name = _uncompiled(saved_name, knows).removeprefix(prefix)
+        if name in kept:
             raise InputError(f"it holds {name} twice, under different prefixes")
-        if not name.endswith(MASK_BUFFERS):
-            _require_small(value.numel())
-            tensors[name] = value.detach()
-    return tensors
+        if knows(name) or not _is_note(name, value):
+            kept[name] = value
+    # A view can be far larger than its file.
+    _require_small(2 * sum(value.numel() for value in kept.values() if torch.is_tensor(value)))
+    return kept
 
 
-def fit(
-    tensors: Weights, shapes: Mapping[str, tuple[int, ...]], recipe: str, settings: Settings
-) -> Weights:
-    """Exactly the recipe's weights, in float32 and under `HookedTransformer`'s names."""
-    weights: Weights = {}
-    for saved_name, tensor in tensors.items():
-        # `tl_parameters()` makes up an MLP of zeros for an attention-only model.
-        if ".mlp." in saved_name and not settings.d_mlp and not tensor.any():
-            continue
-        name = _hooked_name(saved_name)
-        if name not in shapes:
-            raise InputError(_why_unexpected(saved_name, recipe, settings))
-        if name in weights:
-            raise InputError(f"it holds {name} twice, under different names")
-        weights[name] = _converted(saved_name, tensor, name, shapes[name], recipe)
-
-    # A gain without its bias is how RMS norm is saved, so that bias cannot count as zero.
-    optional = {name for name in shapes if ".b_" in name or is_frozen(name, settings)}
-    if missing := [name for name in shapes if name not in weights and name not in optional]:
-        advice = "; if it has another norm, set norm=lnpre (folded), rms or none with --zoo-set"
-        only_norms = all(map(LAYER_NORM.search, missing))
-        raise InputError(f"it lacks {', '.join(missing)}{advice if only_norms else ''}")
-    weights = {name: weights.get(name, torch.zeros(shape)) for name, shape in shapes.items()}
-    if not settings.positions and weights["pos_embed.W_pos"].any():
-        raise InputError(f"it has positional embeddings, and {recipe} has none")
-    return weights
+def _is_note(name: str, value: object) -> bool:
+    """Such as the epoch. A lone float tensor could be a weight, and so is none."""
+    if not isinstance(value, torch.Tensor):
+        return True
+    return "." not in name and not value.ndim and not value.is_floating_point()
 
 
 def _require_small(size: int) -> None:
     if size > LARGEST_FILE:
-        raise InputError(f"it is larger than the limit of {LARGEST_FILE // 2**20} MiB")
+        raise InputError(f"it is larger than the limit of {LARGEST_FILE / 2**30:g} GiB")
 
 
-def _read_safetensors(contents: bytes) -> Weights:
+def _read_safetensors(contents: bytes) -> dict[str, torch.Tensor]:
     try:
         return safetensors.torch.load(contents)
     except (SafetensorError, KeyError) as error:
         raise InputError(f"the file is truncated or damaged ({error})") from error
 
 
-def _read_pickle(contents: bytes) -> Any:
+def _read_archive(contents: bytes) -> Any:
+    """PyTorch's or NumPy's."""
     try:
         if contents.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(contents)) as archive:
                 _require_small(sum(entry.file_size for entry in archive.infolist()))
-        return torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)
+                if all(name.endswith(".npy") for name in archive.namelist()):
+                    return _read_arrays(archive)
+        stand_ins: Any = [(Skipped, name) for name in PLAIN_DATA]
+        with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
+            return torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)
     except InputError:
         raise
     except Exception as error:  # What torch raises for a broken file depends on where it breaks.
-        needed = re.search(r"GLOBAL (\S+)", str(error))
-        if needed and isinstance(error, pickle.UnpicklingError):
-            raise InputError(
-                f"it holds a Python object ({needed[1]}) that could run code when loaded; "
-                "save model.state_dict() alone"
-            ) from error
-        if "zipfile format" in str(error) and OLD_PYTORCH_MAGIC in contents[:32]:
-            raise InputError(
-                f"it is in PyTorch's format from before 1.6, which torch {torch.__version__} "
-                "cannot read safely; ask for it as safetensors, or in the current format"
-            ) from error
-        raise InputError("the file is truncated, damaged or not a weight file") from error
+        raise InputError(_why_unreadable(error, contents)) from error
 
 
-def _hooked_name(name: str) -> str:
-    if match := re.fullmatch(r"(blocks\.\d+\.attn)\.([qkvo])\.(weight|bias)", name):
-        return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2].upper()}"
-    if match := re.fullmatch(r"(blocks\.\d+\.mlp)\.(in|out)\.(weight|bias)", name):
-        return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2]}"
-    if match := re.fullmatch(r"(blocks\.\d+\.ln[12]|ln_final)\.(weight|bias)", name):
-        return f"{match[1]}.{match[2][0]}"
-    return BRIDGE_NAMES.get(name, name)
+def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    for member in archive.namelist():
+        name = member.removesuffix(".npy")
+        with archive.open(member) as file:
+            try:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                array = np.array(None)
+        is_tensor = array.dtype.kind in "biuf" and (array.ndim or "." in name)
+        arrays[name] = torch.tensor(array) if is_tensor else Skipped()
+    return arrays
 
 
-def _why_unexpected(name: str, recipe: str, settings: Settings) -> str:
-    if LAYER_NORM.search(name) and settings.norm != "ln":
+def _why_unreadable(error: Exception, contents: bytes) -> str:
+    text = str(error)
+    if isinstance(error, pickle.UnpicklingError) and (needed := re.search(r"GLOBAL (\S+)", text)):
         return (
-            f"it has LayerNorm weights ({name}), and {recipe} has norm={settings.norm}; "
-            f"pass --zoo-set={recipe}.norm=ln, or rms if they have no biases"
+            f"it holds a Python object ({needed[1]}) that could run code when loaded; "
+            "save model.state_dict() alone"
         )
-    if (".mlp." in name or ".ln2." in name) and not settings.d_mlp:
+    if f"Unsupported operand {pickle.FRAME[0]}" in text:
         return (
-            f"it has MLP weights ({name}), and {recipe} is attention-only; "
-            "give d_mlp and act_fn with --zoo-set"
+            "it was saved with pickle protocol 4 or later, which torch cannot read under "
+            "weights_only=True; ask for it as safetensors, or from torch.save with its defaults"
         )
-    return f"it has a tensor that {recipe} does not: {name!r}"
-
-
-def _converted(
-    saved_name: str, tensor: torch.Tensor, name: str, shape: tuple[int, ...], recipe: str
-) -> torch.Tensor:
-    # TransformerLens 4 keeps matrices as nn.Linear does: [output, input], with the heads joined.
-    linear = saved_name != name and not name.endswith(("W_E", "W_pos"))
-    transposed = linear and is_matrix(name)
-    expected = shape
-    if linear and not is_matrix(name):
-        expected = (torch.Size(shape).numel(),)
-    elif name.endswith(("W_Q", "W_K", "W_V")) and linear:
-        expected = (shape[0] * shape[2], shape[1])
-    elif linear:
-        expected = (shape[-1], torch.Size(shape[:-1]).numel())
-    if tuple(tensor.shape) != expected:
-        size = "n_ctx" if name.endswith("W_pos") and tensor.shape[1:] == shape[1:] else "size"
-        raise InputError(
-            f"{saved_name} has shape {tuple(tensor.shape)}, and {recipe} needs {expected}; "
-            f"--zoo-set can describe a model of another {size}"
+    if "zipfile format" in text and OLD_PYTORCH_MAGIC in contents[:32]:
+        return (
+            f"it is in PyTorch's format from before 1.6, which torch {torch.__version__} "
+            "cannot read safely; ask for it as safetensors, or in the current format"
         )
-    if not tensor.is_floating_point():
-        raise InputError(f"{saved_name} holds {tensor.dtype}, not floating-point numbers")
-    tensor = tensor.to(torch.float32, copy=True)
-    if not tensor.isfinite().all():
-        raise InputError(f"{saved_name} holds NaN or infinity")
-    if transposed and name.endswith(("W_Q", "W_K", "W_V")):
-        return tensor.reshape(shape[0], shape[2], shape[1]).mT.contiguous()
-    return (tensor.T if transposed else tensor).reshape(shape).contiguous()
+    return "the file is truncated, damaged or not a weight file"

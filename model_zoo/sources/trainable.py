@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -16,6 +16,7 @@ from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.randomness import Generator
+from circuitclaims.model_zoo.sources.loaders import Loader
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -144,6 +145,24 @@ class TrainableSource(ModelSource):
     def _train(
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
     ) -> list[Trained]: ...
+
+    @abstractmethod
+    def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> Loader:
+        """For weights that were trained elsewhere. `given` has some of `file_settings`."""
+
+    @property
+    def file_settings(self) -> frozenset[str]:
+        """Those that a file's tensors may decide."""
+        return frozenset()
+
+    @abstractmethod
+    def model_settings(self) -> dict[str, Any]:
+        """The others that apply to weights that were trained elsewhere."""
+
+    @property
+    @abstractmethod
+    def model_code(self) -> tuple[str, Any]:
+        """The code that applies to such weights, and its name among `code_digests`."""
 
     def refresh(self) -> None:
         self._forget_key()

@@ -1,92 +1,90 @@
-"""Files that stand in for a recipe's seeds."""
+"""Which files a path, a folder, a pattern or an address stands for, and what to call them."""
 
-import hashlib
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, cast
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys.code import digest
-from circuitclaims.model_zoo.sources import state_dicts
-from circuitclaims.model_zoo.sources.source import ModelSource
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint, first_twins, is_checkpoint
-from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.errors import InputError, visible
+from circuitclaims.model_zoo.store.downloads import Address
 
+SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".npz", ".pt.tar", ".pth.tar")
+MOST_FILES = 10_000
 
-class WeightFiles(ModelSource):
-    """A file, or each weight file of a folder. Its seeds are the files' places in name order."""
-
-    kind = "outside"
-    replicate = "checkpoint"
-
-    def __init__(self, recipe: ModelSource, path: Path) -> None:
-        self._recipe = recipe
-        self._files = _weight_files(path)
-        self._contents: list[tuple[Weights, dict[str, Any]]] = []
-        self._hashes: list[str] = []
-        for file in self._files:
-            try:
-                self._read(file)
-            except OSError as error:
-                raise InputError(f"cannot read {file}: {error.strerror}") from error
-            except InputError as error:
-                raise InputError(f"cannot judge {file}: {error}") from error
-        models = ((file.name, self._model(seed).weights) for seed, file in enumerate(self._files))
-        if twins := first_twins(models):
-            raise InputError(f"{' and '.join(twins)} hold the same model, which would count twice")
-        note = (
-            "Judged from files. How they were trained is not known here, so the held-out "
-            "sequences may be among their training data. A bias that a file lacks counts as zero."
-        )
-        super().__init__(recipe.name, len(self._files), len(self._files), (), note)
-
-    def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
-        return list(range(len(self._files)))
-
-    def label(self, seed: int) -> str:
-        return self._files[seed].name
-
-    def setting_values(self) -> dict[str, Any]:
-        return self._recipe.model_settings()
-
-    @property
-    def code_digests(self) -> dict[str, str]:
-        return {}
-
-    @property
-    def key(self) -> str:
-        return digest(self._hashes)
-
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        return self._model(seed)
-
-    def untrained(self, seed: int) -> Any:
-        return self._recipe.untrained(self._contents[seed][1].get("seed", 0))
-
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        return {"sha256": self._hashes[seed], "origin": "outside"}
-
-    def _model(self, seed: int) -> Any:
-        return self._recipe.from_state_dict(*self._contents[seed])
-
-    def _read(self, file: Path) -> None:
-        contents = state_dicts.read_bytes(file)
-        tensors = state_dicts.read_tensors(contents)
-        metadata = {}
-        if state_dicts.is_safetensors(contents) and is_checkpoint(contents):
-            metadata = Checkpoint.from_bytes(contents).metadata
-        self._recipe.from_state_dict(tensors, metadata)
-        self._contents.append((tensors, metadata))
-        self._hashes.append(hashlib.sha256(contents).hexdigest())
+Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Place = Path | Address
+Download = Callable[[Address], Path]
 
 
-def _weight_files(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise InputError(f"there is no file or folder {path}")
-    files = sorted(f for f in path.glob("[!.]*") if f.suffix.lower() in state_dicts.SUFFIXES)
-    if not files:
-        raise InputError(f"{path} holds no {', '.join(state_dicts.SUFFIXES)} file")
-    return files
+class Found(NamedTuple):
+    path: Path
+    parts: tuple[str, ...]
+    """Of its path or address."""
+    depth: int
+    """How many of the last parts name it."""
+    is_named: bool = False
+    """By the user, and so it must be a model."""
+    left_out: str | None = None
+
+
+def places(files: Files) -> list[Place]:
+    is_many = isinstance(files, Iterable) and not isinstance(files, str | Mapping)
+    items: list[Any] = list(cast(Any, files)) if is_many else [files]
+    if not items or not all(isinstance(item, str | os.PathLike) and item != "" for item in items):
+        raise InputError(f"files takes paths, patterns and addresses, got {repr(files)[:80]}")
+    return [
+        Address.parse(item) if isinstance(item, str) and "://" in item else Path(item).expanduser()
+        for item in items
+    ]
+
+
+def find(wanted: Sequence[Place], download: Download) -> dict[str, Found]:
+    """By label: the shortest end of its path that tells a file from the others."""
+    try:
+        found = [file for place in wanted for file in _files_at(place, download)]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    for extra in range(max((len(file.parts) for file in found), default=1)):
+        labels = [visible(PurePath(*f.parts[-f.depth - extra :]).as_posix()) for f in found]
+        if len(set(labels)) == len(labels):
+            return dict(zip(labels, found, strict=True))
+    raise InputError(f"{max(labels, key=labels.count)} is named twice")
+
+
+def _files_at(place: Place, download: Download) -> list[Found]:
+    if isinstance(place, Address):
+        return [Found(download(place), place.parts, 1, is_named=True)]
+    place = place.absolute()
+    if place.exists() and not place.is_dir():
+        return [Found(place, place.parts, 1, is_named=True)]
+    root = next(folder for folder in (place, *place.parents) if folder.exists())
+    try:
+        matches = [root] if root == place else list(root.glob(str(place.relative_to(root))))
+    except ValueError as error:
+        raise InputError(f"{place} is no pattern: {error}") from error
+    if not matches:
+        raise InputError(f"there is no file or folder {place}")
+    walked = (item for match in matches for item in _walk(match, is_root=match == root))
+    # `**` matches a folder and its files alike.
+    files = dict(islice(walked, 10 * MOST_FILES))
+    if len(files) > MOST_FILES or next(walked, None):
+        raise InputError(f"{place} has more than the limit of {MOST_FILES:,} files")
+    return [
+        Found(file, file.parts, len(file.parts) - len(root.parts), left_out=files[file])
+        for file in sorted(files)
+    ]
+
+
+def _walk(path: Path, *, is_root: bool = False) -> Iterator[tuple[Path, str | None]]:
+    """Each file, with the reason to leave it out unread."""
+    if path.name.startswith(".") and not is_root:
+        yield path, "it is hidden"
+    elif not path.is_dir():
+        is_weights = path.name.lower().endswith(SUFFIXES)
+        yield path, None if is_weights else "its name does not end as a weight file's does"
+    elif path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
+        yield path, "it is a link to a folder that holds it"
+    else:
+        for inner in path.iterdir():
+            yield from _walk(inner)

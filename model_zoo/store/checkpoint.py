@@ -29,7 +29,7 @@ class Checkpoint:
 
     def to_bytes(self) -> bytes:
         metadata = self.metadata | {"format": FORMAT}
-        metadata["checksum"] = _checksum(self.weights, metadata)
+        metadata["checksum"] = checksum(self.weights, metadata)
         text = json.dumps(metadata, sort_keys=True, allow_nan=False)
         # `save_file` would make the file private to its owner.
         return safetensors.torch.save(self.weights, {METADATA_KEY: text})
@@ -42,7 +42,7 @@ class Checkpoint:
             metadata = dict(json.loads(_header_metadata(contents)[METADATA_KEY]))
         except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
             raise DamagedCheckpoint(f"not a whole circuitclaims checkpoint ({error})") from error
-        if metadata.get("checksum") != _checksum(weights, metadata):
+        if metadata.get("checksum") != checksum(weights, metadata):
             raise DamagedCheckpoint("its checksum does not match its contents")
         if metadata.get("format") not in range(1, FORMAT + 1):
             raise InputError(
@@ -67,12 +67,12 @@ def first_twins(models: Iterable[tuple[str, dict[str, torch.Tensor]]]) -> tuple[
     """The labels of the first two models whose weights are the same."""
     seen: dict[str, str] = {}
     for label, weights in models:
-        if (first := seen.setdefault(_checksum(weights, {}), label)) != label:
+        if (first := seen.setdefault(checksum(weights, {}), label)) != label:
             return first, label
     return None
 
 
-def _checksum(weights: dict[str, torch.Tensor], metadata: dict[str, Any]) -> str:
+def checksum(weights: dict[str, torch.Tensor], metadata: dict[str, Any]) -> str:
     covered = {name: value for name, value in metadata.items() if name != "checksum"}
     total = hashlib.sha256(json.dumps(covered, sort_keys=True).encode())
     for name, tensor in sorted(weights.items()):

@@ -47,7 +47,7 @@ class Locks:
         self._last_change[path] = touched, since if touched == before else now
         if touched != before or now - since < SECONDS_UNTIL_ABANDONED:
             return False
-        self._warn(f"the holder of {path.parent.name}/{path.name} seems gone; training regardless")
+        self._warn(f"the holder of {path.parent.name}/{path.name} seems gone; going on regardless")
         return True
 
 

@@ -33,9 +33,9 @@ class Task(ABC):
         @property
         def length(self) -> int: ...
 
-    @abstractmethod
     def training_data(self, seed: int) -> Iterator[Examples]:
         """Yield examples without end, any number at a time. The trainer cuts them into batches."""
+        raise InputError(f"{type(self).__name__} needs a training_data method to be trained on")
 
     @abstractmethod
     def held_out(self, seed: int) -> Examples:

@@ -1,0 +1,268 @@
+"""TransformerLens-style state dicts: the architecture that they show, and their weights."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from typing import Any, cast
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from circuitclaims.model_zoo.architecture import Operations, Positional
+from circuitclaims.model_zoo.errors import InputError, first_problem
+from circuitclaims.model_zoo.limits import MOST_LAYERS
+from circuitclaims.model_zoo.model import Model
+from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
+from circuitclaims.model_zoo.sources.loaders import Loader, Reading
+from circuitclaims.model_zoo.sources.overrides import checked_value
+from circuitclaims.model_zoo.sources.state_dicts import StateDict
+from circuitclaims.model_zoo.tasks.task import Task
+from circuitclaims.model_zoo.training.init import (
+    Weights,
+    initial_weights,
+    is_frozen,
+    is_matrix,
+    weight_shapes,
+)
+
+POSITIONAL = "positional_embedding_type"
+FILE_SETTINGS = ARCHITECTURE | {POSITIONAL}
+KNOWN = re.compile(
+    r"(?:(?:pos_|un)?embed|ln_final|blocks\.\d+\.(?:attn|mlp|ln[12]))\.(?!.*_orig_mod).+"
+)
+MASK_BUFFERS = (".mask", ".IGNORE", ".causal_mask")
+LAYER_NORM = re.compile(r"(?:^|\.)ln(?:\d|_final)\.")
+BRIDGE_NAMES = {
+    "embed.weight": "embed.W_E",
+    "pos_embed.weight": "pos_embed.W_pos",
+    "unembed.weight": "unembed.W_U",
+    "unembed.bias": "unembed.b_U",
+}
+# A matrix's sums over d_model have about its own norm, or 0.003 of it if centred in bfloat16.
+CENTRED = 0.02
+
+Saved = dict[str, tuple[str, Tensor]]
+"""By `HookedTransformer`'s name: the name in the file, and the tensor."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LensLoader(Loader):
+    """The tensors decide each size that neither `given` nor `recipe` fixes."""
+
+    given: Mapping[str, Any]
+    """The settings that the user chose for these files."""
+    task: Task | None = None
+    task_values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    recipe: tuple[str, Settings] | None = None
+    """The one for which the files stand in, with its name."""
+
+    note = (
+        "Scores are taken to be scaled by 1/√d_head, and a norm's ε to be 1e-5. A bias that a "
+        "file lacks counts as zero."
+    )
+
+    def knows(self, name: str) -> bool:
+        return KNOWN.fullmatch(name) is not None
+
+    def read(self, state: StateDict) -> Reading:
+        if state.metadata.get("kind") == "custom":
+            state = state._replace(metadata={})  # Its own code made it, so it shows no settings.
+        saved = _by_hooked_name(state.entries)
+        shown, d_vocab, d_vocab_out = self._sizes(saved)
+        own = vars(Operations.of_checkpoint(state.metadata)) if state.metadata else {}
+        settings, operations = self._settings(shown | own, saved)
+        for setting, theirs in own.items():
+            if theirs != (ours := getattr(operations, setting)):
+                raise InputError(
+                    f"it was trained with {setting}={theirs}, and is being read with {ours}; "
+                    f"{self._pass(setting, theirs)}"
+                )
+        weights = self._fit(saved, _shapes(settings, d_vocab, d_vocab_out), settings)
+        if operations.norm == "none" and not own and "norm" not in self.given:
+            self._refuse_folded(weights)
+        values = {name: getattr(settings, name) for name in Settings.model_fields}
+        values = {name: value for name, value in values.items() if name in ARCHITECTURE}
+        values |= vars(operations) | {"d_head": settings.head_width, "d_vocab_out": d_vocab_out}
+        known = {*shown, *own, "d_vocab_out", *(() if settings.d_mlp else ["act_fn"])}
+        task, curve = cast(Task, self.task), state.metadata.get("loss_curve", ())
+        return Reading(
+            weights,
+            values | dict(self.task_values),
+            frozenset(known),
+            partial(Model, weights, task, loss_curve=curve, operations=operations),
+            partial(_untrained, task, settings, operations, d_vocab_out),
+        )
+
+    def _pass(self, setting: str, value: object) -> str:
+        if self.recipe:
+            return f"pass --zoo-set={self.recipe[0]}.{setting}={value}"
+        return f"pass {setting}={json.dumps(value) if isinstance(value, str) else value}"
+
+    def _sizes(self, saved: Saved) -> tuple[dict[str, Any], int, int]:
+        """The settings that the tensors show, and the two vocabularies."""
+        tensors = {name: tensor for name, (_, tensor) in saved.items()}
+        for name in ("embed.W_E", "blocks.0.attn.W_Q", "unembed.W_U"):
+            if name not in tensors or tensors[name].ndim < 2 or not tensors[name].numel():
+                raise InputError(f"it lacks the matrix {name}")
+        W_E, W_Q = tensors["embed.W_E"], tensors["blocks.0.attn.W_Q"]
+        d_vocab = self.task.d_vocab if self.task else len(W_E)
+        # Sizes that still hold for a transposed matrix, so that it is named as one.
+        d_model = len(W_E) if W_E.shape[1] == d_vocab != len(W_E) else W_E.shape[1]
+        W_in = tensors.get("blocks.0.mlp.W_in", torch.zeros(0))
+        shown = {
+            "n_layers": sum(name.endswith("W_Q") for name in tensors),
+            "d_model": d_model,
+            # `tl_parameters()` makes up an MLP of zeros for an attention-only model.
+            "d_mlp": W_in.numel() // d_model if W_in.any() else 0,
+        }
+        n_heads = len(W_Q) if W_Q.ndim == 3 else self.given.get("n_heads")
+        if n_heads is None and not self.recipe:
+            raise InputError("its heads are joined in one matrix; pass n_heads=…")
+        if W_Q.ndim == 3:
+            shown |= {"n_heads": len(W_Q), "d_head": max(1, W_Q[0].numel() // d_model)}
+        elif n_heads and (heads := checked_value("n_heads", int, n_heads)) > 0:
+            shown["d_head"] = max(1, W_Q.numel() // d_model // heads)
+        if (W_pos := tensors.get("pos_embed.W_pos")) is not None:
+            shown |= {"n_ctx": max(1, W_pos.numel() // d_model), "positions": bool(W_pos.any())}
+        d_vocab_out = d_vocab if self.recipe else tensors["unembed.W_U"].numel() // d_model
+        return shown | ({"norm": "ln"} if "ln_final.b" in tensors else {}), d_vocab, d_vocab_out
+
+    def _settings(self, shown: Mapping[str, Any], saved: Saved) -> tuple[Settings, Operations]:
+        values = {"norm": "rms" if "ln_final.w" in saved else "none", **shown}
+        if self.recipe:
+            values |= self.recipe[1].model_dump(exclude={"n_ctx"})
+        values |= self.given
+        positional = checked_value(POSITIONAL, Positional, values.pop(POSITIONAL, "standard"))
+        length = self.task.length if self.task else 1
+        try:
+            settings = Settings.model_validate(values | {"n_ctx": values.get("n_ctx") or length})
+        except ValidationError as error:
+            raise InputError(first_problem(error)) from None
+        if settings.n_layers > MOST_LAYERS:
+            raise InputError(f"n_layers is {settings.n_layers:,}, and the limit is {MOST_LAYERS:,}")
+        if (settings.n_ctx or 0) < length:
+            raise InputError(
+                f"it has {settings.n_ctx} positions, and the task's length is {length}"
+            )
+        return settings, dataclasses.replace(settings.operations, **{POSITIONAL: positional})
+
+    def _fit(
+        self, saved: Saved, shapes: Mapping[str, tuple[int, ...]], settings: Settings
+    ) -> Weights:
+        """Exactly the model's weights, in float32 and under `HookedTransformer`'s names."""
+        weights: Weights = {}
+        for name, (saved_name, tensor) in saved.items():
+            if name in shapes:
+                weights[name] = self._converted(saved_name, tensor, name, shapes[name])
+            elif ".mlp." not in name or settings.d_mlp or tensor.any():
+                raise InputError(self._why_unexpected(saved_name, settings))
+        # A gain without its bias is how RMS norm is saved, so that bias cannot count as zero.
+        optional = {name for name in shapes if ".b_" in name or is_frozen(name, settings)}
+        if missing := [name for name in shapes if name not in weights and name not in optional]:
+            advice = ""
+            if all(map(LAYER_NORM.search, missing)):
+                advice = f"; if it has another norm, {self._pass('norm', 'lnpre')}, rms or none"
+            elif missing == ["pos_embed.W_pos"]:
+                advice = f"; if it has no positions at all, {self._pass('positions', False)}"
+            raise InputError(f"it lacks {', '.join(missing):.300}{advice}")
+        weights = {n: weights[n] if n in weights else torch.zeros(s) for n, s in shapes.items()}
+        if not settings.positions and weights["pos_embed.W_pos"].any():
+            raise InputError(f"it has positional embeddings; {self._pass('positions', True)}")
+        return weights
+
+    def _why_unexpected(self, name: str, settings: Settings) -> str:
+        if LAYER_NORM.search(name) and settings.norm != "ln":
+            return (
+                f"it has LayerNorm weights ({name}), and is being read with norm={settings.norm}; "
+                f"{self._pass('norm', 'ln')}, or rms if they have no biases"
+            )
+        if (".mlp." in name or ".ln2." in name) and not settings.d_mlp:
+            return (
+                f"it has MLP weights ({name}), and is being read as attention-only; "
+                f"{self._pass('d_mlp', '…')}, and act_fn"
+            )
+        return f"it has a tensor that the model does not: {name!r}"
+
+    def _converted(
+        self, saved_name: str, tensor: Tensor, name: str, shape: tuple[int, ...]
+    ) -> Tensor:
+        # TransformerLens 4 keeps matrices as nn.Linear does: [output, input], with heads joined.
+        linear = saved_name != name and not name.endswith(("W_E", "W_pos"))
+        transposed = linear and is_matrix(name)
+        expected = shape
+        if linear and not is_matrix(name):
+            expected = (torch.Size(shape).numel(),)
+        elif name.endswith(("W_Q", "W_K", "W_V")) and linear:
+            expected = (shape[0] * shape[2], shape[1])
+        elif linear:
+            expected = (shape[-1], torch.Size(shape[:-1]).numel())
+        if (found := tuple(tensor.shape)) != expected:
+            advice = "--zoo-set can describe a model of another size"
+            if found == (*expected[:-2], *expected[:-3:-1]):
+                advice = "it is transposed, so load it into a module of your own, with build="
+            elif not self.recipe:
+                advice = "check the task and the settings, or load it with build="
+            raise InputError(f"{saved_name} has shape {found}, and {expected} is needed; {advice}")
+        if not tensor.is_floating_point():
+            raise InputError(f"{saved_name} holds {tensor.dtype}, not floating-point numbers")
+        tensor = tensor.detach().to(torch.float32, copy=True)
+        if not tensor.isfinite().all():
+            raise InputError(f"{saved_name} holds NaN or infinity")
+        if transposed and name.endswith(("W_Q", "W_K", "W_V")):
+            return tensor.reshape(shape[0], shape[2], shape[1]).mT.contiguous()
+        return (tensor.T if transposed else tensor).reshape(shape).contiguous()
+
+    def _refuse_folded(self, weights: Weights) -> None:
+        readers = [w for n, w in weights.items() if n.endswith(("W_Q", "W_K", "W_V", "W_U"))]
+        readers = [matrix for matrix in readers if matrix.any()]
+        if readers and all(matrix.sum(-2).norm() < CENTRED * matrix.norm() for matrix in readers):
+            raise InputError(
+                "its W_Q, W_K, W_V and W_U are centred over d_model, as folding LayerNorm leaves "
+                f"them; {self._pass('norm', 'lnpre')}, or none if it really has no norm"
+            )
+
+
+def require_known(settings: Iterable[str], known: Collection[str] = FILE_SETTINGS) -> None:
+    if unknown := set(settings) - set(known):
+        listed = ", ".join(sorted(known))
+        raise InputError(f"unknown setting {min(unknown)!r}; those of files are {listed}")
+
+
+def _by_hooked_name(entries: Mapping[str, Any]) -> Saved:
+    saved: Saved = {}
+    for saved_name, value in entries.items():
+        if saved_name.endswith(MASK_BUFFERS):
+            continue
+        if not isinstance(value, Tensor) or value.is_meta or value.layout != torch.strided:
+            raise InputError(f"its entry {saved_name!r} is not a dense tensor")
+        if (name := _hooked_name(saved_name)) in saved:
+            raise InputError(f"it holds {name} twice, under different names")
+        saved[name] = saved_name, value
+    return saved
+
+
+def _hooked_name(name: str) -> str:
+    if match := re.fullmatch(r"(blocks\.\d+\.attn)\.([qkvo])\.(weight|bias)", name):
+        return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2].upper()}"
+    if match := re.fullmatch(r"(blocks\.\d+\.mlp)\.(in|out)\.(weight|bias)", name):
+        return f"{match[1]}.{'W' if match[3] == 'weight' else 'b'}_{match[2]}"
+    if match := re.fullmatch(r"(blocks\.\d+\.ln[12]|ln_final)\.(weight|bias)", name):
+        return f"{match[1]}.{match[2][0]}"
+    return BRIDGE_NAMES.get(name, name)
+
+
+def _shapes(settings: Settings, d_vocab: int, d_vocab_out: int) -> dict[str, tuple[int, ...]]:
+    outputs = {"unembed.W_U": (settings.d_model, d_vocab_out), "unembed.b_U": (d_vocab_out,)}
+    return weight_shapes(settings, d_vocab, 1) | outputs
+
+
+def _untrained(
+    task: Task, settings: Settings, operations: Operations, d_vocab_out: int, seed: int
+) -> Model:
+    weights = initial_weights(settings, max(task.d_vocab, d_vocab_out), task.length, seed)
+    for name, shape in _shapes(settings, task.d_vocab, d_vocab_out).items():
+        weights[name] = weights[name][tuple(map(slice, shape))].contiguous()
+    return Model(weights, task, seed, (), operations)

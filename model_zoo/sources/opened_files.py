@@ -1,0 +1,137 @@
+"""Weight files that have been found and read: the models of a `Released`, or of `load_model`."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from circuitclaims.model_zoo.errors import InputError, with_place
+from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.sources import state_dicts
+from circuitclaims.model_zoo.sources.loaders import Loader, Reading
+from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.weight_files import SUFFIXES, Found
+from circuitclaims.model_zoo.store.checkpoint import checksum
+from circuitclaims.model_zoo.store.zoo import Zoo
+
+TRAINING_UNKNOWN = (
+    "How the files were trained is not known here, so a claim's inputs may be among their "
+    "training data."
+)
+
+
+class File(NamedTuple):
+    label: str
+    path: Path
+    sha256: str
+    seed: int
+
+
+class OpenedFiles(ModelSource):
+    """Each file is read at once, so that a faulty one stops a run before it starts.
+
+    What the harness calls a seed is a file's place in the list.
+    """
+
+    has_fixed_models = True
+
+    def __init__(
+        self, found: Mapping[str, Found], loader: Loader, declared: ModelSource | None = None
+    ) -> None:
+        self._loader, self._files = loader, list[File]()
+        self._labels_by_weights: dict[str, str] = {}
+        self.left_out: dict[str, str] = {}
+        for label, file in found.items():
+            if reason := file.left_out or self._add(label, file):
+                self.left_out[label] = reason
+        if not self._files:
+            reasons = [f"{label}: {why}" for label, why in self.left_out.items()][:5]
+            endings = f"weight files end in {', '.join(SUFFIXES)}"
+            raise InputError(f"no file holds the model ({'; '.join([*reasons, endings])})")
+        self._code = {"files": digests.METHOD + digest(sorted(f.sha256 for f in self._files))}
+        super().__init__("files", 1, 1, (), f"{TRAINING_UNKNOWN} {loader.note}")
+        if declared:
+            self.name, self.kind, self.replicate = declared.name, declared.kind, declared.replicate
+            self.stated, self.afterwards = declared.stated, declared.afterwards
+            self.note = f"{declared.note} {self.note}".strip()
+            self._code |= declared.code_digests
+
+    def _add(self, label: str, file: Found) -> str | None:
+        """Or else give the reason to leave it out."""
+        with _about(label):
+            try:
+                sha256, metadata, reading = self._read(file.path)
+            except state_dicts.NoWeights as error:
+                if file.is_named:
+                    raise
+                return str(error)
+        identity = checksum(reading.weights, {})
+        if (first := self._labels_by_weights.setdefault(identity, label)) != label:
+            raise InputError(f"{first} and {label} hold the same model, which would count twice")
+        if not self._files:
+            self._settings, self._untrained = reading.settings, reading.untrained
+            self.shown = reading.shown
+        for key, ours in self._settings.items():
+            if reading.settings[key] != ours:
+                raise InputError(
+                    f"{self.label(0)} has {key}={ours} and {label} has {reading.settings[key]}; "
+                    "give each architecture a source of its own"
+                )
+        self.shown &= reading.shown
+        # From the weights, so that neither a file's name nor its neighbours change its result.
+        seed = metadata.get("seed", int(identity[:7], 16))
+        self._files.append(File(label, file.path, sha256, seed))
+        return None
+
+    def _read(self, path: Path) -> tuple[str, Mapping[str, Any], Reading]:
+        contents = state_dicts.read_bytes(path)
+        state = state_dicts.state_dict_in(contents, self._loader.knows)
+        return hashlib.sha256(contents).hexdigest(), state.metadata, self._loader.read(state)
+
+    def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
+        return list(range(len(self._files)))
+
+    def label(self, seed: int) -> str:
+        return self._files[seed].label
+
+    def own_seed(self, seed: int) -> int:
+        return self._files[seed].seed
+
+    def setting_values(self) -> dict[str, Any]:
+        return self._settings
+
+    @property
+    def code_digests(self) -> dict[str, str]:
+        return self._code
+
+    @property
+    def key(self) -> str:
+        return digest(self._code["files"])
+
+    def load(self, seed: int, zoo: Zoo) -> Any:
+        """From the file each time, so that memory holds one model however many there are."""
+        file = self._files[seed]
+        with _about(file.label):
+            sha256, _, reading = self._read(file.path)
+            if sha256 != file.sha256:
+                raise InputError("it has changed since the run began")
+        return reading.trained(file.seed)
+
+    def untrained(self, seed: int) -> Any:
+        return self._untrained(self.own_seed(seed))
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
+        return {"sha256": self._files[seed].sha256, "origin": self.kind}
+
+
+@contextmanager
+def _about(label: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {label}: {error.strerror}") from error
+    except Exception as error:  # The user's `build` runs here too.
+        cause = error if isinstance(error, InputError) else with_place(error)
+        raise InputError(f"cannot load {label}: {cause}") from error
