@@ -103,10 +103,10 @@ def test_half_precision_without_biases(tmp_path, dtype):
     torch.testing.assert_close(loaded(tmp_path, save(saved)), expected, rtol=0, atol=0)
 
 
-def zipped_zeros():
+def zipped(name, contents):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("data", bytes(2**20 + 1))
+        archive.writestr(name, contents)
     return buffer.getvalue()
 
 
@@ -128,8 +128,10 @@ FAULTS = {
     "not a weight file": lambda: b"<html>Sign in</html>",
     "not a state dict": lambda: pickled([1, 2]),
     "Python object": lambda: pickled(torch.nn.Linear(2, 2)),
-    "larger than the limit": zipped_zeros,
+    "larger than the limit": lambda: zipped("data", bytes(2**20 + 1)),
     "than the limit": lambda: pickled(WEIGHTS | {"embed.W_E": torch.ones(1).expand(2**20, 2**20)}),
+    "neither causal nor full": lambda: save(WEIGHTS | {"blocks.0.attn.mask": torch.eye(3)}),
+    "TorchScript": lambda: zipped("model/constants.pkl", b""),
     "pickle protocol 4": lambda: pickled(WEIGHTS, pickle_protocol=4),
     "it is transposed": lambda: pickled(WEIGHTS | {"unembed.W_U": WEIGHTS["unembed.W_U"].T}),
     r"embed.W_E has shape \(6, 7\).*transposed": lambda: pickled(

@@ -54,7 +54,9 @@ def save_transformer(path, seed=0, **settings):
 def test_the_example_gives_the_published_figures(project, reference, monkeypatch):
     monkeypatch.setenv("PIZZA_FOLDER", str(reference / "pizza"))
     shutil.copytree(REPOSITORY / "examples" / "clock_and_pizza", project.path / "study")
-    project.run("study", "--claims-fail-on=drift").assert_outcomes(passed=8)
+    run = project.run("study", "--claims-fail-on=drift")
+    run.assert_outcomes(passed=8)
+    run.stdout.re_match_lines([r".* 0\.1717 +≈ 0\.1717"])
     found = [round(claim["seeds"][0]["values"]["value"], 4) for claim in project.claims.values()]
     assert found == [1, 1, 0.9937, 0.3336, 0.1717, 0.8483, 0.9978, 0.9989]
     source = (project.path / "study" / "test_clock_and_pizza.py").read_text(encoding="utf-8")
@@ -108,6 +110,48 @@ def test_among_several_files_one_that_stops_holding_is_a_regression(project):
     project.run().assert_outcomes(failed=1)
     assert project.claims[WEIGHT]["verdict"] == "replicated"
     assert project.claims[WEIGHT]["change"]["reasons"][0] == "fewer hold, and nothing varies"
+
+
+def test_losing_a_file_that_fails_is_no_improvement(project):
+    project.write(STUDY.format(files="runs/*/model.pt"))
+    for seed, value in ((1, 1), (2, 2), (10, -1)):
+        save_weight(last := project.path / "runs" / str(seed) / "model.pt", value)
+    project.run("--claims-record")
+    assert [seed["held"] for seed in project.claims[WEIGHT]["seeds"]] == [True, True, False]
+    last.unlink()
+    project.run().stdout.fnmatch_lines(["*regressed", "*the files were 3, and are 2*"])
+    last.symlink_to("unfetched")
+    project.run().stderr.fnmatch_lines(["*10/model.pt: it is a broken link*"])
+    last.unlink()
+    save_weight(last, 3)
+    assert "theirs: the weight files changed since the baseline." in project.run().stdout.str()
+
+
+def test_other_files_in_its_place_are_never_called_released(project):
+    project.write(STUDY.format(files="absent.pt").replace("build=", 'note="Model A.", build='))
+    save_weight(project.path / "mine.pt", 1)
+    project.run("--zoo-checkpoint=theirs=mine.pt").assert_outcomes(passed=1)
+    page = project.report.read_text(encoding="utf-8")
+    assert "Outside checkpoints stand in for theirs" in page
+    assert "Model A." not in page
+    assert "released" not in page
+
+
+def test_a_second_model_in_a_file_is_named_and_a_rounded_copy_is_refused(tmp_path):
+    first, second = ({"weight": torch.full((1, 1), value)} for value in (0.1, 0.2))
+    torch.save({"ema": second, "model": first}, tmp_path / "a.pt")
+    source = Released("theirs", tmp_path, build=linear)
+    results = evaluate(claim("t.a", on=source, expect=above(0))(lambda model: model.weight))
+    assert results.claims[0].seeds[0].values == {"value": pytest.approx(0.1)}
+    assert "Left out of theirs: a.pt: ema (the file's model is judged)." in repr(results)
+    for name in ("0.pt", "b.pt"):
+        torch.save({"weight": first["weight"].half()}, tmp_path / name)
+        with pytest.raises(InputError, match="hold the same model"):
+            load_model(source)
+        (tmp_path / name).unlink()
+    torch.save({"weight": np.ones((1, 1))}, tmp_path / "c.pt")
+    with pytest.raises(InputError, match=r"c\.pt: its entry 'weight' is a NumPy value"):
+        load_model(source)
 
 
 def test_every_file_of_a_folder_is_judged_or_named(project):
@@ -279,6 +323,8 @@ def test_a_module_is_loaded_strictly_but_for_its_tied_weights(tmp_path):
         load_model(Released("theirs", path, build=build, width=4))
     for change, cause in [
         ({"2.weight": torch.ones(1)}, "Unexpected key"),
+        ({"2.weight": np.ones(1)}, "a NumPy value"),
+        ({"1.bias": torch.ones(3, dtype=torch.int8)}, "not floating-point"),
         ({"1.bias": None}, "Missing key"),
         ({"1.weight": torch.ones(3, 2)}, "the module ties them"),
     ]:
@@ -318,7 +364,7 @@ def test_a_file_that_changes_during_the_run_is_an_error(tmp_path):
         ("m.pt", {}, "either task="),
         ("m.pt", {"task": TASK, "build": linear}, "either task="),
         ("m.pt", {"task": TASK, "steps": 3}, "unknown setting 'steps'"),
-        ("m.pt", {"build": linear, "width": 3}, "'width' must be a parameter of build"),
+        ("m.pt", {"build": linear, "width": 3}, "'width' is no parameter of build"),
         ([], {"task": TASK}, "files takes paths"),
         ("https://localhost/m.pt", {"task": TASK}, "end it in #sha256="),
         (f"ftp://localhost/m.pt#sha256={'0' * 64}", {"task": TASK}, "an address is https://"),

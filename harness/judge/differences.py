@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from circuitclaims.judge.results import Fingerprint, code_differs
 
+FILES = "weight files"
 _FIRST_ARCHITECTURE = {"norm": "none", "d_mlp": 0, "act_fn": "relu", "attention": "causal"}
 # A task's digest covers its data, so its own settings change that too.
 _CODE = {
@@ -11,7 +12,7 @@ _CODE = {
     "task": "task's code or data",
     "weights": "pretrained model",
     "inputs": "inputs",
-    "files": "weight files",
+    "files": FILES,
 }
 
 

@@ -112,13 +112,16 @@ def _rounded(value: float) -> float:
 def _compare_directly(then: Sample, now: Sample) -> Change:
     """With nothing to vary there is no noise, and so no test."""
     if then.seeds != now.seeds:
-        moved = [f"there are {now.seeds} in place of {then.seeds}"]
+        moved = [f"the files were {then.seeds}, and are {now.seeds}"]
     else:
         names = (name for name in now.values if name in then.values)
         moved = [
             f"{_subject(n)} changed" for n in names if _differ(then.numbers(n), now.numbers(n))
         ]
     change = Change(kind="drifted" if moved else "steady", reasons=moved, drifted=bool(moved))
+    if now.seeds < then.seeds:
+        # To lose the files that fail must not look like progress.
+        return change.model_copy(update={"kind": "regressed", "size": 1.0})
     shifts = {
         "hold": now.share - then.share,
         "are usable": _share((now.usable, now.seeds)) - _share((then.usable, then.seeds)),

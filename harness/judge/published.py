@@ -50,7 +50,7 @@ def _among_seeds(band: Band, numbers: list[float], meeting: list[bool], together
     below = stats.percentile(figure, list(map(tidy, numbers)))
     match = Match(side="matches", within=sum(meeting), together=together, percentile=below)
     if sum(meeting) / len(meeting) < FEWEST_MATCHING_SHARE:
-        match.side = "lower" if below > 0.5 else "higher"
+        match.side = "lower" if stats.mean(numbers) < figure else "higher"
     elif together / len(meeting) < FEWEST_MATCHING_SHARE:
         match.side = "apart"
     return match

@@ -8,6 +8,7 @@ from dataclasses import replace
 from rich.cells import cell_len
 
 from circuitclaims.judge.band import named
+from circuitclaims.judge.differences import FILES
 from circuitclaims.judge.results import ClaimResult, Results, Sample, largest_move_first
 from circuitclaims.report import wording
 from circuitclaims.report.tables import Detail, Table
@@ -63,11 +64,9 @@ def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False
 
 def _measured_rows(claim: ClaimResult) -> list[list[str]]:
     sample = claim.sample()
-    published = {c.name: f"{SIGNS[c.side]} {c.published}" for c in wording.comparisons(claim)}
-    numbers = {
-        name: [wording.number(sample.mean(name)), published.get(name, "")]
-        for name in _shown_numbers(claim)
-    }
+    numbers = {name: [wording.number(sample.mean(name)), ""] for name in _shown_numbers(claim)}
+    for compared in wording.comparisons(claim):
+        numbers[compared.name] = [compared.ours, f"{SIGNS[compared.side]} {compared.published}"]
     holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
     then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
     lone = numbers.popitem()[1] if len(numbers) == 1 else ["", ""]
@@ -158,7 +157,8 @@ def caveats(results: Results) -> list[str]:
 
 
 def about_files(results: Results) -> list[str]:
-    lines = []
+    differing = (text for claim in results.claims for text in claim.differences)
+    lines = [f"{text} since the baseline." for text in dict.fromkeys(differing) if FILES in text]
     for name, model in results.models.items():
         if model.shown and model.assumed:
             listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
@@ -174,7 +174,8 @@ def moves_table(claims: Sequence[ClaimResult]) -> Table:
     rows = [
         [
             claim.id,
-            wording.CHANGES[claim.change.kind] or "within seed noise",
+            wording.CHANGES[claim.change.kind]
+            or ("within seed noise" if claim.varies else "the same values"),
             _brief(claim, claim.baseline),
             _brief(claim),
         ]

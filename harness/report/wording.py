@@ -77,11 +77,20 @@ def published_figure(band: Band) -> str:
     return f"{band.centre:g} ± {band.margin:g}" if band.authors_margin else f"{band.centre:g}"
 
 
+def _beside(value: float | None, band: Band) -> str:
+    """With the digits that keep it on its own side of the margin."""
+    if value is None:
+        return number(value)
+    texts = [number(value), *(f"{value:.{digits}g}" for digits in range(4, 18))]
+    return next(text for text in texts if band.side_of(float(text)) == band.side_of(value))
+
+
 def comparisons(claim: ClaimResult) -> list[Comparison]:
     sample, found = claim.sample(), []
     for name, match in claim.matches.items():
-        figure, ours = published_figure(claim.published[name]), number(sample.mean(name))
-        compared = Comparison(name, figure, ours, match.side)
+        band = claim.published[name]
+        ours = _beside(sample.mean(name), band)
+        compared = Comparison(name, published_figure(band), ours, match.side)
         if match.percentile is not None:
             count = f"{match.within} of {claim.usable}"
             joint = f", {match.together} with the other figures" * (match.together != match.within)

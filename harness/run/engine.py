@@ -170,7 +170,10 @@ class Engine:
     def _seed_results(
         self, case: Case, measured: Mapping[int, Measurement | None]
     ) -> list[SeedResult]:
-        label, rule = self.plan.sources_of(case)[0].label, case.description.rule
+        def label(seed: int) -> str:
+            return " + ".join(dict.fromkeys(s.label(seed) for s in self.plan.sources_of(case)))
+
+        rule = case.description.rule
         return [seed_result(label(seed), values, rule) for seed, values in measured.items()]
 
     def _illustrate(self, case: Case, result: ClaimResult, seeds: list[int]) -> None:

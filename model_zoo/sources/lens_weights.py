@@ -234,6 +234,10 @@ def require_known(settings: Iterable[str], known: Collection[str] = FILE_SETTING
 def _by_hooked_name(entries: Mapping[str, Any]) -> Saved:
     saved: Saved = {}
     for saved_name, value in entries.items():
+        if saved_name.endswith(".mask") and torch.is_tensor(value) and value.ndim == 2:
+            sees = value.bool()
+            if not sees.all() and not torch.equal(sees, torch.ones_like(sees).tril()):
+                raise InputError(f"{saved_name} is neither causal nor full; load it with build=")
         if saved_name.endswith(MASK_BUFFERS):
             continue
         if not isinstance(value, Tensor) or value.is_meta or value.layout != torch.strided:

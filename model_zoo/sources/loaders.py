@@ -58,9 +58,15 @@ class ModuleLoader(Loader):
                 if tied is not value and not torch.equal(tied, value):
                     raise InputError(f"its {name} and {alias} differ, and the module ties them")
         try:
-            weights = stored(loaded(self._build(0), entries))
+            model = loaded(self._build(0), entries)
         except RuntimeError as error:
             raise InputError(f"it does not fit the module: {one_line(error):.600}") from error
+        for name, parameter in model.named_parameters():
+            # `load_state_dict` takes quantised integers for the weights themselves.
+            saved = entries.get(name, parameter)
+            if parameter.is_floating_point() and not saved.is_floating_point():
+                raise InputError(f"{name} holds {saved.dtype}, not floating-point numbers")
+        weights = stored(model)
         if broken := [name for name, weight in weights.items() if weight.isnan().any()]:
             raise InputError(f"{broken[0]} holds NaN")
 

@@ -1,10 +1,13 @@
 """Weight files that have been found and read: the models of a `Released`, or of `load_model`."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import torch
 
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.keys import digests
@@ -15,6 +18,7 @@ from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.weight_files import SUFFIXES, Found
 from circuitclaims.model_zoo.store.checkpoint import checksum
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.training.init import Weights
 
 TRAINING_UNKNOWN = (
     "How the files were trained is not known here, so a claim's inputs may be among their "
@@ -41,7 +45,7 @@ class OpenedFiles(ModelSource):
         self, found: Mapping[str, Found], loader: Loader, declared: ModelSource | None = None
     ) -> None:
         self._loader, self._files = loader, list[File]()
-        self._labels_by_weights: dict[str, str] = {}
+        self._checksums: dict[str, tuple[str, set[str]]] = {}
         self.left_out: dict[str, str] = {}
         for label, file in found.items():
             if reason := file.left_out or self._add(label, file):
@@ -61,15 +65,19 @@ class OpenedFiles(ModelSource):
     def _add(self, label: str, file: Found) -> str | None:
         """Or else give the reason to leave it out."""
         with _about(label):
+            if re.search(r"-\d{5}-of-\d{5}\.", label):
+                raise InputError("it is one shard of a model; join them, or use Pretrained")
             try:
-                sha256, metadata, reading = self._read(file.path)
+                sha256, state, reading = self._read(file.path)
             except state_dicts.NoWeights as error:
                 if file.is_named:
                     raise
                 return str(error)
-        identity = checksum(reading.weights, {})
-        if (first := self._labels_by_weights.setdefault(identity, label)) != label:
-            raise InputError(f"{first} and {label} hold the same model, which would count twice")
+        identity = self._require_new(label, reading.weights)
+        for other in state.others:
+            self.left_out[f"{label}: {other}"] = (
+                f"the file's {state.place or 'top level'} is judged"
+            )
         if not self._files:
             self._settings, self._untrained = reading.settings, reading.untrained
             self.shown = reading.shown
@@ -81,14 +89,30 @@ class OpenedFiles(ModelSource):
                 )
         self.shown &= reading.shown
         # From the weights, so that neither a file's name nor its neighbours change its result.
-        seed = metadata.get("seed", int(identity[:7], 16))
+        seed = state.metadata.get("seed", int(identity[:7], 16))
         self._files.append(File(label, file.path, sha256, seed))
         return None
 
-    def _read(self, path: Path) -> tuple[str, Mapping[str, Any], Reading]:
+    def _require_new(self, label: str, weights: Weights) -> str:
+        """Their checksum. A copy in half precision is the same model too."""
+        exact = checksum(weights, {})
+        floats = {name: weight for name, weight in weights.items() if weight.is_floating_point()}
+        rounded = {
+            checksum(weights | {n: w.to(half).to(w.dtype) for n, w in floats.items()}, {})
+            for half in (torch.float16, torch.bfloat16)
+        }
+        for other, (theirs, theirs_rounded) in self._checksums.items():
+            if exact in (theirs, *theirs_rounded) or theirs in rounded:
+                raise InputError(
+                    f"{other} and {label} hold the same model, which would count twice"
+                )
+        self._checksums[label] = exact, rounded
+        return exact
+
+    def _read(self, path: Path) -> tuple[str, state_dicts.StateDict, Reading]:
         contents = state_dicts.read_bytes(path)
         state = state_dicts.state_dict_in(contents, self._loader.knows)
-        return hashlib.sha256(contents).hexdigest(), state.metadata, self._loader.read(state)
+        return hashlib.sha256(contents).hexdigest(), state, self._loader.read(state)
 
     def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
         return list(range(len(self._files)))

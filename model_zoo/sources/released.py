@@ -1,5 +1,6 @@
 """Weights that someone else trained: a paper's own, or files that stand in for a recipe's."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Self
@@ -62,6 +63,8 @@ class Released(ModelSource):
             recipe: TrainableSource = Recipe(name, task)
             require_known(settings, recipe.file_settings)
         elif task is None and callable(build):
+            if unknown := settings.keys() - inspect.signature(build).parameters.keys():
+                raise InputError(f"{name}: the setting {min(unknown)!r} is no parameter of build")
             recipe = CustomRecipe(name, build, lambda model: None, settings=settings)
         else:
             raise InputError(
@@ -84,8 +87,10 @@ class Released(ModelSource):
         super().__init__(recipe.name, 1, 1, stated, note)
 
     def on_files(self, files: Files) -> Self:
+        """Others in place of its own, of which its note is then no longer true."""
         changed = self._with_settings({})
-        changed._places = places(files)
+        changed._places, changed.note = places(files), ""
+        changed.kind, changed.replicate = Outside.kind, Outside.replicate
         return changed
 
     def opened(self, download: Download) -> OpenedFiles:

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,8 @@ PLAIN_DATA = (
     ),
 )
 
+Place = tuple[str, ...]
+"""The keys that lead to an entry."""
 Knows = Callable[[str], bool]
 """Whether the model has a tensor of this name."""
 
@@ -47,6 +49,9 @@ class StateDict(NamedTuple):
     entries: dict[str, Any]
     metadata: Mapping[str, Any]
     """Only the zoo's own checkpoints have any."""
+    place: str = ""
+    others: Sequence[str] = ()
+    """The file's entries that hold further models."""
 
 
 class Skipped:
@@ -85,35 +90,39 @@ def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
         has = f" (it has {', '.join(map(repr, names)):.80})" if names else ""
         maker = f"; it was made by {metadata['recipe']}, so pass that source" if metadata else ""
         raise NoWeights(f"it is not a state dict of this model{has}{maker}")
-    if len(found) > 1:
-        first, second, *_ = found
-        raise InputError(f"it holds several models, as {first} and {second}; save one by itself")
-    (entries,) = found.values()
-    return StateDict(_plain_names(entries, knows), metadata)
+    chosen, *rivals = _preferred(list(found))
+    if rivals:
+        both = f"{'/'.join(chosen)} and {'/'.join(rivals[0])}"
+        raise InputError(f"it holds several models, as {both}; save one by itself")
+    others = dict.fromkeys(place[0] for place in found if place != chosen)
+    return StateDict(_plain_names(found[chosen], knows), metadata, "/".join(chosen), [*others])
 
 
-def _search(
-    saved: Any, knows: Knows, place: tuple[str, ...], seen: set[int]
-) -> dict[str, Mapping[Any, Any]]:
-    """The mappings that hold some of the model's tensors, by their places."""
+def _search(saved: Any, knows: Knows, place: Place, seen: set[int]) -> dict[Place, dict[Any, Any]]:
+    """The mappings that hold some of the model's tensors."""
     if not isinstance(saved, Mapping | list | tuple) or id(saved) in seen:
         return {}
     seen.add(id(saved))
     items = dict(saved if isinstance(saved, Mapping) else enumerate(saved))
-    if _prefixes(items, knows):
-        return {"/".join(place): items}
-    found: dict[str, Mapping[Any, Any]] = {}
-    keys = dict.fromkeys([*(key for key in PREFERRED_WRAPPERS if key in items), *items])
-    for key in keys if len(place) < DEEPEST_WRAPPING else ():
-        found |= _search(items[key], knows, (*place, str(key)), seen)
-        if found and key in PREFERRED_WRAPPERS:
-            break
+    found = {place: items} if _prefixes(items, knows) else {}
+    for key, inner in items.items() if len(place) < DEEPEST_WRAPPING else ():
+        found |= _search(inner, knows, (*place, str(key)), seen)
     return found
+
+
+def _preferred(places: list[Place]) -> list[Place]:
+    for depth in range(DEEPEST_WRAPPING):
+        for key in [(), *((wrapper,) for wrapper in PREFERRED_WRAPPERS)]:
+            if matching := [place for place in places if place[depth : depth + 1] == key]:
+                places = matching
+                break
+    return places
 
 
 def _prefixes(entries: Mapping[Any, Any], knows: Knows) -> Counter[str]:
     """For each prefix, such as `module.`, how many tensors the model knows once it is removed."""
-    names = (_uncompiled(name, knows) for name, value in entries.items() if torch.is_tensor(value))
+    arrays = (name for name, value in entries.items() if isinstance(value, torch.Tensor | Skipped))
+    names = (_uncompiled(name, knows) for name in arrays)
     return Counter(
         name[:start]
         for name in names
@@ -136,6 +145,8 @@ def _plain_names(entries: Mapping[Any, Any], knows: Knows) -> dict[str, Any]:
         name = _uncompiled(saved_name, knows).removeprefix(prefix)
         if name in kept:
             raise InputError(f"it holds {name} twice, under different prefixes")
+        if isinstance(value, Skipped) and (knows(name) or "." in name):
+            raise InputError(f"its entry {name!r} is a NumPy value or the like, not a dense tensor")
         if knows(name) or not _is_note(name, value):
             kept[name] = value
     # A view can be far larger than its file.
@@ -170,6 +181,8 @@ def _read_archive(contents: bytes) -> Any:
                 _require_small(sum(entry.file_size for entry in archive.infolist()))
                 if all(name.endswith(".npy") for name in archive.namelist()):
                     return _read_arrays(archive)
+                if any(name.endswith("/constants.pkl") for name in archive.namelist()):
+                    raise InputError("it is TorchScript, which is code; save model.state_dict()")
         stand_ins: Any = [(Skipped, name) for name in PLAIN_DATA]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
             return torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)

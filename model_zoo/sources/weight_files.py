@@ -1,6 +1,8 @@
 """Which files a path, a folder, a pattern or an address stands for, and what to call them."""
 
+import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path, PurePath
@@ -59,10 +61,9 @@ def _files_at(place: Place, download: Download) -> list[Found]:
     if place.exists() and not place.is_dir():
         return [Found(place, place.parts, 1, is_named=True)]
     root = next(folder for folder in (place, *place.parents) if folder.exists())
-    try:
-        matches = [root] if root == place else list(root.glob(str(place.relative_to(root))))
-    except ValueError as error:
-        raise InputError(f"{place} is no pattern: {error}") from error
+    # `Path.glob` would pass over a broken link, and so drop a model without a word.
+    names = glob.iglob(str(place.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    matches = [root / name for name in names]
     if not matches:
         raise InputError(f"there is no file or folder {place}")
     walked = (item for match in matches for item in _walk(match, is_root=match == root))
@@ -72,8 +73,12 @@ def _files_at(place: Place, download: Download) -> list[Found]:
         raise InputError(f"{place} has more than the limit of {MOST_FILES:,} files")
     return [
         Found(file, file.parts, len(file.parts) - len(root.parts), left_out=files[file])
-        for file in sorted(files)
+        for file in sorted(files, key=_numbers_in_order)
     ]
+
+
+def _numbers_in_order(path: Path) -> tuple[str, Path]:
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), path.as_posix()), path
 
 
 def _walk(path: Path, *, is_root: bool = False) -> Iterator[tuple[Path, str | None]]:
