@@ -77,9 +77,9 @@ def published_figure(band: Band) -> str:
     return f"{band.centre:g} ± {band.margin:g}" if band.authors_margin else f"{band.centre:g}"
 
 
-def _beside(value: float | None, band: Band) -> str:
+def _beside(value: float | None, band: Band | None) -> str:
     """With the digits that keep it on its own side of the margin."""
-    if value is None:
+    if value is None or band is None:
         return number(value)
     texts = [number(value), *(f"{value:.{digits}g}" for digits in range(4, 18))]
     return next(text for text in texts if band.side_of(float(text)) == band.side_of(value))
@@ -128,11 +128,11 @@ def mean_span(summary: Summary) -> str:
     return f"{low:.{decimals}f} to {high:.{decimals}f}"
 
 
-def mean(sample: Sample, name: str, looks: int = 1) -> str:
+def mean(sample: Sample, name: str, looks: int = 1, published: Band | None = None) -> str:
     summary, left_out = sample.summary(name, looks), sample.not_finite(name)
     asides = [precision(summary), f"without {left_out} not finite" if left_out else ""]
     aside = ", ".join(filter(None, asides))
-    return number(summary.mean) + (f" ({aside})" if aside else "")
+    return _beside(summary.mean, published) + (f" ({aside})" if aside else "")
 
 
 def means(claim: ClaimResult, earlier: Sample | None = None) -> list[str]:
