@@ -16,7 +16,7 @@ from circuitclaims.measure import (
     averaged_embeddings,
 )
 from circuitclaims.measure.activations import head_outputs
-from circuitclaims.measure.behaviour import accuracy_without_composition
+from circuitclaims.measure.behaviour import without_composition
 from circuitclaims.model_zoo.reuse import reused
 from circuitclaims.model_zoo.tasks.ioi import NAMES, ROLES, ROWS
 
@@ -31,6 +31,11 @@ def solves_task(model: Model) -> bool:
 
 def with_averaged_names(model: Model) -> Model:
     return averaged_embeddings(model, NAMES)
+
+
+def in_the_other_template(rows: Tensor) -> Tensor:
+    """For each sequence's row, that of the one with the same first two names."""
+    return torch.cat([rows[ROWS["BABA"]], rows[ROWS["BAAB"]]])
 
 
 @reused
@@ -116,7 +121,7 @@ def logit_lens(model: Model) -> Lens:
 
 @reused
 def _accuracy_without(model: Model, path: str | None) -> float:
-    return accuracy(model) if path is None else accuracy_without_composition(model, path)
+    return accuracy(model, None if path is None else without_composition(model, path))
 
 
 def drops(model: Model) -> dict[str, float]:

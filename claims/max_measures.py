@@ -13,8 +13,9 @@ from torch import Tensor
 from circuitclaims import Model
 from circuitclaims.measure import attention_pattern, ov_circuit, positive_share
 from circuitclaims.measure.activations import decompose_logit
-from circuitclaims.measure.behaviour import log_probabilities, share_correct
+from circuitclaims.measure.behaviour import share_correct
 from circuitclaims.measure.circuits import ov_matrix, qk_matrix
+from circuitclaims.measure.examples import log_probabilities
 from circuitclaims.model_zoo.reuse import reused
 
 DECOMPOSED_SEQUENCES = 4096

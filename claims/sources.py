@@ -24,3 +24,10 @@ EXTENSIONS = Source(
     citation="What the max post proposes or implies, and does not test. They are not its claims.",
     extension=True,
 )
+TWO_HEADS = Source(
+    "Our causal tests of the two heads",
+    citation="Adhikari reads the heads' roles off attention and the logit lens, and intervenes on "
+    "neither. These are not the paper's claims.",
+    caveat="We assume the width and training length.",
+    extension=True,
+)

@@ -4,6 +4,8 @@ import dataclasses
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import torch
@@ -59,28 +61,12 @@ class Model:
         return a replacement, and may have TransformerLens's `hook` parameter. It sees at most
         4,096 examples at a time.
         """
-        hooks = hooks or {}
-        if not isinstance(hooks, Mapping):
-            raise InputError("hooks must be a dict from hook names to functions, not a list")
-        fired: set[str] = set()
-        adapted = {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
-        if not every_position and not any("unembed" in name for name in hooks):
-            adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
-        kept = slice(None) if every_position else -1
-        with borrowed_bridge(self.weights, self.operations, adapted) as bridge, torch.no_grad():
-            parts = [bridge(part)[:, kept].contiguous() for part in tokens.split(EXAMPLES_PER_PASS)]
-        # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
-        if silent := set(hooks) - fired:
-            raise InputError(f"the hook {min(silent)} never fired")
-        return torch.cat(parts)
+        hooked = partial(borrowed_bridge, self.weights, self.operations)
+        return hooked_logits(hooked, tokens.split(EXAMPLES_PER_PASS), hooks, every_position)
 
     def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
         """The activation at each of these hooks, in order."""
-        if isinstance(names, str):
-            raise InputError(f"names must be a list, such as [{names!r}]")
-        seen: dict[str, list[Tensor]] = {name: [] for name in names}
-        self.logits(tokens, {name: parts.append for name, parts in seen.items()})
-        return [torch.cat(seen[name]) for name in names]
+        return activations_of(partial(self.logits, tokens), names)
 
     def edited(self, changes: Mapping[str, Tensor]) -> "Model":
         """A copy with some weights replaced."""
@@ -93,6 +79,42 @@ class Model:
     def lens(self) -> Any:
         """A new `TransformerBridge` with a copy of the weights."""
         return new_bridge(self.weights, self.operations)
+
+
+def hooked_logits(
+    hooked: Callable[[Hooks], AbstractContextManager[Any]],
+    batches: Sequence[Tensor],
+    hooks: Hooks | None,
+    every_position: bool,
+) -> Tensor:
+    """`Model.logits` for any bridge, which `hooked` lends with the hooks in place."""
+    fired: set[str] = set()
+    adapted = adapted_hooks(hooks, fired)
+    wanted = set(adapted)
+    if not every_position and not any("unembed" in name for name in wanted):
+        adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
+    kept = slice(None) if every_position else -1
+    with hooked(adapted) as bridge, torch.no_grad():
+        parts = [bridge(batch)[:, kept].contiguous() for batch in batches]
+    # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
+    if silent := wanted - fired:
+        raise InputError(f"the hook {min(silent)} never fired")
+    return torch.cat(parts)
+
+
+def activations_of(run: Callable[[Hooks], object], names: Sequence[str]) -> list[Tensor]:
+    if isinstance(names, str):
+        raise InputError(f"names must be a list, such as [{names!r}]")
+    seen: dict[str, list[Tensor]] = {name: [] for name in names}
+    run({name: parts.append for name, parts in seen.items()})
+    return [torch.cat(seen[name]) for name in names]
+
+
+def adapted_hooks(hooks: Hooks | None, fired: set[str]) -> dict[str, Callable[..., Tensor]]:
+    """As TransformerLens calls them. Each adds its name to `fired` when it runs."""
+    if not isinstance(hooks := hooks or {}, Mapping):
+        raise InputError("hooks must be a dict from hook names to functions, not a list")
+    return {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
 
 
 def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Callable[..., Tensor]:

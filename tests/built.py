@@ -120,9 +120,9 @@ class _Head:
         return self
 
 
-def two_heads():
-    """Head 0 adds both names. Head 1 subtracts S2, by position alone."""
-    model = _ioi_blank(n_heads=2)
+def two_heads(n_heads=2):
+    """Head 0 adds both names. Head 1 subtracts S2, by position alone. Any others are idle."""
+    model = _ioi_blank(n_heads=n_heads)
     _Head(model, 0, 0).look_at(1, 2).move(TOKEN, OUTPUT, 20)
     _Head(model, 0, 1).look_at(3).move(TOKEN, OUTPUT, -10)
     return model

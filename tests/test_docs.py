@@ -15,7 +15,7 @@ def test_the_walk_through_runs_beside_folders_named_like_ours(project):
         project.pytester.mkpydir(name)
     source = "\n\n".join(re.findall(r"```python\n(.*?)```", text, flags=re.DOTALL))
     (project.path / "claims" / "test_first.py").write_text(source, encoding="utf-8")
-    project.run("claims").assert_outcomes(passed=3)
+    project.run("claims").assert_outcomes(passed=4)
     assert project.claims["first.attends[first]"]["figures"][0]["png"]
 
 

@@ -1,68 +1,61 @@
-"""A pretrained model: indirect object identification in GPT-2 small.
-
-There is one set of weights, so each seed draws a sample of prompts.
-"""
+"""Indirect object identification in GPT-2 small. Each seed draws a sample of 16 prompts."""
 
 import random
 from typing import Any
 
-import torch
-
 from circuitclaims import Pretrained, Source, above, at_least, claim
+from circuitclaims.measure import Experiment, Head
 
 GPT2 = Pretrained("gpt2", "openai-community/gpt2", revision="main")
 WANG = Source(
     "Interpretability in the Wild: a Circuit for Indirect Object Identification in GPT-2 small",
     citation="Wang et al., 2022.",
-    caveat="The prompts are ours, so no published figure is compared.",
+    caveat="The prompts are ours, so no published figure is compared. Our paths skip the MLPs.",
 )
-
 # Every word is one token, so the prompts all have one length.
 NAMES = ["Mary", "John", "Tom", "James", "Dan", "Amy", "Martin", "Sarah", "Paul", "Anna"]
 PLACES = ["park", "school", "station", "office", "market"]
 THINGS = ["book", "ball", "drink", "ring", "key"]
-NAME_MOVERS = [(9, 9), (9, 6), (10, 0)]
-PROMPTS_PER_SAMPLE = 16
+PROMPT = "After {2} and {3} left the {0}, {4} gave a {1} to"
+MOVERS = [Head(9, 9), Head(9, 6), Head(10, 0)]
 
 
-def prompts(model: Any, seed: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Tokens, the indirect objects and the subjects. Half name the indirect object first."""
-    rng, texts, pairs = random.Random(seed), [], []
-    for index in range(PROMPTS_PER_SAMPLE):
-        indirect, subject = rng.sample(NAMES, 2)
-        first, second = (indirect, subject) if index % 2 else (subject, indirect)
-        place, thing = rng.choice(PLACES), rng.choice(THINGS)
-        texts.append(f"After {first} and {second} left the {place}, {subject} gave a {thing} to")
-        pairs.append([model.to_single_token(f" {name}") for name in (indirect, subject)])
-    return model.to_tokens(texts), *torch.tensor(pairs).T
+def sample(model: Any, seed: int) -> tuple[Experiment, Any]:
+    """The indirect object's logit less the subject's, and the prompts with three other names."""
+    rng, rows = random.Random(seed), []
+    for index in range(16):
+        pair, scene = rng.sample(NAMES, 2), (rng.choice(PLACES), rng.choice(THINGS))
+        text = PROMPT.format(*scene, *(pair if index % 2 else pair[::-1]), pair[1])
+        other = PROMPT.format(*scene, *random.sample([n for n in NAMES if n not in pair], 3))
+        rows.append([text, other, *(model.to_single_token(f" {name}") for name in pair)])
+    texts, others, right, wrong = map(list, zip(*rows, strict=True))
+    tokens, other_tokens = model.to_tokens(texts), model.to_tokens(others)
+    return Experiment(model, tokens, right, metric="logit_difference", wrong=wrong), other_tokens
+
+
+def ranked(effects: dict[Any, float], heads: list[Head]) -> dict[str, float]:
+    named = {f"head_{head}": effects.pop(head) for head in heads}
+    return {"lead": min(named.values()) - max(effects.values())} | named
 
 
 @claim("gpt2.prefers_indirect_object", on=GPT2, source=WANG, expect={"share": at_least(0.9)})
-@torch.no_grad()
-def test_prefers_indirect_object(model: Any, seed: int) -> dict[str, torch.Tensor]:
+def test_prefers_indirect_object(model: Any, seed: int) -> dict[str, Any]:
     """GPT-2 gives the indirect object a higher logit than the subject."""
-    tokens, indirect, subject = prompts(model, seed)
-    logits, rows = model(tokens)[:, -1], torch.arange(len(tokens))
-    difference = logits[rows, indirect] - logits[rows, subject]
-    return {"share": (difference > 0).float().mean(), "logit_difference": difference.mean()}
+    differences = sample(model, seed)[0].scores()
+    return {"share": (differences > 0).float().mean(), "logit_difference": differences.mean()}
 
 
 @claim("gpt2.name_movers", on=GPT2, source=WANG.at("Name mover heads"), expect={"lead": above(0)})
-@torch.no_grad()
-def test_name_movers(model: Any, seed: int) -> dict[str, torch.Tensor]:
+def test_name_movers(model: Any, seed: int) -> dict[str, float]:
     """Heads 9.9, 9.6 and 10.0 add more to that difference, directly, than any other head does."""
-    tokens, indirect, subject = prompts(model, seed)
-    layers = range(model.cfg.n_layers)
-    wanted = [*(f"blocks.{layer}.attn.hook_z" for layer in layers), "ln_final.hook_in"]
-    _, cache = model.run_with_cache(tokens, names_filter=wanted)
+    return ranked(sample(model, seed)[0].direct_effects(), MOVERS)
 
-    # The final LayerNorm is linear once its scale is held fixed.
-    direction = (model.W_U[:, indirect] - model.W_U[:, subject]).T * model.ln_final.weight
-    direction = direction - direction.mean(1, keepdim=True)
-    direction = direction / cache["ln_final.hook_in"][:, -1].std(1, correction=0, keepdim=True)
-    z = torch.stack([cache[name][:, -1] for name in wanted[:-1]])
-    direct = torch.einsum("lphd,lhdm,pm->lh", z, model.W_O, direction) / len(tokens)
 
-    movers = {f"head_{layer}.{head}": direct[layer, head].clone() for layer, head in NAME_MOVERS}
-    direct[tuple(zip(*NAME_MOVERS, strict=True))] = -torch.inf
-    return {"lead": min(movers.values()) - direct.max()} | movers
+@claim("gpt2.s_inhibition", on=GPT2, source=WANG.at("S-inhibition"), expect={"lead": above(0)})
+def test_s_inhibition(model: Any, seed: int) -> dict[str, float]:
+    """In layers 7 and 8, heads 7.3, 7.9, 8.6 and 8.10 matter most to the name movers' queries."""
+    experiment, others = sample(model, seed)
+    heads, intact = [Head(n, h) for n in (7, 8) for h in range(12)], experiment.intact()
+    patched = experiment.patch_each(heads, others, at=-1, to=MOVERS, through="q")
+    changes = {head: abs(value - intact) for head, value in patched.items()}
+    return ranked(changes, [Head(7, 3), Head(7, 9), Head(8, 6), Head(8, 10)])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from circuitclaims import Model, Recipe, Source, Task, at_least, at_most, claim
-from circuitclaims.measure import accuracy, attention_pattern, composition_drop
+from circuitclaims.measure import Experiment, Head, accuracy, attention_pattern, composition_drop
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Induction(Task):
 SETTINGS = {"d_model": 32, "steps": 1500, "batch_size": 64, "lr": 5e-3, "schedule": "cosine"}
 TWO_LAYERS = Recipe("induction-2l", Induction(), n_layers=2, **SETTINGS)
 ONE_LAYER = Recipe("induction-1l", Induction(), n_layers=1, **SETTINGS)
+TWO_HEADS = TWO_LAYERS.variant("induction-2l2h", n_heads=2)
 
 STUDY = Source("Induction on repeated tokens", citation="An example study.", extension=True)
 
@@ -63,3 +64,30 @@ def test_attends_to_answer(model: Model) -> torch.Tensor:
 def test_k_composition(model: Model) -> dict[str, float]:
     """Layer 1's keys depend on what layer 0 wrote."""
     return {path: composition_drop(model, path) for path in ("q", "k", "v")}
+
+
+def circuit(model: Model) -> list[Head]:
+    """Layer 0's head that attends most to the previous token, and layer 1's to the answer."""
+    tokens, answers = model.held_out()
+    previous = attention_pattern(model, tokens, layer=0).diagonal(-1, 2, 3).mean((0, 2))
+    from_last = attention_pattern(model, tokens, layer=1)[:, :, -1].transpose(1, 2)
+    to_answer = from_last[tokens == answers[:, None]].mean(0)
+    return [Head(0, int(previous.argmax())), Head(1, int(to_answer.argmax()))]
+
+
+@claim("induction.sufficient", on=TWO_HEADS, source=STUDY, expect={"score": at_least(0.8)})
+def test_sufficient(model: Model) -> dict[str, float]:
+    """With two heads to a layer, one of each keeps most of the accuracy without the others."""
+    return Experiment(model).sufficient(circuit(model))
+
+
+@claim("induction.necessary", on=TWO_HEADS, source=STUDY, expect={"score": at_least(0.5)})
+def test_necessary(model: Model) -> dict[str, float]:
+    """Without those two, most of it is lost."""
+    return Experiment(model).necessary(circuit(model))
+
+
+@claim("induction.minimal", on=TWO_HEADS, source=STUDY, expect={"score": at_least(0.1)})
+def test_minimal(model: Model) -> dict[str, float]:
+    """Neither of the two is spare."""
+    return Experiment(model).minimal(circuit(model))

@@ -61,6 +61,7 @@ class Case:
     subject: Subject
     measure: Callable[..., Any]
     given: Callable[..., Any] | None
+    control: Callable[..., Any] | None
     note: Callable[[Evidence], str] | None
     figures: Sequence[Plot]
     file: Path
@@ -116,6 +117,7 @@ def claim(
     source: Source | None = None,
     published: PerSubject | None = None,
     given: Callable[..., Any] | None = None,
+    control: Callable[..., Any] | None = None,
     exists: bool = False,
     chance: float | None = None,
     headline: str | None = None,
@@ -130,13 +132,15 @@ def claim(
 
     Args:
         id: Letters, digits and `._+-`. A result's id adds the model: `max.copying[max3]`.
-        on: A `Recipe`, `CustomRecipe` or `Pretrained`. A list gives a result for each item. A
+        on: A model source, such as a `Recipe`. A list gives a result for each item. A
             tuple gives one result, and `model` is then a tuple of models with the same seed.
         expect: What a seed must meet: a band such as `at_least(0.9)`, a dict of bands by number,
             or a dict of either by the items of `on`.
         source: The write-up, usually as `SOURCE.at("Figure 2")`.
         published: The write-up's figures, written as `expect` is. They never change the verdict.
         given: A function of the model, and optionally `seed`, that says whether a seed is usable.
+        control: The claim's own null, in place of untrained models: a function like the claim's,
+            such as the same intervention on other parts. Its docstring names it in the report.
         exists: If true, one seed is enough.
         chance: The share of seeds in which the claim would hold by luck.
         headline: A title that puts the claim on the report's first screen.
@@ -153,11 +157,14 @@ def claim(
         raise InputError(f"{id}: runs= describes a published figure, and has no meaning in expect")
     figures_published = _for_each(id, "published", published or {}, subjects)
     condition = None if given is None else getattr(given, "__name__", type(given).__name__)
+    control_name = None if control is None else _control_name(id, control)
 
     def declare(measure: Function) -> Function:
         __tracebackhide__ = True
         if "model" not in inspect.signature(measure).parameters:
             raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
+        if unknown := _required(control) - {*SUPPLIED, *inspect.signature(measure).parameters}:
+            raise InputError(f"{id}: its control takes {min(unknown)}, and the claim does not")
         code, caller = inspect.unwrap(measure).__code__, sys._getframe(1)
         for hidden in cases_of(caller.f_locals.get(measure.__name__)):
             # A cell that runs again, or a reloaded module, replaces its own earlier claim.
@@ -171,6 +178,7 @@ def claim(
                 description=ClaimResult(
                     id=f"{id}[{_label(subject)}]",
                     statement=" ".join((measure.__doc__ or "").split()),
+                    own_control=control_name,
                     note="" if callable(note) else note,
                     headline=headline,
                     source=Citation(**dataclasses.asdict(source)) if source else None,
@@ -183,6 +191,7 @@ def claim(
                 subject=subject,
                 measure=measure,
                 given=given,
+                control=control,
                 note=note if callable(note) else None,
                 figures=[plot for plot in figures if plot.only in (None, subject)],
                 file=Path(code.co_filename),
@@ -240,6 +249,22 @@ def _judgeable(measure: Function, cases: list[Case]) -> Function:
     # With `__test__`, a claim is collected even if its name lacks the `test` prefix.
     vars(function).update(__test__=True, _claim_cases=cases, pytestmark=marks)
     return cast(Function, function)
+
+
+def _control_name(id: str, control: Any) -> str:
+    __tracebackhide__ = True
+    if not callable(control) or "model" not in inspect.signature(control).parameters:
+        raise InputError(f"{id}: control must be a function with a parameter named model")
+    function = control.func if isinstance(control, functools.partial) else control
+    if not (name := " ".join((function.__doc__ or "").split())):
+        raise InputError(f"{id}: control needs a docstring, by which the report names it")
+    return name
+
+
+def _required(function: Callable[..., Any] | None) -> set[str]:
+    parameters = inspect.signature(function).parameters.values() if function else ()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return {parameter.name for parameter in named if parameter.default is parameter.empty}
 
 
 def _shown(parameter: object) -> str | int | float | bool | None:

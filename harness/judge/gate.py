@@ -152,7 +152,7 @@ def reason_to_fail(
 ) -> str | None:
     """Why a judged claim's test fails. Otherwise it passes when replicated, and xfails when not."""
     reason = None if recording else _verdicts_fault(claim, fail_on, outside)
-    return reason or next((f"was judged, but {fault}" for fault in claim.drawing_faults), None)
+    return reason or next((f"was judged, but {fault}" for fault in claim.side_faults), None)
 
 
 def _verdicts_fault(claim: ClaimResult, fail_on: Collection[str], outside: bool) -> str | None:

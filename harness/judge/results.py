@@ -162,6 +162,9 @@ class ClaimResult(Record):
     varies: bool = True
     seeds: list[SeedResult] = []
     control: list[SeedResult] = []
+    own_control: str | None = None
+    """What the claim's own control is. Without one, the control is untrained models."""
+    control_error: str | None = None
     statement: str = ""
     note: str = ""
     headline: str | None = None
@@ -255,9 +258,11 @@ class ClaimResult(Record):
         return self.control_held / self.control_measured >= WEAK_EVIDENCE_SHARE
 
     @property
-    def drawing_faults(self) -> list[str]:
-        faults = [f"the figure {f.name} raised {f.error}" for f in self.figures if f.error]
-        return faults + ([f"the note raised {self.note_error}"] if self.note_error else [])
+    def side_faults(self) -> list[str]:
+        """Those that fail its test, and leave its verdict standing."""
+        errors = [(f"figure {figure.name}", figure.error) for figure in self.figures]
+        errors += [("note", self.note_error), ("control", self.control_error)]
+        return [f"the {what} raised {error}" for what, error in errors if error]
 
     def sample(self) -> Sample:
         usable = [seed for seed in self.seeds if seed.usable]

@@ -1,12 +1,15 @@
 """Where heads attend, and what the parts of a model write to its logits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from circuitclaims.measure.norms import share_of_output
+from circuitclaims.measure.examples import among
+from circuitclaims.measure.networks import AnyModel, transformer_of
+from circuitclaims.measure.networks.base import Transformer
+from circuitclaims.measure.norms import Norm
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.model import Model
 
@@ -22,21 +25,48 @@ class Decomposition(NamedTuple):
     biases: Tensor
 
 
-def head_outputs(model: Model, tokens: Tensor, layer: int = 0, position: int = -1) -> Tensor:
+def head_outputs(model: AnyModel, tokens: Tensor, layer: int = 0, position: int = -1) -> Tensor:
     """[example, head, d_model], as the unembedding reads them. b_O belongs to no head."""
+    network = transformer_of(model)
+    network.require_layer(layer)
+    network.require_fit(tokens, reading_last=position < 0)
+    network.require_plain_stream()
+    return _head_outputs(network, tokens, [layer], position)[0]
+
+
+def _head_outputs(
+    network: Transformer, tokens: Tensor, layers: Sequence[int], position: int
+) -> list[Tensor]:
     # TransformerLens 4 never fires hook_result.
-    z, final = model.activations(tokens, [f"blocks.{layer}.attn.hook_z", _final_residual(model)])
-    W_O = model.weights[f"blocks.{layer}.attn.W_O"]
-    outputs = torch.einsum("ehd,hdm->ehm", z[:, position].double(), W_O.double())
-    return share_of_output(model, "ln_final", outputs, final[:, position, None].double())
+    names = [network.final_residual, *(f"blocks.{layer}.attn.hook_z" for layer in layers)]
+    final, *zs = (x[:, position].double() for x in network.activations(tokens, names))
+    W_Os = (network.weight(f"blocks.{layer}.attn.W_O").double() for layer in layers)
+    outputs = (torch.einsum("ehd,hdm->ehm", z, W_O) for z, W_O in zip(zs, W_Os, strict=True))
+    return [network.norm("ln_final").share(output, final[:, None]) for output in outputs]
 
 
-def head_logits(model: Model, tokens: Tensor, layer: int = 0, *, position: int = -1) -> Tensor:
+def head_logits(model: AnyModel, tokens: Tensor, layer: int = 0, *, position: int = -1) -> Tensor:
     """[example, head, vocabulary]: what each head writes straight to one position's logits.
 
     It passes through the final LayerNorm, whose divisor is held at its value in this run.
     """
-    return head_outputs(model, tokens, layer, position) @ model.weights["unembed.W_U"].double()
+    W_U = transformer_of(model).weight("unembed.W_U")
+    return head_outputs(model, tokens, layer, position) @ W_U.double()
+
+
+def direct_logit_differences(
+    network: Transformer, tokens: Tensor, right: Tensor, wrong: Tensor
+) -> Tensor:
+    """[layer, head]: the mean of `head_logits` for one token less another, in one pass."""
+    network.require_plain_stream()
+    rows_of = network.weight("unembed.W_U").T
+    right, wrong = among("answers", right, len(rows_of)), among("wrong", wrong, len(rows_of))
+    totals = []
+    for rows in network.batches(tokens):
+        outputs = torch.stack(_head_outputs(network, tokens[rows], range(network.n_layers), -1))
+        direction = rows_of[right[rows]].double() - rows_of[wrong[rows]].double()
+        totals.append(torch.einsum("lehm,em->lh", outputs, direction))
+    return torch.stack(totals).sum(0) / len(tokens)
 
 
 def decompose_logit(model: Model, tokens: Tensor, outputs: Tensor) -> Decomposition:
@@ -48,7 +78,7 @@ def decompose_logit(model: Model, tokens: Tensor, outputs: Tensor) -> Decomposit
     blocks = [f"blocks.{layer}" for layer in range(model.architecture.n_layers)]
     has_mlps = model.architecture.d_mlp > 0
     wanted = ["attn.v.hook_in", "attn.hook_pattern"] + (["hook_mlp_out"] if has_mlps else [])
-    names = ["blocks.0.hook_resid_pre", _final_residual(model)]
+    names = ["blocks.0.hook_resid_pre", transformer_of(model).final_residual]
     names += [f"{block}.{hook}" for block in blocks for hook in wanted]
     seen = {n: x.double() for n, x in zip(names, model.activations(tokens, names), strict=True)}
     embedded, final = (seen[name][:, -1:] for name in names[:2])
@@ -66,7 +96,7 @@ def decompose_logit(model: Model, tokens: Tensor, outputs: Tensor) -> Decomposit
 
     direction = weights["unembed.W_U"].T[outputs, None]
     by_position, direct, from_mlps, biases = (
-        (share_of_output(model, "ln_final", part, final) * direction).sum(2)
+        (Norm.of(model, "ln_final").share(part, final) * direction).sum(2)
         for part in (fetched, embedded, mlps, constant)
     )
     biases += (weights.get("ln_final.b", 0.0) * direction).sum(2)
@@ -74,9 +104,11 @@ def decompose_logit(model: Model, tokens: Tensor, outputs: Tensor) -> Decomposit
     return Decomposition(by_position, direct[:, 0], from_mlps[:, 0], biases[:, 0])
 
 
-def attention_pattern(model: Model, tokens: Tensor, layer: int = 0) -> Tensor:
+def attention_pattern(model: AnyModel, tokens: Tensor, layer: int = 0) -> Tensor:
     """[example, head, query position, key position], from the real pass, LayerNorm included."""
-    return model.activations(tokens, [f"blocks.{layer}.attn.hook_pattern"])[0].double()
+    network = transformer_of(model)
+    network.require_layer(layer)
+    return network.activations(tokens, [f"blocks.{layer}.attn.hook_pattern"])[0].double()
 
 
 def attention_by_role(pattern: Tensor, roles: Mapping[str, int], query: str) -> dict[str, Tensor]:
@@ -93,7 +125,3 @@ def attention_by_role(pattern: Tensor, roles: Mapping[str, int], query: str) -> 
 def total_variation(first: Tensor, second: Tensor) -> Tensor:
     """Between distributions along the last axis: the share of attention that would have to move."""
     return (first - second).abs().sum(-1) / 2
-
-
-def _final_residual(model: Model) -> str:
-    return f"blocks.{model.architecture.n_layers - 1}.hook_resid_post"

@@ -1,35 +1,58 @@
 """Circuits read from the raw weights, in float64 (Elhage et al. 2021)."""
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.model import Model
+from circuitclaims.measure.examples import among, as_tensor
+from circuitclaims.measure.networks import AnyModel, transformer_of
+from circuitclaims.model_zoo.errors import InputError
+
+# A table of 2 GB. GPT-2's whole vocabulary would take 20.
+MOST_TOKENS = 2**14
 
 
-def head_weight(model: Model, name: str, layer: int = 0, head: int = 0) -> Tensor:
-    return model.weights[f"blocks.{layer}.attn.{name}"][head].double()
+def head_weight(model: AnyModel, name: str, layer: int = 0, head: int = 0) -> Tensor:
+    network = transformer_of(model)
+    network.require_layer(layer)
+    return network.weight(f"blocks.{layer}.attn.{name}")[head].double()
 
 
-def qk_matrix(model: Model, layer: int = 0, head: int = 0) -> Tensor:
+def qk_matrix(model: AnyModel, layer: int = 0, head: int = 0) -> Tensor:
     return head_weight(model, "W_Q", layer, head) @ head_weight(model, "W_K", layer, head).T
 
 
-def ov_matrix(model: Model, layer: int = 0, head: int = 0) -> Tensor:
+def ov_matrix(model: AnyModel, layer: int = 0, head: int = 0) -> Tensor:
     return head_weight(model, "W_V", layer, head) @ head_weight(model, "W_O", layer, head)
 
 
-def qk_circuit(model: Model, layer: int = 0, head: int = 0) -> Tensor:
+def qk_circuit(
+    model: AnyModel, layer: int = 0, head: int = 0, *, tokens: Iterable[int] | None = None
+) -> Tensor:
     """W_E W_Q W_Kᵀ W_Eᵀ, as [query token, key token]. It ignores biases, LayerNorm and MLPs."""
-    W_E = model.weights["embed.W_E"].double()
+    W_E = _rows(transformer_of(model).weight("embed.W_E"), tokens)
     return W_E @ qk_matrix(model, layer, head) @ W_E.T
 
 
-def ov_circuit(model: Model, layer: int = 0, head: int = 0) -> Tensor:
+def ov_circuit(
+    model: AnyModel, layer: int = 0, head: int = 0, *, tokens: Iterable[int] | None = None
+) -> Tensor:
     """W_E W_V W_O W_U, as [attended token, output logit]. It ignores biases, LayerNorm and MLPs."""
-    W_E, W_U = model.weights["embed.W_E"].double(), model.weights["unembed.W_U"].double()
-    return W_E @ ov_matrix(model, layer, head) @ W_U
+    network, tokens = transformer_of(model), None if tokens is None else list(tokens)
+    W_E, W_U = network.weight("embed.W_E"), network.weight("unembed.W_U")
+    return _rows(W_E, tokens) @ ov_matrix(model, layer, head) @ _rows(W_U.T, tokens).T
+
+
+def _rows(table: Tensor, tokens: Iterable[int] | None) -> Tensor:
+    if tokens is not None:
+        return table[among("tokens", as_tensor("tokens", list(tokens)), len(table))].double()
+    if len(table) > MOST_TOKENS:
+        raise InputError(
+            f"a table of all {len(table):,} tokens is too large; choose some by tokens="
+        )
+    return table.double()
 
 
 def spectrum(circuit: Tensor) -> Tensor:

@@ -1,26 +1,37 @@
 """A model's normalisation, for instruments that look through it or change its input."""
 
+from typing import NamedTuple, Self
+
 from torch import Tensor
 
 from circuitclaims.model_zoo.lens import EPSILON
 from circuitclaims.model_zoo.model import Model
 
 
-def normalised(model: Model, norm: str, residual: Tensor) -> Tensor:
-    """The output of the norm of this name, such as `blocks.0.ln1`."""
-    output = share_of_output(model, norm, residual, residual)
-    return output + model.weights[f"{norm}.b"] if f"{norm}.b" in model.weights else output
+class Norm(NamedTuple):
+    kind: str
+    """As the setting `norm` names it."""
+    gain: Tensor | float = 1.0
+    bias: Tensor | float = 0.0
+    epsilon: float = EPSILON
 
+    @classmethod
+    def of(cls, model: Model, name: str) -> Self:
+        """The norm of this name, such as `blocks.0.ln1`."""
+        gain, bias = model.weights.get(f"{name}.w", 1.0), model.weights.get(f"{name}.b", 0.0)
+        return cls(model.operations.norm, gain, bias)
 
-def share_of_output(model: Model, norm: str, part: Tensor, whole: Tensor) -> Tensor:
-    """What one part of the residual stream `whole` adds to the norm's output.
+    def __call__(self, residual: Tensor) -> Tensor:
+        return self.share(residual, residual) + self.bias
 
-    With its divisor held at the whole's, a norm is linear, so the shares and its bias add up.
-    """
-    kind = model.operations.norm
-    if kind == "none":
-        return part
-    if kind != "rms":
-        part, whole = (x - x.mean(-1, keepdim=True) for x in (part, whole))
-    divisor = (whole.square().mean(-1, keepdim=True) + EPSILON).sqrt()
-    return part / divisor * model.weights.get(f"{norm}.w", 1.0)
+    def share(self, part: Tensor, whole: Tensor) -> Tensor:
+        """What one part of the residual stream `whole` adds to the output.
+
+        With its divisor held at the whole's, a norm is linear, so the shares and its bias add up.
+        """
+        if self.kind == "none":
+            return part
+        if self.kind != "rms":
+            part, whole = (x - x.mean(-1, keepdim=True) for x in (part, whole))
+        divisor = (whole.square().mean(-1, keepdim=True) + self.epsilon).sqrt()
+        return part / divisor * self.gain

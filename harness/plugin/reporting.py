@@ -179,7 +179,7 @@ def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> Non
     is_the_claim = report.when == "call" and not isinstance(report, pytest.SubtestReport)
     if is_the_claim and claim.judged and is_xfail:
         # Ours, for a verdict below replicated, or the user's marker, which accepts a failure.
-        claim.failure = claim.failure if claim.regressed or claim.drawing_faults else None
+        claim.failure = claim.failure if claim.regressed or claim.side_faults else None
     elif (report.failed or is_xfail) and not (is_the_claim and claim.failure):
         # An xfail marker turns a crash into a skip.
         ledger.note_fault(claim_id, message_of(report))

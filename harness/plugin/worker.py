@@ -94,7 +94,7 @@ def _failure(result: ClaimResult, item: pytest.Item) -> str | None:
     options = item.config.stash[ENGINE].plan.options
     # Recording cannot mend a figure, a verdict that the user demands, or another model's.
     is_demanded = "unreplicated" in (options.fail_on or ()) and not result.regressed
-    can_accept = not (result.drawing_faults or is_demanded or options.checkpoints)
+    can_accept = not (result.side_faults or is_demanded or options.checkpoints)
     return explain_failure(
         result, result.failure, accepting_command(item, result.id) if can_accept else None
     )

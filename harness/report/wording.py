@@ -142,6 +142,14 @@ def means(claim: ClaimResult, earlier: Sample | None = None) -> list[str]:
     return [named(name, mean(sample, name, looks)) for name in deciding]
 
 
+def control_mean(claim: ClaimResult, name: str) -> str:
+    """Of a claim's own control, or nothing."""
+    control = claim.model_copy(
+        update={"seeds": claim.control if claim.own_control else []}
+    ).sample()
+    return mean(control, name, 1) if control.numbers(name) else ""
+
+
 def settledness(claim: ClaimResult) -> str:
     if claim.settled is None:
         return ""

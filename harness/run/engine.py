@@ -1,5 +1,6 @@
 """From a claim to its result. pytest, sweeps and notebooks all come through `Engine.judge`."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -16,14 +17,14 @@ from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Settling, Warned
-from circuitclaims.run.measuring import is_usable, measurement
+from circuitclaims.run.measuring import is_usable, measurement, with_arguments_of
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
 
 __tracebackhide__ = True
 
 Measure = Callable[..., Any]
-"""A claim's function, with all its arguments bound but `model` and `seed`."""
+"""A `partial` of a claim's function, with all its arguments bound but `model` and `seed`."""
 
 
 class Engine:
@@ -135,8 +136,11 @@ class Engine:
         self, case: Case, measure: Measure, result: ClaimResult, seeds: list[int]
     ) -> None:
         try:
-            untrained = {seed: self._control(case, measure, seed) for seed in seeds}
-            result.control = self._seed_results(case, untrained)
+            if case.control:
+                self._add_own_control(case, with_arguments_of(measure, case.control), result, seeds)
+            else:
+                untrained = {seed: self._untrained(case, measure, seed) for seed in seeds}
+                result.control = self._seed_results(case, untrained)
             self._illustrate(case, result, seeds)
         except (Exception, KeyboardInterrupt):
             raise
@@ -155,7 +159,27 @@ class Engine:
         how = {"recording": options.recording, "outside": bool(options.checkpoints)}
         return reason_to_fail(result, options.fail_on, **how)
 
-    def _control(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
+    def _add_own_control(
+        self, case: Case, control: Measure, result: ClaimResult, seeds: list[int]
+    ) -> None:
+        usable = [seed for seed, found in zip(seeds, result.seeds, strict=True) if found.usable]
+        # A control need not give the numbers that are only published.
+        wanted = case.description.model_copy(update={"published": {}})
+        source, measured = self.plan.sources_of(case)[0], dict[int, Measurement | None]()
+        for seed in usable:
+            try:
+                values = measurement(control, self._load(case, seed), source.own_seed(seed), wanted)
+            except Exception as error:  # Like a figure, it must not cost the claim its verdict.
+                result.control_error = (
+                    f"{one_line(error)} ({source.replicate} {source.label(seed)})"
+                )
+                return
+            # NaN never holds, so it would pass for a null that the claim has beaten.
+            is_finite = all(math.isfinite(values[name]) for name in wanted.rule.expect)
+            measured[seed] = values if is_finite else None
+        result.control = self._seed_results(case, measured)
+
+    def _untrained(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
         try:
             sources = self.plan.sources_of(case)
             model = case.as_model([source.untrained(seed) for source in sources])

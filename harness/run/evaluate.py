@@ -50,7 +50,7 @@ class Evaluation(Results):
         faults = [
             f"{claim.id}: {fault}"
             for claim in self.claims
-            for fault in (claim.error, *claim.drawing_faults)
+            for fault in (claim.error, *claim.side_faults)
             if fault
         ]
         after = [*about_files(self), *self.run.problems, *faults]

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -29,6 +30,15 @@ def measurement(
             got = "a single number" if LONE_VALUE in values else ", ".join(map(repr, values))
             raise InputError(f"{argument} names {wanted}, but the claim returned {got}")
     return values
+
+
+def with_arguments_of(measure: Any, control: Callable[..., Any]) -> Callable[..., Any]:
+    """The control, with those of the claim's parameters and fixtures that it names."""
+    own = inspect.signature(measure).parameters
+    bound = {name: p.default for name, p in own.items() if p.default is not p.empty}
+    named = inspect.signature(control).parameters.keys() - {"model", "seed"}
+    fixed = getattr(control, "keywords", {})
+    return partial(control, **{name: bound[name] for name in named & bound.keys() - fixed.keys()})
 
 
 def is_usable(given: Callable[..., Any], model: Any, seed: int) -> bool:

@@ -1,5 +1,6 @@
 """Loading a pretrained model takes seconds, so one bridge is put back between measurements."""
 
+import zlib
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ PLAIN = (bool, int, float, str, type(None))
 class Restorable:
     def __init__(self, bridge: Any) -> None:
         self.bridge = bridge.eval()
-        self._pristine = [(tensor, tensor.detach().clone()) for tensor in self._tensors()]
+        self._first_checksums = self._checksums()
         self._classes = {type(part): dict(vars(type(part))) for part in self._parts()}
         self._attributes = [(vars(part), dict(vars(part))) for part in self._parts()]
         # The objects are kept, so that no id is used again.
@@ -18,18 +19,20 @@ class Restorable:
         self._first_structure = self._structure(self._first_objects)
 
     def restore(self) -> bool:
-        """Undo a claim's hooks, weights and gradients. False when it changed more than those."""
+        """Undo a claim's hooks and gradients. False when it changed more than those."""
         self._restore_classes()
         self.bridge.reset_hooks(including_permanent=True)
         self.bridge.eval()
         self._restore_private_attributes()
         if self._structure([]) != self._first_structure:
             return False
-        with torch.no_grad():
-            for tensor, values in self._pristine:
-                tensor.copy_(values)
-                tensor.grad = None
-        return True
+        self.bridge.original_model.zero_grad()
+        return self._checksums() == self._first_checksums
+
+    def _checksums(self) -> list[int]:
+        """A copy to put back would double the memory that a model takes."""
+        flat = (tensor.detach().contiguous().view(-1) for tensor in self._tensors())
+        return [zlib.crc32(values.view(torch.uint8).numpy().data) for values in flat]
 
     def _restore_classes(self) -> None:
         """A method that is replaced on its class would outlive even a new load."""

@@ -1,0 +1,180 @@
+"""Replacing activations: what replaces them, and at which positions."""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, get_args
+
+import torch
+from torch import Tensor
+
+from circuitclaims.measure.examples import Examples, as_tensor
+from circuitclaims.measure.networks.base import Network
+from circuitclaims.measure.parts import Part, Site, site_of
+from circuitclaims.model_zoo.errors import InputError
+
+Ablation = Literal["zero", "mean", "resample"]
+Activations = Mapping[str, Tensor]
+Donor = Callable[[slice, list[str]], Activations]
+"""For some rows of the examples, what replaces the activation at each of these hooks."""
+Edits = Mapping[str, Callable[[Tensor], Tensor]]
+Route = Callable[[Network, Examples, slice], Callable[[Edits], Tensor]]
+"""How edits take effect: for some rows, a function from the edits to the answers' scores."""
+
+
+def directly(network: Network, examples: Examples, rows: slice) -> Callable[[Edits], Tensor]:
+    return partial(examples.scores, network, rows)
+
+
+@dataclass(frozen=True)
+class Intervening:
+    network: Network
+    examples: Examples
+
+    def scores(
+        self,
+        groups: Sequence[Sequence[Part]],
+        donor: Donor,
+        at: Any = None,
+        route: Route = directly,
+    ) -> list[Tensor]:
+        """For each group of parts, every answer's score when that group alone is replaced.
+
+        Each batch meets all the groups in turn, so that its donor runs once, and only one batch's
+        activations are ever kept.
+        """
+        network, inputs = self.network, self.examples.inputs
+        sites = [[site_of(network, part) for part in group] for group in groups]
+        hooks = list(dict.fromkeys(site.hook for group in sites for site in group))
+        mask = None if at is None else _position_mask(at, inputs)
+        for name in {part for group in groups for part in group if isinstance(part, str)}:
+            self._require_editable(name, by_example=donor is not zeros, by_position=at is not None)
+        found: list[list[Tensor]] = [[] for _ in groups]
+        for rows in network.batches(inputs):
+            given = donor(rows, hooks)
+            score = route(network, self.examples, rows)
+            for group, scores in zip(sites, found, strict=True):
+                scores.append(score(replacing(group, given, None if mask is None else mask[rows])))
+        return [torch.cat(scores) for scores in found]
+
+    def ablating(self, how: Ablation) -> Donor:
+        inputs = self.examples.inputs
+        if how not in get_args(Ablation):
+            raise InputError(f"how must be one of {', '.join(get_args(Ablation))}, got {how!r}")
+        if how == "zero":
+            return zeros
+        if (inputs == inputs[:1]).all():
+            raise InputError(f"{how} ablation changes nothing unless the examples differ")
+        if how == "resample":
+            # One cycle through all the examples, so that none draws itself.
+            order = torch.randperm(len(inputs))
+            return self.patching(inputs[order.roll(1)[order.argsort()]])
+        means: dict[str, Tensor] = {}
+
+        def mean_donor(_: slice, hooks: list[str]) -> Activations:
+            means.update(means or self._means(hooks))
+            return means
+
+        return mean_donor
+
+    def patching(self, other: Any) -> Donor:
+        inputs, other = self.examples.inputs, as_tensor("other", other)
+        if other.shape != inputs.shape:
+            shapes = f"{tuple(inputs.shape)}, got {tuple(other.shape)}"
+            raise InputError(f"other must have the tokens' shape, {shapes}")
+        self.network.require_fit(other, reading_last=not self.examples.every_position)
+        return lambda rows, hooks: self._recorded(other[rows], hooks)
+
+    def _recorded(self, inputs: Tensor, hooks: list[str]) -> dict[str, Tensor]:
+        seen: dict[str, Tensor] = {}
+
+        def record(hook: str, activation: Tensor) -> None:
+            _require_axes(hook, activation, inputs.shape[:1])
+            # A later layer may work in place.
+            seen[hook] = activation.clone()
+
+        self.network.logits(inputs, {hook: partial(record, hook) for hook in hooks})
+        return seen
+
+    def _means(self, hooks: list[str]) -> dict[str, Tensor]:
+        """Over the examples, at each position."""
+        inputs, totals = self.examples.inputs, dict.fromkeys(hooks, torch.tensor(0.0))
+        for rows in self.network.batches(inputs):
+            seen = self._recorded(inputs[rows], hooks)
+            totals = {h: totals[h] + seen[h].sum(0, dtype=torch.float64) for h in hooks}
+        return {hook: total / len(inputs) for hook, total in totals.items()}
+
+    def _require_editable(self, name: str, *, by_example: bool, by_position: bool) -> None:
+        """A name can stand for anything, and an edit that is ignored looks like no effect."""
+        if by_position and name.endswith("hook_pattern"):
+            raise InputError(f"{name} has two axes of positions, so at= is ambiguous")
+        first = self.examples.inputs[:1]
+
+        def spoil(activation: Tensor) -> Tensor:
+            if not activation.is_floating_point():
+                raise InputError(f"{name} gives {activation.dtype}, and not activations")
+            if by_example or by_position:
+                _require_axes(name, activation, first.shape[:1])
+            return torch.full_like(activation, torch.nan)
+
+        run = partial(self.network.logits, first, every_position=True)
+        if torch.equal(run({name: spoil}), run()):
+            raise InputError(f"an edit of {name} never reaches the model's output")
+
+
+def zeros(_: slice, hooks: list[str]) -> Activations:
+    return dict.fromkeys(hooks, torch.tensor(0.0))
+
+
+def replacing(sites: Iterable[Site], given: Activations, mask: Tensor | None) -> Edits:
+    heads = defaultdict(list)
+    for site in sites:
+        heads[site.hook].append(site.head)
+
+    def replace(hook: str, activation: Tensor) -> Tensor:
+        chosen = (...,) if None in heads[hook] else (slice(None), slice(None), heads[hook])
+        if len(chosen) > 1 and activation.ndim != 4:
+            raise InputError(f"TransformerLens does not split {hook} into heads for this model")
+        new = given[hook].to(activation).expand_as(activation)[chosen]
+        if mask is not None:
+            _require_axes(hook, activation, mask.shape)
+            where = mask.to(activation.device).view(*mask.shape, *[1] * (activation.ndim - 2))
+            new = torch.where(where, new, activation[chosen])
+        activation[chosen] = new
+        return activation
+
+    return {hook: partial(replace, hook) for hook in heads}
+
+
+def _require_axes(hook: str, activation: Tensor, sizes: torch.Size) -> None:
+    if activation.shape[: len(sizes)] != sizes:
+        axes = "examples, and then the positions" if len(sizes) > 1 else "examples"
+        raise InputError(
+            f"{hook} has shape {tuple(activation.shape)} for inputs that start {tuple(sizes)}, "
+            f"and its first axis must be the {axes}"
+        )
+
+
+def _position_mask(at: Any, inputs: Tensor) -> Tensor:
+    """[example, position]"""
+    if inputs.ndim < 2:
+        raise InputError("at= names positions, and these inputs have none")
+    shape = inputs.shape[:2]
+    try:
+        if getattr(at, "ndim", 0):
+            # As an array, one position for each example could not be told from a list for all.
+            mask = torch.zeros(shape, dtype=torch.bool).bitwise_or_(torch.as_tensor(at).cpu())
+        else:
+            mask = torch.zeros(shape, dtype=torch.bool)
+            several = isinstance(at, list | tuple | range | set)
+            mask[:, [operator.index(position) for position in (at if several else [at])]] = True
+    except (IndexError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"at takes a position below {shape[1]}, a list of them, or booleans of shape "
+            f"{tuple(shape)}; got {repr(at)[:60]}"
+        ) from error
+    if not mask.any():
+        raise InputError("at names no position, so nothing would change")
+    return mask

@@ -1,0 +1,119 @@
+"""What instruments ask of a model, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from circuitclaims.measure.norms import Norm
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.model import (
+    EXAMPLES_PER_PASS,
+    Hooks,
+    activations_of,
+)
+
+
+class Network(ABC):
+    @abstractmethod
+    def logits(
+        self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
+    ) -> Tensor:
+        """As `Model.logits`. No hook outlives the call, and the owner's own hooks stay."""
+
+    def examples_per_pass(self, inputs: Tensor) -> int:
+        return EXAMPLES_PER_PASS
+
+    def batches(self, inputs: Tensor) -> list[slice]:
+        """The rows that take one pass each."""
+        size = self.examples_per_pass(inputs)
+        return [slice(start, start + size) for start in range(0, len(inputs), size)]
+
+    def activations(self, inputs: Tensor, names: list[str]) -> list[Tensor]:
+        return activations_of(partial(self.logits, inputs), names)
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        raise InputError("only a Model has held-out examples of its own; give tokens and answers")
+
+    def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
+        if not inputs.ndim or not len(inputs):
+            raise InputError("there are no examples; they lie along the first axis")
+
+    @abstractmethod
+    def as_transformer(self) -> "Transformer": ...
+
+
+class Transformer(Network):
+    """A network whose layers and heads are known. Weights go by `HookedTransformer`'s names."""
+
+    n_layers: int
+    n_heads: int
+    d_vocab: int
+    has_mlps: bool
+    is_shortformer: bool
+
+    @abstractmethod
+    def weight(self, name: str) -> Tensor: ...
+
+    @abstractmethod
+    def norm(self, name: str) -> Norm: ...
+
+    @abstractmethod
+    def with_embedding(self, W_E: Tensor) -> Any:
+        """A copy of the model, of its own kind."""
+
+    @abstractmethod
+    def require_plain_stream(self) -> None:
+        """That heads add z W_O to the residual stream, and that known norms and W_U read it."""
+
+    @contextmanager
+    def noting_layers(self) -> Iterator[dict[int, object]]:
+        """Meanwhile, a pass leaves what each layer returned, where skipping layers would pay."""
+        yield {}
+
+    @contextmanager
+    def skipping(self, returned: Mapping[int, object]) -> Iterator[None]:
+        """Meanwhile, these layers do no work, and return what they did before."""
+        yield
+
+    @property
+    def final_residual(self) -> str:
+        return f"blocks.{self.n_layers - 1}.hook_resid_post"
+
+    def as_transformer(self) -> "Transformer":
+        return self
+
+    def require_layer(self, layer: int) -> None:
+        if not 0 <= layer < self.n_layers:
+            raise InputError(f"the model has n_layers={self.n_layers}, so no layer {layer}")
+
+    def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
+        super().require_fit(inputs, reading_last=reading_last)
+        if inputs.ndim != 2 or inputs.is_floating_point():
+            raise InputError(
+                "tokens must be integers [example, position], "
+                f"got {inputs.dtype} of shape {tuple(inputs.shape)}"
+            )
+        if inputs.min() < 0 or inputs.max() >= self.d_vocab:
+            span = f"{int(inputs.min())} to {int(inputs.max())}"
+            raise InputError(f"tokens must lie from 0 to {self.d_vocab - 1}, got {span}")
+
+
+def in_training(*roots: nn.Module) -> list[nn.Module]:
+    return [module for root in roots for module in root.modules() if module.training]
+
+
+@contextmanager
+def evaluating(modules: list[nn.Module]) -> Iterator[None]:
+    """Dropout would add noise to a measurement, and batch norm would learn from it."""
+    # Through `vars`, since a module's own `__setattr__` would cost as much as a small pass.
+    try:
+        for module in modules:
+            vars(module)["training"] = False
+        yield
+    finally:
+        for module in modules:
+            vars(module)["training"] = True

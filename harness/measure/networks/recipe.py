@@ -1,0 +1,38 @@
+"""A recipe's `Model`, for the instruments."""
+
+from torch import Tensor
+
+from circuitclaims.measure.networks.base import Transformer
+from circuitclaims.measure.norms import Norm
+from circuitclaims.model_zoo.model import (
+    Hooks,
+    Model,
+)
+
+
+class RecipeNetwork(Transformer):
+    def __init__(self, model: Model) -> None:
+        self._model, sizes = model, model.architecture
+        self.n_layers, self.n_heads, self.d_vocab = sizes.n_layers, sizes.n_heads, sizes.d_vocab
+        self.has_mlps = sizes.d_mlp > 0
+        self.is_shortformer = sizes.positional_embedding_type == "shortformer"
+
+    def logits(
+        self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
+    ) -> Tensor:
+        return self._model.logits(inputs, hooks, every_position=every_position)
+
+    def held_out(self) -> tuple[Tensor, Tensor]:
+        return self._model.held_out()
+
+    def weight(self, name: str) -> Tensor:
+        return self._model.weights[name]
+
+    def norm(self, name: str) -> Norm:
+        return Norm.of(self._model, name)
+
+    def with_embedding(self, W_E: Tensor) -> Model:
+        return self._model.edited({"embed.W_E": W_E})
+
+    def require_plain_stream(self) -> None:
+        """Every `Model` has one."""

@@ -1,0 +1,81 @@
+"""Path patching: a change reaches some receivers along the residual stream, and nothing else."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from circuitclaims.measure.examples import Examples
+from circuitclaims.measure.interventions import Edits, Route, replacing
+from circuitclaims.measure.networks.base import Network
+from circuitclaims.measure.parts import KINDS, Part, heads_and_mlps, site_of
+from circuitclaims.model_zoo.errors import InputError
+
+
+def along_paths(senders: Sequence[Part], receivers: Sequence[Part], through: str) -> Route:
+    if not isinstance(through, str) or not through or set(through) - set("qkv"):
+        raise InputError(f"through takes some of the letters q, k and v, got {through!r}")
+    first, last = min(senders, key=_depth), max(receivers, key=_depth)
+    for start, end in [*((s, last) for s in senders), *((first, r) for r in receivers)]:
+        if _depth(start) >= _depth(end):
+            raise InputError(f"no path leads from {start!r} to {end!r}, which is not after it")
+    return partial(_Paths, receivers, through)
+
+
+class _Paths:
+    """For one batch. Layers that no change reaches return what they did in the intact pass."""
+
+    def __init__(
+        self, to: Sequence[Part], through: str, network: Network, examples: Examples, rows: slice
+    ) -> None:
+        self._model = model = network.as_transformer()
+        self._inputs, self._scores = examples.inputs[rows], partial(examples.scores, model, rows)
+        self._receivers = [site_of(model, part, letter) for part in to for letter in through]
+        self._layers = _layers_of(site.hook for site in self._receivers)
+        writers = list({site_of(model, part).hook for part in heads_and_mlps(model)})
+        with model.noting_layers() as self._returned:
+            seen = model.activations(self._inputs, [model.final_residual, *writers])
+        self._intact = dict(zip(writers, seen[1:], strict=True))
+        # A layer may hand later ones more than it returns, and then none can be skipped.
+        with model.skipping(self._outside(self._layers[0], model.n_layers)):
+            if not torch.equal(model.activations(self._inputs, [model.final_residual])[0], seen[0]):
+                self._returned = {}
+
+    def __call__(self, senders: Edits) -> Tensor:
+        edits = replacing(self._receivers, self._received(senders), None)
+        with self._model.skipping(self._outside(self._layers[0], self._model.n_layers)):
+            return self._scores(edits)
+
+    def _received(self, senders: Edits) -> dict[str, Tensor]:
+        """What the receivers get when only the senders have changed."""
+        received: dict[str, Tensor] = {}
+
+        def frozen(hook: str, activation: Tensor) -> Tensor:
+            received[hook] = activation.clone()
+            held = self._intact[hook].clone() if hook in self._intact else activation
+            return senders[hook](held) if hook in senders else held
+
+        skipped = self._outside(_layers_of(senders)[0], self._layers[-1])
+        hooks = {*self._intact, *senders, *(site.hook for site in self._receivers)}
+        running = [hook for hook in hooks if _layers_of([hook])[0] not in skipped]
+        with self._model.skipping(skipped):
+            self._model.logits(self._inputs, {hook: partial(frozen, hook) for hook in running})
+        for site in self._receivers:
+            if site.head is not None and received[site.hook].shape[2] != self._model.n_heads:
+                raise InputError(f"several heads share {site.hook}, so no path reaches one alone")
+        return received
+
+    def _outside(self, first: int, last: int) -> dict[int, object]:
+        return {layer: x for layer, x in self._returned.items() if not first <= layer <= last}
+
+
+def _layers_of(hooks: Iterable[str]) -> list[int]:
+    return sorted(int(hook.split(".")[1]) for hook in hooks)
+
+
+def _depth(part: Part) -> tuple[int, int]:
+    """A part can read only those of a smaller depth."""
+    if isinstance(part, str):
+        raise InputError(f"a path runs between Head, MLP and Residual, and not the name {part!r}")
+    return part.layer, KINDS.index(type(part))

@@ -1,0 +1,188 @@
+"""The instruments on a `TransformerBridge`: our own, and small ones of published architectures."""
+
+import pytest
+import torch
+import transformers
+from built import RunningMax, scrambled
+from tokenizers import Tokenizer, models, pre_tokenizers
+from torch.testing import assert_close
+
+from circuitclaims import Pretrained, load_model
+from circuitclaims.measure import (
+    MLP,
+    Experiment,
+    Head,
+    Residual,
+    accuracy,
+    attention_pattern,
+    averaged_embeddings,
+    circuits,
+    composition_drop,
+    head_logits,
+    ov_circuit,
+    qk_circuit,
+)
+from circuitclaims.model_zoo.errors import InputError
+
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+SIZES = {"vocab_size": 8, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+SPECIAL = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
+ARCHITECTURES = {
+    "GPT2": {},
+    "GPTNeoX": {"intermediate_size": 8, "rotary_pct": 0.5},
+    "Llama": {"intermediate_size": 8, "num_key_value_heads": 2},
+    "Gemma2": {"intermediate_size": 8, "num_key_value_heads": 4, "head_dim": 4},
+}
+TOKENS = torch.randint(1, 8, (40, 6), generator=torch.Generator().manual_seed(0))
+OTHER = TOKENS.flip(0)
+plain = pytest.mark.parametrize("name", ["GPT2", "GPTNeoX", "Llama"])
+
+
+@pytest.fixture
+def bridge(name, tmp_path):
+    config = getattr(transformers, f"{name}Config")(**SIZES | SPECIAL | ARCHITECTURES[name])
+    torch.manual_seed(0)
+    module = transformers.AutoModelForCausalLM.from_config(config)
+    for weight in module.parameters():
+        weight.data += torch.randn_like(weight) * (0.3 if weight.ndim > 1 else 0.1)
+    module.save_pretrained(tmp_path)
+    vocabulary = {word: index for index, word in enumerate(["<s>", *"abcdefg"])}
+    words = Tokenizer(models.WordLevel(vocabulary, unk_token="<s>"))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    ends = {"bos_token": "<s>", "eos_token": "<s>"}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, **ends).save_pretrained(tmp_path)
+    return load_model(Pretrained("little", tmp_path))
+
+
+def on(bridge):
+    return Experiment(bridge, TOKENS, TOKENS[:, 0], metric="logit_difference", wrong=TOKENS[:, 1])
+
+
+@pytest.mark.parametrize("norm", ["none", "ln", "lnpre", "rms"])
+def test_a_bridge_measures_as_its_model_does(norm):
+    model = scrambled(RunningMax(), 1, 0.5, n_layers=2, n_heads=2, d_model=8, d_mlp=12, norm=norm)
+    tokens, answers = model.held_out()
+    examples, bridge = {"tokens": tokens, "answers": answers}, model.lens()
+    for instrument in (
+        lambda m: accuracy(m, **examples),
+        lambda m: [composition_drop(m, path, **examples) for path in "qkv"],
+        lambda m: attention_pattern(m, tokens, 1),
+        lambda m: head_logits(m, tokens, 1, position=2),
+        lambda m: (qk_circuit(m, 1, 1), ov_circuit(m, 1, 1)),
+        lambda m: attention_pattern(averaged_embeddings(m, [1, 2, 5]), tokens),
+    ):
+        assert_close(instrument(bridge), instrument(model), **CLOSE)
+    assert_close(bridge.W_E, model.weights["embed.W_E"])
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_interventions_on_a_pretrained_model(bridge):
+    experiment = on(bridge)
+    intact, parts = experiment.intact(), [Residual(0), Head(0, 3), MLP(0)]
+    along = {"to": Head(1, 2), "through": "q"}
+    assert set(experiment.patch_each(parts, TOKENS, **along).values()) == {intact}
+    assert intact not in experiment.patch_each(parts, OTHER, **along).values()
+    changed = Experiment(bridge, OTHER, TOKENS[:, 0], metric="logit_difference", wrong=TOKENS[:, 1])
+    assert experiment.patch(Residual(1), OTHER) == pytest.approx(changed.intact())
+    # Nothing but the stream lies between the last MLP and the logits.
+    direct = experiment.patch(MLP(1), OTHER, to=Residual(2))
+    assert direct == pytest.approx(experiment.patch(MLP(1), OTHER))
+    ablated = experiment.ablate(Head(1, 2), "zero")
+    bridge.blocks[1].attn.W_O.data[2] = 0
+    assert intact != pytest.approx(ablated) == experiment.intact()
+
+
+@pytest.mark.parametrize("leaks", [False, True])
+def test_skipping_layers_changes_no_path(leaks):
+    model = scrambled(RunningMax(), 1, 0.5, n_layers=5, n_heads=2, d_model=8, d_mlp=12, norm="ln")
+    tokens, answers = model.held_out()
+    bridge, passes, carried = model.lens(), [], {}
+
+    def first_layer(x, hook):
+        passes.append(1)
+        carried["scale"] = 1
+
+    bridge.add_hook("blocks.0.hook_mlp_out", first_layer)
+    if leaks:
+        bridge.add_hook("blocks.3.hook_resid_pre", lambda x, hook: x * carried.pop("scale", 2))
+    senders, how = [Head(1, 0), MLP(1), Residual(2)], {"to": [Head(3, 1), MLP(2)]}
+    expected, found = (
+        Experiment(m, tokens, answers, metric="loss").patch_each(senders, tokens.flip(0), **how)
+        for m in (model, bridge)
+    )
+    assert found == pytest.approx(expected)
+    assert len(passes) == (8 if leaks else 2)
+    assert not any("forward" in vars(block) for block in bridge.blocks)
+
+
+@plain
+def test_a_heads_logits_are_what_it_adds_under_the_same_divisor(name, bridge):
+    _, cache = bridge.run_with_cache(TOKENS)
+    final = cache["blocks.1.hook_resid_post"][:, -1]
+    written = cache["blocks.0.attn.hook_z"][:, -1, 2] @ bridge.blocks[0].attn.W_O[2]
+    # Alone, the output is normalised by its own size, and gets the bias.
+    alone, bias = (bridge.unembed(bridge.ln_final(x[None]))[0] for x in (written, 0 * written))
+    size = torch.norm if name == "Llama" else torch.std
+    expected = (
+        (alone - bias) * size(written, dim=1, keepdim=True) / size(final, dim=1, keepdim=True)
+    )
+    assert_close(head_logits(bridge, TOKENS)[:, 2].float(), expected, atol=1e-3, rtol=1e-3)
+
+
+@plain
+def test_composition_is_taken_from_one_input(bridge):
+    examples = {"tokens": TOKENS, "answers": bridge(TOKENS).argmax(2)}
+    written, value = [], []
+    hooks = {
+        "blocks.0.hook_attn_out": written.append,
+        "blocks.1.hook_resid_pre": lambda stream: stream - written[0],
+        "blocks.1.attn.hook_v": value.append,
+    }
+    accuracy(bridge, hooks, **examples)
+    expected = 1 - accuracy(bridge, {"blocks.1.attn.hook_v": lambda _: value[0]}, **examples)
+    assert composition_drop(bridge, "v", **examples) == expected > 0
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_averaging_embeddings_leaves_a_tied_unembedding_and_the_original(bridge):
+    before = bridge(TOKENS)
+    averaged = averaged_embeddings(bridge, [1, 2])
+    assert_close(averaged.W_U, bridge.W_U)
+    assert_close(averaged(TOKENS), averaged(TOKENS.clamp(min=2)))
+    assert not torch.allclose(averaged(TOKENS), before)
+    assert torch.equal(bridge(TOKENS), before)
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_a_large_vocabulary_needs_a_choice_of_tokens(bridge, monkeypatch):
+    whole = ov_circuit(bridge, 1, 2), qk_circuit(bridge, 1, 2)
+    monkeypatch.setattr(circuits, "MOST_TOKENS", 4)
+    for table, instrument in zip(whole, (ov_circuit, qk_circuit), strict=True):
+        assert_close(instrument(bridge, 1, 2, tokens=iter([5, 1])), table[[5, 1]][:, [5, 1]])
+        with pytest.raises(InputError, match="all 8 tokens is too large"):
+            instrument(bridge)
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_padding_is_never_read_as_a_prompt(bridge):
+    texts = ["a b c", "a b"]
+    right, left = (bridge.to_tokens(texts, padding_side=side) for side in ("right", "left"))
+    for measure in (lambda: Experiment(bridge, right, [1, 1]), lambda: head_logits(bridge, right)):
+        with pytest.raises(InputError, match="end in padding"):
+            measure()
+    with pytest.raises(InputError, match="padded on the left"):
+        Experiment(bridge, left, [1, 1])
+    assert len(Experiment(bridge, right, torch.where(right > 0, 1, -100)).scores()) == 5
+
+
+@pytest.mark.parametrize("name", ["Llama"])
+def test_no_path_reaches_one_of_the_heads_that_share_a_key(bridge):
+    with pytest.raises(InputError, match=r"several heads share blocks\.1\.attn\.hook_k"):
+        on(bridge).patch(Head(0, 0), OTHER, to=Head(1, 1), through="k")
+
+
+@pytest.mark.parametrize("name", ["Gemma2"])
+def test_attribution_is_refused_where_the_parts_would_not_add_up(bridge):
+    for measure in (lambda: head_logits(bridge, TOKENS), on(bridge).direct_effects):
+        with pytest.raises(InputError, match="as a plain residual stream"):
+            measure()
