@@ -32,6 +32,7 @@ ARCHITECTURES = {
     "GPTNeoX": {"intermediate_size": 8, "rotary_pct": 0.5},
     "Llama": {"intermediate_size": 8, "num_key_value_heads": 2},
     "Gemma2": {"intermediate_size": 8, "num_key_value_heads": 4, "head_dim": 4},
+    "Olmo2": {"intermediate_size": 8, "num_key_value_heads": 4},
 }
 TOKENS = torch.randint(1, 8, (40, 6), generator=torch.Generator().manual_seed(0))
 OTHER = TOKENS.flip(0)
@@ -75,7 +76,7 @@ def test_a_bridge_measures_as_its_model_does(norm):
     assert_close(bridge.W_E, model.weights["embed.W_E"])
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@pytest.mark.parametrize("name", ["GPT2", "GPTNeoX", "Llama", "Gemma2"])
 def test_interventions_on_a_pretrained_model(bridge):
     experiment = on(bridge)
     intact, parts = experiment.intact(), [Residual(0), Head(0, 3), MLP(0)]
@@ -111,7 +112,7 @@ def test_skipping_layers_changes_no_path(leaks):
         for m in (model, bridge)
     )
     assert found == pytest.approx(expected)
-    assert len(passes) == (8 if leaks else 2)
+    assert len(passes) == (11 if leaks else 2)
     assert not any("forward" in vars(block) for block in bridge.blocks)
 
 
@@ -172,13 +173,37 @@ def test_padding_is_never_read_as_a_prompt(bridge):
             measure()
     with pytest.raises(InputError, match="padded on the left"):
         Experiment(bridge, left, [1, 1])
-    assert len(Experiment(bridge, right, torch.where(right > 0, 1, -100)).scores()) == 5
+    by_position = Experiment(bridge, right, torch.where(right > 0, 1, -100))
+    assert len(by_position.scores()) == 5
+    for how, at, cause in [("mean", 1, "mean"), ("resample", 1, "resample"), ("zero", -1, "at=-1")]:
+        with pytest.raises(InputError, match=f"padding, which would be used for {cause}"):
+            by_position.ablate(Head(0, 0), how, at=at)
 
 
-@pytest.mark.parametrize("name", ["Llama"])
-def test_no_path_reaches_one_of_the_heads_that_share_a_key(bridge):
-    with pytest.raises(InputError, match=r"several heads share blocks\.1\.attn\.hook_k"):
-        on(bridge).patch(Head(0, 0), OTHER, to=Head(1, 1), through="k")
+@pytest.mark.parametrize(("name", "letter"), [("Llama", "k"), ("Llama", "v"), ("Olmo2", "q")])
+def test_no_path_reaches_one_of_the_heads_that_share_an_input(bridge, letter):
+    with pytest.raises(InputError, match=f"several heads share blocks.1.attn.hook_{letter}"):
+        on(bridge).patch(Head(0, 0), OTHER, to=Head(1, 3), through=letter)
+
+
+@plain
+def test_the_tables_use_the_keys_and_values_that_each_head_reads(name, bridge):
+    # A lone token attends to itself, and rotary positions do not turn it.
+    attention, tokens = bridge.blocks[0].attn, torch.arange(8)[:, None]
+    for path in "qkv":
+        if (bias := getattr(attention, path).original_component.bias) is not None:
+            bias.data.zero_()
+    names = [f"blocks.0.attn.hook_{part}" for part in "qkz"]
+    raw = [("blocks.0.ln1.hook_out", lambda x, hook: bridge.W_E[tokens])]
+    with bridge.hooks(fwd_hooks=raw):
+        q, k, z = (x[:, 0] for x in map(bridge.run_with_cache(tokens)[1].__getitem__, names))
+    for head in range(4):
+        expected = z[:, head] @ attention.W_O[head] @ bridge.W_U
+        assert_close(ov_circuit(bridge, 0, head).float(), expected, **CLOSE)
+        expected = q[:, head] @ k[:, head // 2 if name == "Llama" else head].T
+        assert_close(qk_circuit(bridge, 0, head).float(), expected, **CLOSE)
+    with pytest.raises(InputError, match="so no head 4"):
+        ov_circuit(bridge, 0, 4)
 
 
 @pytest.mark.parametrize("name", ["Gemma2"])

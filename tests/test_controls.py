@@ -36,8 +36,8 @@ def test_the_report_names_plots_and_weighs_a_claims_own_control(project):
     assert (strong.weak_evidence, weak.weak_evidence) == (False, True)
     page = project.report.read_text(encoding="utf-8")
     assert "<b>Control:</b> The &lt;b&gt;other&lt;/b&gt; head." in page
-    assert "Its control holds in 0 of 2." in page
-    assert "Its control holds in 1 of 2, so this is weak evidence." in page
+    assert "Under its control: 0 of 2." in page
+    assert "Under its control: 1 of 2, so this is weak evidence." in page
     assert "also in 1 of 2 under its control" in page
     assert "Control (×): mean 0.875" in page
     assert "Untrained:" not in page

@@ -66,6 +66,8 @@ def test_the_metrics():
     logits = model.logits(tokens, every_position=True)[asked]
     rows = torch.arange(len(logits))
     assert Experiment(model).intact() == accuracy(model)
+    own = Experiment(model, metric=lambda logits, answers: logits.argmax(1) == answers)
+    assert own.intact() == accuracy(model)
     loss = nn.functional.cross_entropy(logits, answers[asked])
     assert Experiment(model, metric="loss").intact() == pytest.approx(float(loss))
     differences = logits[rows, answers[asked]] - logits[rows, wrong[asked]]
@@ -204,6 +206,14 @@ def test_any_module_by_its_submodules_names():
     assert module.noise.training
 
 
+def test_a_metric_for_outputs_that_are_no_logits():
+    def closeness(outputs, targets):
+        return -(outputs - targets).square()
+
+    experiment = Experiment(nn.Sequential(nn.Identity()), INPUTS, INPUTS, metric=closeness)
+    assert (experiment.intact(), experiment.ablate("0", "zero")) == (0, -3.75)
+
+
 def hooks_of(*roots):
     return [list(module._forward_hooks) for root in roots for module in root.modules()]
 
@@ -262,6 +272,8 @@ REFUSALS = {
     "how must be one of": lambda: on_ioi().ablate(Head(0, 0), "noise"),
     "a position below 5.* got 5": lambda: on_ioi().ablate(Head(0, 0), at=5),
     "a position below 5.* got tensor": lambda: on_ioi().ablate(Head(0, 0), at=torch.arange(5)),
+    "list of different ones": lambda: on_ioi().ablate(Head(0, 0), at=[4, 2, 2]),
+    "heads in to=": lambda: on_ioi().patch(Head(0, 0), TOKENS, to=Residual(2), through="q"),
     "names no position": lambda: on_ioi().ablate(Head(0, 0), at=[]),
     "unless the examples differ": lambda: on_ioi(tokens=TOKENS[:1], answers=[0]).ablate(Head(0, 0)),
     "other must have the tokens' shape": lambda: on_ioi().patch(Head(0, 0), TOKENS[:, :4]),

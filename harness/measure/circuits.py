@@ -17,6 +17,8 @@ MOST_TOKENS = 2**14
 def head_weight(model: AnyModel, name: str, layer: int = 0, head: int = 0) -> Tensor:
     network = transformer_of(model)
     network.require_layer(layer)
+    if not -network.n_heads <= head < network.n_heads:
+        raise InputError(f"the model has n_heads={network.n_heads}, so no head {head}")
     return network.weight(f"blocks.{layer}.attn.{name}")[head].double()
 
 

@@ -57,7 +57,8 @@ class Examples:
         """The metric for each answer of these rows, in float64."""
         logits = network.logits(self.inputs[rows], hooks, every_position=self.every_position)
         answers = self.answers[rows]
-        if callable(self.metric):
+        are_tokens = logits.shape[:-1] == answers.shape and not answers.is_floating_point()
+        if callable(self.metric) and not are_tokens:
             return _own_scores(self.metric(logits, answers), len(answers))
         if logits.shape[:-1] != answers.shape:
             raise InputError(
@@ -65,8 +66,9 @@ class Examples:
                 f"{tuple(logits.shape)}; give metric a function for outputs of another kind"
             )
         asked = answers != NO_ANSWER
-        if self.every_position:
-            logits = logits[asked]
+        logits = logits[asked] if self.every_position else logits
+        if callable(self.metric):
+            return _own_scores(self.metric(logits, answers[asked]), len(logits))
         answers = among("answers", answers[asked], logits.shape[1])
         if self.wrong is not None:
             pairs = torch.stack([answers, among("wrong", self.wrong[rows][asked], logits.shape[1])])
@@ -80,8 +82,6 @@ class Examples:
         if self.answers.shape[:1] != self.inputs.shape[:1]:
             shape = tuple(self.answers.shape)
             raise InputError(f"there are {len(self.inputs)} examples, and answers of shape {shape}")
-        if callable(self.metric):
-            return
         if self.wrong is not None and self.wrong.shape != self.answers.shape:
             raise InputError(f"wrong must have the answers' shape, {tuple(self.answers.shape)}")
         unasked = self.answers == NO_ANSWER
@@ -123,5 +123,5 @@ def log_probabilities(logits: Tensor, answers: Tensor) -> Tensor:
 def _own_scores(returned: object, examples: int) -> Tensor:
     # A mean of each batch would weigh a short last batch like a full one.
     if not isinstance(returned, Tensor) or returned.shape[:1] != (examples,):
-        raise InputError("a metric must return a tensor with a row for each example, not a mean")
+        raise InputError("a metric must return a tensor with a row for each answer, not a mean")
     return returned.double().flatten()

@@ -34,7 +34,7 @@ class Experiment:
         tokens: The inputs. A `Model` has its held-out examples by default.
         answers: [example], for the last position, or [example, position], with -100 for none.
         metric: `accuracy`, `loss`, `logit_difference`, or a function of logits and answers that
-            gives a row for each example, where higher is better.
+            gives a row for each answer, where higher is better.
         wrong: For `logit_difference`, the tokens whose logits are taken from the answers'.
     """
 
@@ -139,10 +139,11 @@ class Experiment:
     def _patched(
         self, groups: list[list[Part]], other: Any, at: Any, to: Parts | None, through: str
     ) -> list[float]:
-        if to is None and through != "qkv":
+        receivers = [] if to is None else listed(to)
+        if through != "qkv" and not any(isinstance(part, Head) for part in receivers):
             raise InputError("through= names inputs of the heads in to=, and there are none")
         senders = [part for group in groups for part in group]
-        route = directly if to is None else along_paths(senders, listed(to), through)
+        route = along_paths(senders, receivers, through) if receivers else directly
         scores = self._intervening.scores(groups, self._intervening.patching(other), at, route)
         return [float(run.mean()) for run in scores]
 

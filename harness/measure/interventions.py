@@ -48,7 +48,7 @@ class Intervening:
         network, inputs = self.network, self.examples.inputs
         sites = [[site_of(network, part) for part in group] for group in groups]
         hooks = list(dict.fromkeys(site.hook for group in sites for site in group))
-        mask = None if at is None else _position_mask(at, inputs)
+        mask = None if at is None else _position_mask(at, network, inputs)
         for name in {part for group in groups for part in group if isinstance(part, str)}:
             self._require_editable(name, by_example=donor is not zeros, by_position=at is not None)
         found: list[list[Tensor]] = [[] for _ in groups]
@@ -67,6 +67,7 @@ class Intervening:
             return zeros
         if (inputs == inputs[:1]).all():
             raise InputError(f"{how} ablation changes nothing unless the examples differ")
+        self.network.require_one_length(inputs, f"{how} ablation")
         if how == "resample":
             # One cycle through all the examples, so that none draws itself.
             order = torch.randperm(len(inputs))
@@ -152,29 +153,35 @@ def _require_axes(hook: str, activation: Tensor, sizes: torch.Size) -> None:
     if activation.shape[: len(sizes)] != sizes:
         axes = "examples, and then the positions" if len(sizes) > 1 else "examples"
         raise InputError(
-            f"{hook} has shape {tuple(activation.shape)} for inputs that start {tuple(sizes)}, "
+            f"{hook} has shape {tuple(activation.shape)} when the batch size is {sizes[0]}, "
             f"and its first axis must be the {axes}"
         )
 
 
-def _position_mask(at: Any, inputs: Tensor) -> Tensor:
+def _position_mask(at: Any, network: Network, inputs: Tensor) -> Tensor:
     """[example, position]"""
     if inputs.ndim < 2:
         raise InputError("at= names positions, and these inputs have none")
-    shape = inputs.shape[:2]
+    mask, positions = torch.zeros(inputs.shape[:2], dtype=torch.bool), []
+    usage = InputError(
+        f"at takes a position below {mask.shape[1]}, a list of different ones, or booleans of "
+        f"shape {tuple(mask.shape)}, which one_hot(positions, {mask.shape[1]}).bool() makes from a "
+        f"position for each example; got {repr(at)[:60]}"
+    )
     try:
         if getattr(at, "ndim", 0):
             # As an array, one position for each example could not be told from a list for all.
-            mask = torch.zeros(shape, dtype=torch.bool).bitwise_or_(torch.as_tensor(at).cpu())
+            mask |= torch.as_tensor(at).cpu()
         else:
-            mask = torch.zeros(shape, dtype=torch.bool)
             several = isinstance(at, list | tuple | range | set)
-            mask[:, [operator.index(position) for position in (at if several else [at])]] = True
+            positions = [operator.index(position) for position in (at if several else [at])]
+            mask[:, positions] = True
     except (IndexError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"at takes a position below {shape[1]}, a list of them, or booleans of shape "
-            f"{tuple(shape)}; got {repr(at)[:60]}"
-        ) from error
+        raise usage from error
+    if len(set(positions)) < len(positions):
+        raise usage
     if not mask.any():
         raise InputError("at names no position, so nothing would change")
+    if min(positions, default=0) < 0:
+        network.require_one_length(inputs, f"at={min(positions)}")
     return mask

@@ -9,7 +9,7 @@ from torch import Tensor
 from circuitclaims.measure.examples import Examples
 from circuitclaims.measure.interventions import Edits, Route, replacing
 from circuitclaims.measure.networks.base import Network
-from circuitclaims.measure.parts import KINDS, Part, heads_and_mlps, site_of
+from circuitclaims.measure.parts import KINDS, Head, Part, heads_and_mlps, site_of
 from circuitclaims.model_zoo.errors import InputError
 
 
@@ -41,6 +41,9 @@ class _Paths:
         with model.skipping(self._outside(self._layers[0], model.n_layers)):
             if not torch.equal(model.activations(self._inputs, [model.final_residual])[0], seen[0]):
                 self._returned = {}
+        for layer in [part.layer for part in to if isinstance(part, Head)][:1]:
+            for letter in through:
+                self._require_private(layer, letter)
 
     def __call__(self, senders: Edits) -> Tensor:
         edits = replacing(self._receivers, self._received(senders), None)
@@ -61,10 +64,20 @@ class _Paths:
         running = [hook for hook in hooks if _layers_of([hook])[0] not in skipped]
         with self._model.skipping(skipped):
             self._model.logits(self._inputs, {hook: partial(frozen, hook) for hook in running})
-        for site in self._receivers:
-            if site.head is not None and received[site.hook].shape[2] != self._model.n_heads:
-                raise InputError(f"several heads share {site.hook}, so no path reaches one alone")
         return received
+
+    def _require_private(self, layer: int, letter: str) -> None:
+        """Heads may share their keys and values, or a norm over all their queries."""
+        hook, z = (site_of(self._model, Head(layer, 0), name).hook for name in (letter, "z"))
+        seen: list[Tensor] = []
+
+        def spoil_first_head(activation: Tensor) -> None:
+            activation[:, :, 0] = torch.nan
+
+        with self._model.skipping(self._outside(layer, layer)):
+            self._model.logits(self._inputs, {hook: spoil_first_head, z: seen.append})
+        if seen[0][:, :, 1:].isnan().sum() > self._intact[z][:, :, 1:].isnan().sum():
+            raise InputError(f"several heads share {hook}, so no path reaches one alone")
 
     def _outside(self, first: int, last: int) -> dict[int, object]:
         return {layer: x for layer, x in self._returned.items() if not first <= layer <= last}

@@ -42,6 +42,9 @@ class Network(ABC):
         if not inputs.ndim or not len(inputs):
             raise InputError("there are no examples; they lie along the first axis")
 
+    def require_one_length(self, inputs: Tensor, purpose: str) -> None:  # noqa: B027
+        """Only a tokenizer pads."""
+
     @abstractmethod
     def as_transformer(self) -> "Transformer": ...
 

@@ -76,23 +76,29 @@ class BridgeNetwork(Transformer):
 
     def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
         super().require_fit(inputs, reading_last=reading_last)
-        if (pad := getattr(self._bridge.tokenizer, "pad_token_id", None)) is None:
-            return
-        # The padding token often begins every prompt too, so only a difference shows padding.
-        is_pad = (inputs == pad).int()
-        if len(is_pad.cumprod(1).sum(1).unique()) > 1:
+        if len(self._is_pad(inputs).cumprod(1).sum(1).unique()) > 1:
             raise InputError("some prompts are padded on the left, which the model would read")
-        if reading_last and len(is_pad[:, -1].unique()) > 1:
-            raise InputError(
-                "some prompts end in padding, so the last position is not their last token; use "
-                "prompts of one length, or answers [example, position]"
-            )
+        if reading_last:
+            self.require_one_length(inputs, "the last position (give answers [example, position])")
+
+    def require_one_length(self, inputs: Tensor, purpose: str) -> None:
+        if len(self._is_pad(inputs)[:, -1].unique()) > 1:
+            raise InputError(f"some prompts end in padding, which would be used for {purpose}")
+
+    def _is_pad(self, inputs: Tensor) -> Tensor:
+        """The padding token often begins every prompt too, so only a difference shows padding."""
+        pad = getattr(self._bridge.tokenizer, "pad_token_id", None)
+        return (inputs == (-1 if pad is None else pad)).int()
 
     def weight(self, name: str) -> Tensor:
-        # The bridge's own properties give every layer's, with heads split and shared keys repeated.
+        # The bridge's own properties give every layer's, with the heads split.
         first, *middle, last = name.split(".")
         whole: Tensor = getattr(self._bridge, last).detach()
-        return whole[int(middle[0])] if first == "blocks" else whole
+        if first != "blocks":
+            return whole
+        # Under grouped-query attention, neighbouring heads share their keys and values.
+        own = whole[int(middle[0])]
+        return own.repeat_interleave(self.n_heads // len(own), dim=0)
 
     def norm(self, name: str) -> Norm:
         config = self._bridge.cfg
