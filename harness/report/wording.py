@@ -142,12 +142,12 @@ def means(claim: ClaimResult, earlier: Sample | None = None) -> list[str]:
     return [named(name, mean(sample, name, looks)) for name in deciding]
 
 
-def control_mean(claim: ClaimResult, name: str) -> str:
-    """Of a claim's own control, or nothing."""
-    control = claim.model_copy(
-        update={"seeds": claim.control if claim.own_control else []}
-    ).sample()
-    return mean(control, name, 1) if control.numbers(name) else ""
+def control_means(claim: ClaimResult) -> dict[str, str]:
+    """Of a claim's own control. The untrained one is only counted."""
+    if not claim.own_control:
+        return {}
+    control = claim.model_copy(update={"seeds": claim.control}).sample()
+    return {name: mean(control, name) for name in control.values if control.numbers(name)}
 
 
 def settledness(claim: ClaimResult) -> str:
