@@ -95,6 +95,8 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         assert page.locator(".cc img").count() == len(figures)
         assert page.locator(".headline:not(.heading)").count() == 5
         assert page.locator(".alert").first.bounding_box()["y"] < 300
+        rows = {source.bounding_box()["y"] for source in page.locator(".study").all()}
+        assert len(rows) == {390: 5, 1280: 1}[width]
         anchors = "[...document.querySelectorAll('.cc a[href^=\"#\"]')]"
         assert page.evaluate(
             f"{anchors}.every(a => document.getElementById(decodeURIComponent(a.hash.slice(1))))"
