@@ -20,8 +20,18 @@ from circuitclaims.run.events import Progressed
 from conftest import REPOSITORY
 
 STUDY = """
-@claim("t.slow", on=[TINY.variant("slow", steps=2000), TINY], expect=above(0),
-       published=about(0.5, within=0.1))
+import time
+
+class Slow(Extremum):
+    # A time left takes several updates and a redraw, however quick the machine is.
+    def training_data(self, seed):
+        for examples in super().training_data(seed):
+            time.sleep(0.15)
+            yield examples
+
+SLOW = Recipe("slow", Slow(2, 8), d_model=8, steps=3000, batch_size=16)
+
+@claim("t.slow", on=[SLOW, TINY], expect=above(0), published=about(0.5, within=0.1))
 def test_slow(model):
     return 0.75
 """
