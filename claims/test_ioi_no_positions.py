@@ -18,7 +18,7 @@ NO_POSITIONS = ADHIKARI.at("Training without positional embeddings, Figure 8")
     source=NO_POSITIONS,
     expect=at_least(0.60),
     published=about(0.70, within=0.05, runs=1),
-    note=f"{IOI_1L2H_NOPOS_CLIP.name} is {IOI_1L2H_NOPOS_CLIP.note}",
+    note=f"{IOI_1L2H_NOPOS_CLIP.name} clips gradients. {IOI_1L2H_NOPOS_CLIP.note}",
 )
 def test_accuracy(model: Model) -> float:
     """Without positions, the model still does clearly better than guessing between two names."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.sources.source import Plausible
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
@@ -10,11 +11,21 @@ _MAX_TASK = {"d_vocab", "length", "target"}
 _MAX_MODEL = _MAX_TASK | {"n_layers", "n_heads", "d_model", "d_head", "d_mlp", "norm", "positions"}
 _MAX_TRAINING = _MAX_MODEL | {"optimizer", "lr", "betas", "batch_size", "steps", "data"}
 _LENGTH_FIVE = " The post's set-up leaves out length 5, so we follow length 6."
+# The post gives no initialisation, and TransformerLens adds LayerNorm unless it is told not to.
+_MAX_PLAUSIBLE: Plausible = {"init": ["torch", 0.02], "norm": ["ln"]}
+# Our excerpt of the paper gives none of these.
+_IOI_PLAUSIBLE: Plausible = {
+    "d_model": [4, 16],
+    "steps": [500, 5_000],
+    "grad_clip": [1.0],
+    "betas": [(0.9, 0.95)],
+}
 
 
 def _extremum(task: Extremum, steps: int, stated: set[str], remark: str = "") -> Recipe:
     note = f"The {task.target}imum of {task.length} tokens.{remark}"
-    return Recipe(f"{task.target}{task.length}", task, steps=steps, stated=stated, note=note)
+    name = f"{task.target}{task.length}"
+    return Recipe(name, task, steps=steps, stated=stated, note=note, plausible=_MAX_PLAUSIBLE)
 
 
 MAX2 = _extremum(Extremum(2, data="split"), 5_000, _MAX_TRAINING)
@@ -66,6 +77,7 @@ def _ioi(name: str, note: str, **settings: Any) -> Recipe:
             *("optimizer", "lr", "weight_decay", "schedule"),
         },
         note=note,
+        plausible=_IOI_PLAUSIBLE,
         **settings,
     )
 
@@ -74,14 +86,12 @@ IOI_1L2H = _ioi("ioi-1l2h", "IOI with one layer of two heads.", n_heads=2)
 IOI_1L2H_NOPOS = _ioi(
     "ioi-1l2h-nopos", "IOI with two heads and no positions.", n_heads=2, positions=False
 )
-IOI_1L2H_NOPOS_CLIP = _ioi(
+IOI_1L2H_NOPOS_CLIP = IOI_1L2H_NOPOS.variant(
     "ioi-1l2h-nopos-clip",
-    "IOI with two heads, no positions and clipped gradients. "
-    "Our excerpt does not mention clipping. We found it afterwards, among about ten settings "
-    "tried, so this recipe is no independent test of the paper.",
-    n_heads=2,
-    positions=False,
     grad_clip=1.0,
+    afterwards="with clipped gradients",
+    note="Our excerpt does not mention clipping. We found it among about ten settings tried, so "
+    "this is no independent test of the paper.",
 )
 IOI_1L1H = _ioi("ioi-1l1h", "IOI with a single head.")
 IOI_2L1H = _ioi("ioi-2l1h", "IOI with two layers of one head.", n_layers=2)

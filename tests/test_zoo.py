@@ -58,7 +58,7 @@ def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
     with FileLock(lock_path):
         worker.start()
         assert other_done.wait(120)
-        zoo.add(tiny.entry(0), chunks[0].train(Hardware())[0])
+        zoo.add(tiny.entry(0), chunks[0].train(Hardware())[0].checkpoint)
     worker.join(120)
     assert [line for line in said if line.startswith("training")] == ["training tiny, seed 1"]
 

@@ -44,7 +44,11 @@ def _parser() -> argparse.ArgumentParser:
     _with_pytest(commands, "run", "judge the bundled claims")
     sweep = _with_pytest(commands, "sweep", "judge claims over a grid of settings")
     axis = "one axis of the grid; 2..6 is a range, and a pair is written 0.9:0.95"
-    sweep.add_argument("--vary", action="append", required=True, metavar="KEY=V1,V2", help=axis)
+    what = sweep.add_mutually_exclusive_group(required=True).add_argument
+    what("--vary", action="append", metavar="KEY=V1,V2", help=axis)
+    what(
+        "--plausible", action="store_true", help="try each source's plausible values, one at a time"
+    )
     own = "your own claims, in place of the bundled"
     sweep.add_argument("--claims", action="append", metavar="PATH", help=own)
     where = sweep.add_mutually_exclusive_group().add_argument
@@ -55,6 +59,8 @@ def _parser() -> argparse.ArgumentParser:
     add("results", type=Path)
     by_ending = "default: by the ending of --out, or else html"
     add("--format", choices=("html", "markdown", "csv"), help=by_ending)
+    says = "a sweep.json of the same code, to say on each claim what it depends on"
+    add("--with", dest="sweep", type=Path, metavar="SWEEP", help=says)
     beside = "default: the page beside the results, or standard output for a table"
     add("--out", type=Path, metavar="FILE", help=beside)
 

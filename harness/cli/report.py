@@ -24,18 +24,24 @@ FORMATS = {
 def report(arguments: argparse.Namespace) -> int:
     path, out = arguments.results, arguments.out
     wanted = arguments.format or (FORMATS.get(out.suffix.lower()) if out else "html")
-    if out and (out.is_dir() or out.resolve() == path.resolve()):
+    inputs = [file.resolve() for file in (path, arguments.sweep) if file]
+    if out and (out.is_dir() or out.resolve() in inputs):
         raise InputError(f"--out must name a file other than the results, got {out}")
     if wanted is None:
         raise InputError(f"{out.name} does not end in {', '.join(FORMATS)}; give --format")
     if holds_sweep(path):
+        if arguments.sweep:
+            raise InputError(
+                f"{path} holds a sweep; name results.json first, and the sweep after --with"
+            )
         sweep = Sweep.read(path)
         page, page_name, table = sweep_page(sweep), "sweep.html", sweep_table(sweep)
         warnings, summary = [] if sweep.complete else ["This sweep did not finish."], []
     else:
         results = Results.read(path)
-        page, page_name = report_page(results), "report.html"
-        table, summary = verdict_table(results), [tally(results)]
+        beside = Sweep.read(arguments.sweep) if arguments.sweep else None
+        page, page_name = report_page(results, beside), "report.html"
+        table, summary = verdict_table(results, beside), [tally(results)]
         warnings = [*alarms(results), *caveats(results)]
     if wanted == "html":
         text, out = page, out or path.with_name(page_name)

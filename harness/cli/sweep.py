@@ -6,10 +6,12 @@ import sys
 from contextlib import AbstractContextManager
 
 from circuitclaims.cli.run import BUNDLED
+from circuitclaims.judge.sensitivity import fits_by_study
 from circuitclaims.judge.sweep import Cell, Sweep
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.plugin.sweep import run_sweep
+from circuitclaims.report.sweep import LEAD, fit_summary
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.privacy import without_folders
 from circuitclaims.run.progress import display_on
@@ -20,7 +22,8 @@ MACHINE_OPTIONS = ("--zoo-dir", "--zoo-mirror", "--claims-out")
 
 
 def sweep(arguments: argparse.Namespace) -> int:
-    cells = [Cell(settings=settings) for settings in parse_grid(arguments.vary)]
+    # The plausible cells join this one, the recipes' own, once the claims are collected.
+    cells = [Cell(settings=settings) for settings in parse_grid(arguments.vary or [])]
     if arguments.workers is not None and arguments.workers < 1:
         raise InputError(f"--workers must be 1 or more, got {arguments.workers}")
 
@@ -29,18 +32,26 @@ def sweep(arguments: argparse.Namespace) -> int:
             return dask_workers(arguments.scheduler)
         return local_workers(hardware, arguments.workers or usable_cores())
 
-    grid = Sweep(command=_command(arguments), cells=cells)
+    grid = Sweep(command=_command(arguments), plausible=arguments.plausible, cells=cells)
     for_pytest = [*(arguments.claims or BUNDLED), *arguments.for_pytest]
     with display_on(sys.stdout) as display:
         out = run_sweep(grid, for_pytest, workers, display)
     faults = [f"{cell.label}: {fault}" for cell in grid.cells for fault in cell.faults()[:1]]
-    print(*faults, f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv", sep="\n")
+    fits = [visible(f"{study.title}: {fit_summary(study)}") for study in fits_by_study(grid)]
+    lead = [LEAD] if fits else []
+    print(
+        *fits,
+        *lead,
+        *faults,
+        f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv",
+        sep="\n",
+    )
     return 1 if faults else 0
 
 
 def _command(arguments: argparse.Namespace) -> str:
     """Without the options that only say where things lie on this machine."""
-    words = [f"--vary={axis}" for axis in arguments.vary]
+    words = [f"--vary={axis}" for axis in arguments.vary or []] or ["--plausible"]
     words += [f"--claims={path}" for path in arguments.claims or []]
     rest = iter(arguments.for_pytest)
     for word in rest:

@@ -11,6 +11,7 @@ from circuitclaims.model_zoo.seeds import parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override, apply_overrides
 from circuitclaims.model_zoo.store.maintenance import (
     checkpoints,
+    histories,
     prunable,
     publish,
     read_sound,
@@ -36,14 +37,14 @@ def _bundled_folders() -> dict[str, str]:
 
 def list_models(arguments: argparse.Namespace) -> int:
     zoo, bundled, rows = zoo_folder(arguments.zoo_dir), _bundled_folders(), []
-    for folder, group in groupby(checkpoints(zoo), key=lambda path: path.parent.name):
+    files = sorted(checkpoints(zoo) + histories(zoo))
+    for folder, group in groupby(files, key=lambda path: path.parent.name):
         paths = list(group)
+        seeds = sum(path.suffix == ".safetensors" for path in paths)
         name, _, key = folder.rpartition("-")
         status = "current" if folder == bundled.get(name) else "other settings or code"
         size = f"{sum(path.stat().st_size for path in paths) / 1e6:.1f} MB"
-        rows.append(
-            [name, key, str(len(paths)), size, status if name in bundled else "not bundled"]
-        )
+        rows.append([name, key, str(seeds), size, status if name in bundled else "not bundled"])
     lines = Table(["recipe", "key", "seeds", "size", "status"], rows).terminal()
     print("\n".join([f"The zoo at {zoo}", *(lines if rows else ["holds no models."])]))
     return 0
@@ -78,7 +79,7 @@ def train_models(arguments: argparse.Namespace) -> int:
 
 def verify_models(arguments: argparse.Namespace) -> int:
     zoo = _existing_zoo(arguments)
-    paths, faults = checkpoints(zoo), 0
+    paths, faults = checkpoints(zoo) + histories(zoo), 0
     for path in paths:
         try:
             read_sound(path)

@@ -1,5 +1,6 @@
 """The schema of `results.json`, which holds all that the report needs."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -120,6 +121,16 @@ class SeedResult(Record):
     values: dict[str, float | None] = {}
 
 
+class Snapshot(Record):
+    """A claim judged on its seeds' models as they were at one step of training."""
+
+    step: NonNegativeInt
+    held: NonNegativeInt
+    usable: NonNegativeInt
+    means: dict[str, float | None]
+    sds: dict[str, float | None] = {}
+
+
 class Citation(Record):
     title: str
     citation: str = ""
@@ -165,6 +176,11 @@ class ClaimResult(Record):
     own_control: str | None = None
     """What the claim's own control is. Without one, the control is untrained models."""
     control_error: str | None = None
+    history: list[Snapshot] = []
+    holds_from: int | None = None
+    """The first step in `history` from which it replicates to the end."""
+    history_error: str | None = None
+    """Why it has no history, where one was asked for."""
     statement: str = ""
     note: str = ""
     headline: str | None = None
@@ -214,6 +230,16 @@ class ClaimResult(Record):
     @property
     def matches(self) -> dict[str, Match]:
         return matches(self.published, self.sample().values)
+
+    @property
+    def matching(self) -> list[str]:
+        """The names of the published figures that match."""
+        found = self.matches if self.judged else {}
+        return [name for name, match in found.items() if match.side == "matches"]
+
+    @property
+    def citation(self) -> Citation:
+        return self.source or Citation(title="Claims without a cited source")
 
     @property
     def open_questions(self) -> list[Question]:
@@ -301,6 +327,11 @@ class SourceResult(Fingerprint):
     files: list[ModelFile] = []
     left_out: dict[str, str] = {}
     """The files that were found and not judged, each with the reason."""
+
+    @property
+    def identity(self) -> str:
+        """Equal for two that give the same models. The key of files leaves out their settings."""
+        return json.dumps([self.key, self.settings], sort_keys=True)
 
     @property
     def is_files(self) -> bool:

@@ -1,26 +1,57 @@
 """The schema of `sweep.json`."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
-from circuitclaims.judge.results import ClaimResult, Record, Results
+from circuitclaims.judge.results import ClaimResult, Record, Results, RunInfo, SourceResult
 from circuitclaims.model_zoo.files import read_document, read_versioned
 
 FORMAT = 1
+OWN_SETTINGS = "the recipe's own settings"
+
+
+class Fit(Record):
+    """How many published figures match."""
+
+    matched: int
+    published: int
+
+    @classmethod
+    def of(cls, claims: Iterable[ClaimResult]) -> "Fit":
+        """Without settings that were found afterwards, which would count each figure again."""
+        stated = [claim for claim in claims if not claim.afterwards]
+        return cls(
+            matched=sum(len(claim.matching) for claim in stated),
+            published=sum(len(claim.published) for claim in stated),
+        )
 
 
 class Cell(Record):
     settings: dict[str, str]
+    reached: list[str] | None = None
+    """The sources to which the settings apply. Sweeps of earlier releases do not say."""
     error: str | None = None
     results: Results | None = None
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def fit(self) -> Fit | None:
+        return Fit.of(self.claims) if self.results else None
+
     @property
     def label(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.settings.items())
+        return " ".join(f"{key}={value}" for key, value in self.settings.items()) or OWN_SETTINGS
+
+    def reaches(self, source: str) -> bool:
+        if self.reached is not None:
+            return source in self.reached
+        model = self.results.models.get(source) if self.results else None
+        return any(setting_of(axis, source) in model.overridden for axis in self.settings if model)
 
     @property
     def claims(self) -> list[ClaimResult]:
@@ -36,16 +67,30 @@ class Sweep(Record):
     format: int = FORMAT
     complete: bool = False
     command: str
+    plausible: bool = False
+    """Whether the cells are the sources' plausible values, one at a time, and not a grid."""
+    run: RunInfo | None = None
+    models: dict[str, SourceResult] = Field(default_factory=dict)
+    """The sources as they are before any setting is varied."""
     cells: Annotated[list[Cell], Field(min_length=1)]
 
     @classmethod
     def read(cls, path: Path) -> "Sweep":
         return read_versioned(cls, path, "sweep", FORMAT)
 
-    def rows(self) -> dict[str, list[ClaimResult | None]]:
-        by_cell = [{claim.id: claim for claim in cell.claims} for cell in self.cells]
-        ids = dict.fromkeys(claim_id for claims in by_cell for claim_id in claims)
-        return {claim_id: [claims.get(claim_id) for claims in by_cell] for claim_id in ids}
+    @property
+    def axes(self) -> dict[str, list[str]]:
+        """The values of each setting that is varied."""
+        values: dict[str, dict[str, None]] = {}
+        for axis, value in (item for cell in self.cells for item in cell.settings.items()):
+            values.setdefault(axis, {})[value] = None
+        return {axis: list(found) for axis, found in values.items()}
+
+
+def setting_of(axis: str, source: str) -> str | None:
+    """The setting's name, unless the axis is for another source."""
+    recipe, _, setting = axis.rpartition(".")
+    return setting.replace("-", "_") if recipe in ("", source) else None
 
 
 def holds_sweep(path: Path) -> bool:

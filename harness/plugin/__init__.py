@@ -47,6 +47,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="double a claim's seeds until its verdict and the gate are sure, up to MOST (256)",
     )
     add(
+        "--claims-history",
+        metavar="N",
+        nargs="?",
+        const=True,
+        help="also judge each claim on N snapshots of its training (12), to show when it forms",
+    )
+    add(
         "--claims-fail-on",
         choices=("regression", "drift", "unreplicated", "missing"),
         action="append",
@@ -57,9 +64,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_load_initial_conftests(args: list[str]) -> None:
     """In `pytest --claims-settle claims/`, the option would take the folder for its value."""
-    if "--claims-settle" in args[:-1]:
-        place = args.index("--claims-settle")
-        if Path(args[place + 1].partition("::")[0]).exists() and not args[place + 1].isdigit():
+    for place in reversed(range(len(args) - 1)):
+        following = args[place + 1]
+        is_bare = args[place] in ("--claims-settle", "--claims-history") and not following.isdigit()
+        if is_bare and Path(following.partition("::")[0]).exists():
             args.append(args.pop(place))
 
 
@@ -78,6 +86,7 @@ def pytest_configure(config: pytest.Config) -> None:
         or option.zoo_set
         or option.zoo_checkpoint
         or option.claims_settle
+        or option.claims_history
     ):
         from circuitclaims.plugin.command_line import reject_mistyped
 

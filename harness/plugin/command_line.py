@@ -10,7 +10,7 @@ import pytest
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
-from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options
+from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
 # What -k can read. A parameter may put anything into an id.
@@ -43,6 +43,7 @@ def options_of(config: pytest.Config) -> Options:
         baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
         recording=option.claims_record,
         settle=None if most is None else most_seeds(most, "--claims-settle"),
+        history=snapshot_count(option.claims_history, "--claims-history"),
     )
 
 
@@ -81,6 +82,7 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
     words += ["--zoo-compile"] if option.zoo_compile else []
     words += [f"--zoo-backend={option.zoo_backend}"] if option.zoo_backend != "auto" else []
     words += [f"--claims-settle={options.settle}"] if options.settle else []
+    words += [f"--claims-history={options.history}"] if options.history else []
     words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.results import Results, RunInfo
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
@@ -21,9 +22,10 @@ from circuitclaims.plugin.items import case_of, selected_cases
 from circuitclaims.plugin.reporting import note_report
 from circuitclaims.plugin.worker import ENGINE, SWEEPING
 from circuitclaims.run.engine import Engine
-from circuitclaims.run.ledger import Ledger
+from circuitclaims.run.ledger import Ledger, origin
 from circuitclaims.run.outputs import write_sweep
 from circuitclaims.run.plan import Coverage, Plan
+from circuitclaims.run.privacy import without_folders
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
 from circuitclaims.run.sweep import SweepPlan
@@ -51,6 +53,7 @@ class _Loop:
     def __init__(self, sweep: Sweep, workers: Workers, display: Display) -> None:
         self._sweep, self._workers, self._display = sweep, workers, display
         self._ledger, self._claim_id = Ledger(), ""
+        self._origin: dict[str, Any] = {}
         self.fault: BaseException | None = None
         self.out: Path | None = None
 
@@ -80,8 +83,12 @@ class _Loop:
         self.out = out_folder(session.config)
         require_writable(self.out, "the sweep")
         plan = SweepPlan(self._sweep, list(cases.values()), options, self._display)
+        self._display.say(plan.size())
         scheduler = Scheduler(options, self._display)
         self._display.say(plan.request(scheduler))
+        self._origin = origin(next(iter(cases.values())).file)
+        overrides = [without_folders(str(override)) for override in options.overrides]
+        self._sweep.run = RunInfo(**self._origin, overrides=overrides)
         judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
         with self._workers(scheduler.hardware) as pool:
             # Before any training: a sweep that is killed leaves this, which says it did not finish.
@@ -95,7 +102,7 @@ class _Loop:
     def _judge(
         self, session: pytest.Session, covered: Coverage, scheduler: Scheduler, plan: Plan
     ) -> Results:
-        self._ledger = Ledger()
+        self._ledger = Ledger(self._origin)
         session.config.stash[ENGINE] = Engine(plan, scheduler, self._ledger)
         plan.announce(self._ledger, covered, {})
         for item, following in pairwise([*filter(case_of, session.items), None]):

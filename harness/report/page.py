@@ -9,13 +9,14 @@ from typing import TypeVar
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.results import Citation, ClaimResult, Results, largest_move_first
+from circuitclaims.judge.results import Citation, ClaimResult, Results, RunInfo, largest_move_first
+from circuitclaims.judge.sensitivity import fits_by_study, survivals_for
 from circuitclaims.judge.sweep import Sweep
-from circuitclaims.report import dotplot, wording
+from circuitclaims.report import plots, settings, wording
+from circuitclaims.report import sweep as sweep_view
 from circuitclaims.report.afterwards import findings
 from circuitclaims.report.terminal import about_files, alarms, caveats, moves_table
 
-UNCITED = Citation(title="Claims without a cited source")
 VERDICTS = {
     "replicated": "Replicated",
     "seed-dependent": "Seed-dependent",
@@ -88,16 +89,18 @@ class Headline:
         return ("Yes", "replicated") if True in matches else ("No", "not-replicated")
 
 
-def report_page(results: Results) -> str:
+def report_page(results: Results, sweep: Sweep | None = None) -> str:
     claims = results.claims
-    by_source = _grouped(claims, lambda claim: (claim.source or UNCITED).title)
-    studies = [Study(group[0].source or UNCITED, group) for group in by_source.values()]
+    by_source = _grouped(claims, lambda claim: claim.citation.title)
+    studies = [Study(group[0].citation, group) for group in by_source.values()]
     headlined = (claim for claim in claims if claim.headline and not claim.afterwards)
     headlines = _grouped(headlined, lambda claim: str(claim.headline))
     return _render(
         "report.html.jinja",
         title="Replication report",
         results=results,
+        sweep=sweep,
+        survivals=survivals_for(results, sweep) if sweep else {},
         studies=sorted(studies, key=lambda study: study.source.extension),
         headlines=[Headline(title, group) for title, group in headlines.items()],
         findings=findings(results),
@@ -113,7 +116,14 @@ def notebook_html(results: Results) -> str:
 
 
 def sweep_page(sweep: Sweep) -> str:
-    return _render("sweep.html.jinja", title="Sensitivity sweep", sweep=sweep)
+    return _render(
+        "sweep.html.jinja",
+        title="Sensitivity sweep",
+        sweep=sweep,
+        run=sweep.run or next((c.results.run for c in sweep.cells if c.results), RunInfo()),
+        fits=fits_by_study(sweep),
+        studies=sweep_view.studies(sweep),
+    )
 
 
 def _render(template: str, **context: object) -> str:
@@ -130,7 +140,12 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        wording=wording, dotplot=dotplot, VERDICTS=VERDICTS, LONE_VALUE=LONE_VALUE
+        wording=wording,
+        plots=plots,
+        settings=settings,
+        view=sweep_view,
+        VERDICTS=VERDICTS,
+        LONE_VALUE=LONE_VALUE,
     )
     return environment
 

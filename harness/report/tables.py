@@ -14,8 +14,10 @@ from rich.text import Text
 
 from circuitclaims.judge.band import named
 from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.sensitivity import survivals_for
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import wording
+from circuitclaims.report.sweep import survival_sentence
 
 Cell = str | int | float | None
 
@@ -25,6 +27,7 @@ SWEEP_COLUMNS = (
     *("claim", "verdict", "held", "usable", "seeds", "number", "mean", "error", "not_finite"),
     *("sd", "mean_low", "mean_high", "settled"),
 )
+FIT = ("matched", "published")
 COLOURS = {
     "replicated": "green",
     "seed-dependent": "yellow",
@@ -87,7 +90,9 @@ def markdown_text(cell: Cell) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
 
 
-def verdict_table(results: Results) -> Table:
+def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
+    survivals = survivals_for(results, sweep) if sweep else {}
+    depends = {i: survival_sentence(s) for i, s in survivals.items() if s.is_varied}
     header = ["claim", "verdict", "holds in", "95% interval", "baseline", "number", "remarks"]
     rows = [
         [
@@ -106,21 +111,25 @@ def verdict_table(results: Results) -> Table:
             str(claim.rule),
             claim.statement,
             YES_OR_NO[claim.settled],
+            *([depends.get(claim.id, "")] if sweep else []),
         ]
         for claim in results.claims
     ]
-    return Table([*header, "mean", "expectation", "statement", "settled"], rows)
+    header += ["mean", "expectation", "statement", "settled", *(["sweep"] if sweep else [])]
+    return Table(header, rows)
 
 
 def sweep_table(sweep: Sweep) -> Table:
     """A row for each cell, claim and named number."""
+    axes = list(sweep.axes)
     rows = [
-        [*cell.settings.values(), *map(row.get, SWEEP_COLUMNS)]
+        [*map(cell.settings.get, axes), *map(row.get, SWEEP_COLUMNS), *map(fit.get, FIT)]
         for cell in sweep.cells
+        for fit in [dict(cell.fit or {})]
         for row in [row for claim in cell.claims for row in _sweep_rows(claim)]
         or [{"claim": "", "verdict": "error" if cell.error else "not-run", "error": cell.error}]
     ]
-    return Table([*sweep.cells[0].settings, *SWEEP_COLUMNS], rows)
+    return Table([*axes, *SWEEP_COLUMNS, *(f"fit_{name}" for name in FIT)], rows)
 
 
 def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, Cell]]:

@@ -91,6 +91,7 @@ def _notes(claim: ClaimResult) -> list[str]:
         line[0] = line[0] and f"{name}: {line[0]}"
     if left_out := len(claim.seeds) - claim.usable:
         lines[-1].append(f"{left_out} left out")
+    lines[-1].append(wording.formation(claim))
     lines[-1] += [text for text in wording.remarks(claim) if text != wording.AFTERWARDS]
     return ["; ".join(filter(None, line)) for line in lines]
 

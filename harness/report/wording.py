@@ -77,6 +77,11 @@ def published_figure(band: Band) -> str:
     return f"{band.centre:g} ± {band.margin:g}" if band.authors_margin else f"{band.centre:g}"
 
 
+def published_with_margin(band: Band) -> str:
+    is_ours = band.margin and not band.authors_margin
+    return published_figure(band) + (f" (our margin: {band.margin:g})" if is_ours else "")
+
+
 def _beside(value: float | None, band: Band | None) -> str:
     """With the digits that keep it on its own side of the margin."""
     if value is None or band is None:
@@ -113,19 +118,20 @@ def precision(summary: Summary) -> str:
 
 
 def mean_span(summary: Summary) -> str:
-    if summary.interval is None:
-        return ""
-    low, high = summary.interval
-    if low < high < low + abs(low) / 100 and abs(low) < 1e6:
-        # The ends get the digits that tell them apart.
-        decimals = min(8, max(0, math.ceil(-math.log10((high - low) / 2))))
-        if 10**-decimals < abs(low) and decimals > len(number(low).partition(".")[2]):
-            return f"{low:.{decimals}f} to {high:.{decimals}f}"
+    return " to ".join(apart(*summary.interval)) if summary.interval else ""
+
+
+def apart(low: float, high: float) -> tuple[str, str]:
+    """The ends of a range, with the digits that tell them apart."""
     ends = number(low), number(high)
+    if low < high < low + abs(low) / 100 and abs(low) < 1e6:
+        decimals = min(8, max(0, math.ceil(-math.log10((high - low) / 2))))
+        if 10**-decimals < abs(low) and decimals > len(ends[0].partition(".")[2]):
+            return f"{low:.{decimals}f}", f"{high:.{decimals}f}"
     if any("e" in end for end in ends):
-        return " to ".join(ends)
+        return ends
     decimals = max(len(end.partition(".")[2]) for end in ends)
-    return f"{low:.{decimals}f} to {high:.{decimals}f}"
+    return f"{low:.{decimals}f}", f"{high:.{decimals}f}"
 
 
 def mean(sample: Sample, name: str, looks: int = 1, published: Band | None = None) -> str:
@@ -157,6 +163,19 @@ def settledness(claim: ClaimResult) -> str:
     if claim.baseline_settled in (None, claim.verdict):
         return own
     return f"{own}, and the baseline has settled on {claim.baseline_settled}"
+
+
+def formation(claim: ClaimResult) -> str:
+    steps = [snapshot.step for snapshot in claim.history]
+    if not steps:
+        return ""
+    if claim.holds_from not in steps:
+        return "it does not replicate at the end" + " of its snapshots" * (
+            claim.verdict == "replicated"
+        )
+    if earlier := steps[: steps.index(claim.holds_from)]:
+        return f"it holds from step {claim.holds_from:,}, and not yet at {earlier[-1]:,}"
+    return f"it holds from step {claim.holds_from:,}, the first snapshot"
 
 
 def remarks(claim: ClaimResult) -> list[str]:

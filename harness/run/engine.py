@@ -17,6 +17,7 @@ from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.run.events import CutShort, Emit, Judged, Rekeyed, Settling, Warned
+from circuitclaims.run.history import add_history
 from circuitclaims.run.measuring import is_usable, measurement, with_arguments_of
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
@@ -41,6 +42,13 @@ class Engine:
     def judge(self, case: Case, measure: Measure) -> tuple[ClaimResult, Exception | None]:
         """The claim's result, which is also emitted, and the cause if its verdict is `error`."""
         plan, cause = self.plan, None
+        subject = repr(case), *(plan.models[s.name].identity for s in plan.sources_of(case))
+        if known := plan.shared.judged.get(subject):
+            # In a sweep, whose setting has not reached this claim's models.
+            self._emit(
+                Judged(claim=known.model_copy(), files=self._new_files(case, plan.seeds(case)))
+            )
+            return known, None
         blank = result = self._gated(case, plan.blank_result(case))
         measured: dict[int, Measurement | None] = {}
         seeds = plan.seeds(case)
@@ -58,11 +66,13 @@ class Engine:
                     break
             if not plan.options.verdicts_only:
                 with reusing(self._memory):
-                    self._add_control_and_figures(case, measure, result, seeds)
+                    self._add_evidence(case, measure, result, seeds)
         except Exception as error:
             text = " ".join([one_line(error), *getattr(error, "__notes__", [])])
             cause, result = error, blank.model_copy(update={"verdict": "error", "error": text})
         result.failure = self._failure(result)
+        if plan.options.verdicts_only and result.judged:
+            plan.shared.judged[subject] = result.model_copy()
         # → results.json → report
         self._emit(Judged(claim=result, files=self._new_files(case, seeds)))
         return result, cause
@@ -86,7 +96,8 @@ class Engine:
         if so_far.seeds:
             self._emit(Settling.of(so_far, len(seeds)))
             self._require_unchanged(sources)
-            self._train([c for s in sources for c in s.chunks(seeds[len(so_far.seeds) :])])
+            more, snapshots = seeds[len(so_far.seeds) :], self.plan.options.history
+            self._train([chunk for s in sources for chunk in s.chunks(more, snapshots)])
         for source in sources:
             if (source.name, len(seeds)) not in self._distinct:
                 source.require_distinct(seeds, self._zoo)
@@ -110,31 +121,37 @@ class Engine:
 
     def _gated(self, case: Case, result: ClaimResult) -> ClaimResult:
         plan = self.plan
+        # Without a digest, a baseline settles nothing and a sweep cannot join a report.
+        with suppress(Unkeyable):
+            result.code = plan.code_digest(case.measure)
         if baseline := plan.baselines.get(plan.baseline_path(case)):
-            # Without a digest, a baseline only settles nothing.
-            with suppress(Unkeyable):
-                result.code = plan.code_digest(case.measure)
             models = {name: plan.models[name] for name in result.models}
             baseline.attach(result, models, gated=plan.gated)
         return result
 
     def _measure(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
-        key, source = (case.given, case.subject, seed), self.plan.sources_of(case)[0]
+        return self._measure_at(case, measure, seed, None, partial(self._load, case, seed))
+
+    def _measure_at(
+        self, case: Case, measure: Measure, seed: int, step: int | None, load: Callable[[], Any]
+    ) -> Measurement | None:
+        key, source = (case.given, case.subject, seed, step), self.plan.sources_of(case)[0]
         own_seed = source.own_seed(seed)
         try:
             if case.given and key not in self._usable:
-                self._usable[key] = is_usable(case.given, self._load(case, seed), own_seed)
+                self._usable[key] = is_usable(case.given, load(), own_seed)
             if case.given and not self._usable[key]:
                 return None
-            return measurement(measure, self._load(case, seed), own_seed, case.description)
+            return measurement(measure, load(), own_seed, case.description)
         except Exception as error:
             if not isinstance(error, TrainingError):
                 error.add_note(f"({source.replicate} {source.label(seed)})")
             raise
 
-    def _add_control_and_figures(
+    def _add_evidence(
         self, case: Case, measure: Measure, result: ClaimResult, seeds: list[int]
     ) -> None:
+        """The control, figures and history. None of them changes the verdict."""
         try:
             if case.control:
                 self._add_own_control(case, with_arguments_of(measure, case.control), result, seeds)
@@ -142,13 +159,14 @@ class Engine:
                 untrained = {seed: self._untrained(case, measure, seed) for seed in seeds}
                 result.control = self._seed_results(case, untrained)
             self._illustrate(case, result, seeds)
+            if self.plan.options.history:
+                measure_at = partial(self._measure_at, case, measure)
+                add_history(result, case, seeds, self.plan, self._zoo, measure_at, self._emit)
         except (Exception, KeyboardInterrupt):
             raise
         except BaseException as outcome:  # As from `pytest.skip`, which would hide the verdict.
             self._emit(
-                CutShort(
-                    claim_id=result.id, reason=f"in its control or figures, {one_line(outcome)}"
-                )
+                CutShort(claim_id=result.id, reason=f"after its measurement, {one_line(outcome)}")
             )
             raise
 

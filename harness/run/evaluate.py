@@ -20,7 +20,7 @@ from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Engine
 from circuitclaims.run.events import Event
 from circuitclaims.run.ledger import Ledger
-from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options
+from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
 from circuitclaims.run.outputs import write_report
 from circuitclaims.run.plan import Coverage, Plan
 from circuitclaims.run.progress import display_on
@@ -67,6 +67,7 @@ def evaluate(
     *,
     seeds: int | Iterable[int] | None = None,
     settle: bool | int = False,
+    history: bool | int = False,
     zoo_dir: str | Path | None = None,
 ) -> Evaluation:
     """Judge claims over many seeds, as pytest would, training what the zoo lacks.
@@ -78,6 +79,7 @@ def evaluate(
             source's own count.
         settle: Double a claim's seeds until its verdict is settled and the gate has decided. True
             goes up to 256 seeds, and a number up to that many.
+        history: Also judge each claim on snapshots of its training: 12, or this many.
         zoo_dir: The model store. By default $CIRCUITCLAIMS_ZOO, or else the user's cache.
 
     Returns:
@@ -90,6 +92,7 @@ def evaluate(
         zoo_dir=zoo_dir,
         seeds=None if seeds is None else seeds_from(seeds),
         settle=None if settle is False else most_seeds(most, "settle"),
+        history=snapshot_count(history, "history"),
     )
     for source in {source for case in functions for source in case.sources}:
         source.refresh()
@@ -124,7 +127,8 @@ def _command(cases: Iterable[Case], options: Options) -> str:
     names = ", ".join(dict.fromkeys(case.measure.__name__ for case in cases))
     seeds = "" if options.seeds is None else f", seeds={list(options.seeds)}"
     settle = f", settle={options.settle}" if options.settle else ""
-    return f"circuitclaims.evaluate([{names}]{seeds}{settle})"
+    history = f", history={options.history}" if options.history else ""
+    return f"circuitclaims.evaluate([{names}]{seeds}{settle}{history})"
 
 
 def _rows_of(claim: ClaimResult) -> list[dict[str, Any]]:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
@@ -22,7 +23,8 @@ ALL_SKIPPED = "Every claim was skipped, so nothing was judged."
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, known_origin: dict[str, Any] | None = None) -> None:
+        self._origin = known_origin
         self.plan: Planned | None = None
         self.refusal: str | None = None
         self.claims: dict[str, ClaimResult] = {}
@@ -89,12 +91,9 @@ class Ledger:
         for name, files in self._files.items():
             order = sorted(files, key=lambda seed: (seed != CANONICAL_SEED, seed))
             self.plan.models[name].files = [files[seed] for seed in order]
-        versions = {name: version(name) for name in LIBRARIES.split()}
         run = RunInfo(
-            date=datetime.now(UTC).date().isoformat(),
+            **(self._origin or origin(self.plan.file)),
             command=command,
-            commit=_commit(self.plan.file),
-            versions={"python": platform.python_version()} | versions,
             overrides=list(map(str, options.overrides)),
             partial=self.plan.partial,
             problems=problems,
@@ -104,6 +103,16 @@ class Ledger:
         )
         results = Results(complete=not problems, run=run, models=self.plan.models, claims=claims)
         return Results.model_validate(printable(results.model_dump()))
+
+
+def origin(file: Path) -> dict[str, Any]:
+    """The date, commit and versions of a run of the study that has this file."""
+    versions = {name: version(name) for name in LIBRARIES.split()}
+    return {
+        "date": datetime.now(UTC).date().isoformat(),
+        "commit": _commit(file),
+        "versions": {"python": platform.python_version()} | versions,
+    }
 
 
 def _commit(file: Path) -> str | None:

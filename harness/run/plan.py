@@ -1,6 +1,7 @@
 """What the selected claims need. A faulty request is refused here, before any training."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +14,9 @@ from circuitclaims.judge.verdicts import seed_counts
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.keys import digests
-from circuitclaims.model_zoo.reuse import reusing
+from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.model_zoo.seeds import extended
-from circuitclaims.model_zoo.sources.overrides import apply_overrides
+from circuitclaims.model_zoo.sources.overrides import changed, changes_by_source
 from circuitclaims.model_zoo.sources.released import standing_in
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
@@ -35,9 +36,23 @@ class Coverage(NamedTuple):
     """From baselines in the folders that were run, beside which no claim was selected."""
 
 
+@dataclass
+class Shared:
+    """Work that the cells of one sweep would repeat."""
+
+    sources: dict[tuple[str, ...], ModelSource] = field(default_factory=dict)
+    """By name and overrides."""
+    memory: Memory = field(default_factory=dict)
+    code: dict[int, str] = field(default_factory=dict)
+    judged: dict[tuple[str, ...], ClaimResult] = field(default_factory=dict)
+    """By claim id and the identities of its models."""
+
+
 class Plan:
-    def __init__(self, cases: Sequence[Case], options: Options, emit: Emit) -> None:
-        self.cases, self.options = cases, options
+    def __init__(
+        self, cases: Sequence[Case], options: Options, emit: Emit, shared: Shared | None = None
+    ) -> None:
+        self.cases, self.options, self.shared = cases, options, shared or Shared()
         if options.baseline and not options.recording and not options.baseline.exists():
             raise InputError(f"there is no baseline {options.baseline}")
         if options.settle and options.recording:
@@ -45,12 +60,11 @@ class Plan:
                 "--claims-record takes no --claims-settle, since seeds that stop by their own "
                 "results would bias the baseline; give --zoo-seeds"
             )
-        self._sources = _ready_sources(cases, options, emit)
+        self._sources = _ready_sources(cases, options, emit, self.shared.sources)
         for case in cases:
             self._require_within_limits(case)
             self._require_pairs(case)
-        self._code: dict[int, str] = {}
-        with reusing({}):
+        with reusing(self.shared.memory):
             self.models = {name: _describe(s, options) for name, s in self._sources.items()}
         self.baselines = {} if options.verdicts_only else self._read_baselines()
 
@@ -96,7 +110,10 @@ class Plan:
         for case in self.cases:
             for source in self.sources_of(case) if case.skip is None else []:
                 needs[source] = max(needs.get(source, []), self.seeds(case), key=len)
-        return [chunk for source, seeds in needs.items() for chunk in source.chunks(seeds)]
+        snapshots = self.options.history
+        return [
+            chunk for source, seeds in needs.items() for chunk in source.chunks(seeds, snapshots)
+        ]
 
     def loaded_digests(self, names: Iterable[str] | None = None) -> dict[str, str]:
         with reusing({}):
@@ -143,10 +160,10 @@ class Plan:
         return result
 
     def code_digest(self, function: Callable[..., object]) -> str:
-        if id(function) not in self._code:
+        if id(function) not in (known := self.shared.code):
             describer = digests.describer_for(function, code_only=True)
-            self._code[id(function)] = digests.code_digest(function, describer)
-        return self._code[id(function)]
+            known[id(function)] = digests.code_digest(function, describer)
+        return known[id(function)]
 
     def _require_within_limits(self, case: Case) -> None:
         for source in self.sources_of(case) if case.skip is None else []:
@@ -191,22 +208,28 @@ class Plan:
         return {path: Baseline.read(path) for path in paths}
 
 
-def _ready_sources(cases: Sequence[Case], options: Options, emit: Emit) -> dict[str, ModelSource]:
+def _ready_sources(
+    cases: Sequence[Case], options: Options, emit: Emit, known: dict[tuple[str, ...], ModelSource]
+) -> dict[str, ModelSource]:
     """By name. The files of a claim that is skipped need not exist."""
     files = options.checkpoints
     declared = [
         standing_in(source, files[source.name]) if source.name in files else source
-        for source in _distinct_sources(cases)
+        for source in distinct_sources(cases)
     ]
     needed = {source.name for case in cases if case.skip is None for source in case.sources}
     fetch = partial(download, zoo_folder(options.zoo_dir), emit)
-    return {
-        name: source.opened(fetch) if name in needed else source
-        for name, source in apply_overrides(declared, options.overrides).items()
-    }
+    ready = {}
+    for source, changes in changes_by_source(declared, options.overrides).items():
+        key = source.name, *map("=".join, changes.items())
+        if key not in known:
+            own = changed(source, changes)
+            known[key] = own.opened(fetch) if source.name in needed else own
+        ready[source.name] = known[key]
+    return ready
 
 
-def _distinct_sources(cases: Sequence[Case]) -> list[ModelSource]:
+def distinct_sources(cases: Sequence[Case]) -> list[ModelSource]:
     by_name: dict[str, ModelSource] = {}
     for source in (source for case in cases for source in case.sources):
         first = by_name.setdefault(source.name, source)

@@ -6,7 +6,7 @@ import re
 import socket
 from contextlib import suppress
 
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.results import Results, SourceResult
 
 URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s'\")]+")
 FOLDERS = re.compile(
@@ -40,6 +40,13 @@ def scrub(text: str) -> str:
     return text
 
 
+def shareable_source(model: SourceResult) -> SourceResult:
+    settings = {
+        k: without_folders(v) if isinstance(v, str) else v for k, v in model.settings.items()
+    }
+    return model.model_copy(update={"settings": settings})
+
+
 def shareable(results: Results) -> Results:
     copy = results.model_copy(deep=True)
     run = copy.run
@@ -48,13 +55,12 @@ def shareable(results: Results) -> Results:
     run.problems = [scrub(text) for text in run.problems]
     run.failures = [scrub(text) for text in run.failures]
     run.warnings = [scrub(text) for text in run.warnings]
-    for model in copy.models.values():
-        for name, value in model.settings.items():
-            model.settings[name] = without_folders(value) if isinstance(value, str) else value
+    copy.models = {name: shareable_source(model) for name, model in copy.models.items()}
     for claim in copy.claims:
         claim.error = claim.error and scrub(claim.error)
         claim.failure = claim.failure and scrub(claim.failure)
         claim.note_error = claim.note_error and scrub(claim.note_error)
+        claim.history_error = claim.history_error and scrub(claim.history_error)
         claim.differences = [without_folders(text) for text in claim.differences]
         for figure in claim.figures:
             figure.error = figure.error and scrub(figure.error)

@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes
+from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes, Stored
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, leads_to
 from circuitclaims.model_zoo.store.locks import Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
@@ -110,8 +112,8 @@ class Scheduler:
         try:
             failed = self._fill(chunk, train)
         except Exception as error:  # It concerns only the claims on this recipe.
-            for entry in chunk.entries:
-                self.zoo.add_failure(entry, f"storing {chunk} failed: {one_line(error)}")
+            for seed in chunk.seeds:
+                self._give_up(chunk, seed, f"storing {chunk} failed: {one_line(error)}")
             failed = len(chunk.seeds)
         except BaseException as error:  # It belongs to whoever waits, perhaps in another thread.
             job.set_exception(error)
@@ -125,36 +127,73 @@ class Scheduler:
         if chunk.seeds and self._mirror:
             with self._downloading:
                 reporter = progress_reporter(self._emit, _job(whole), str(chunk), "downloading")
-                self._mirror.download(chunk.entries, self.zoo, reporter)
+                absent = [entry for entry in chunk.entries if not self.zoo.has(entry)]
+                self._mirror.download(absent, self.zoo, reporter)
             chunk = self._missing(chunk)
         if not chunk.seeds:
             return 0
         report = progress_reporter(self._emit, _job(whole), str(chunk), "training")
         report(0)
-        outcomes = train(chunk, self.hardware, report)
-        for seed, outcome in outcomes.items():
-            if isinstance(outcome, bytes):
-                self.zoo.add(chunk.source.entry(seed), outcome)
-            elif not self._stopped:
-                self.zoo.add_failure(chunk.source.entry(seed), outcome)
-        if stored := next((o for o in outcomes.values() if isinstance(o, bytes)), None):
-            self._explain_backend(chunk, Checkpoint.from_bytes(stored).metadata)
-        return sum(isinstance(outcome, str) for outcome in outcomes.values())
+        failed = 0
+        for hardware, seeds in self._by_hardware(chunk).items():
+            outcomes = train(replace(chunk, seeds=seeds), hardware, report)
+            for seed, outcome in outcomes.items():
+                if isinstance(outcome, Stored):
+                    self._store(chunk, seed, outcome)
+                elif not self._stopped:
+                    self._give_up(chunk, seed, outcome)
+            if stored := next((o for o in outcomes.values() if isinstance(o, Stored)), None):
+                metadata = Checkpoint.from_bytes(stored.checkpoint).metadata
+                self._explain_backend(chunk, hardware, metadata)
+            failed += sum(isinstance(outcome, str) for outcome in outcomes.values())
+        return failed
 
-    def _explain_backend(self, chunk: Chunk, metadata: Mapping[str, Any]) -> None:
+    def _by_hardware(self, chunk: Chunk) -> dict[Hardware, list[int]]:
+        """A model that lacks only its snapshots must be trained as it was the first time."""
+        groups: dict[Hardware, list[int]] = {}
+        for seed, entry in zip(chunk.seeds, chunk.entries, strict=True):
+            hardware = self.hardware
+            if self.zoo.has(entry):
+                hardware = hardware.repeating(self.zoo.read(entry).metadata)
+            groups.setdefault(hardware, []).append(seed)
+        return groups
+
+    def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
+        """Snapshots never replace a model, which could change a verdict."""
+        zoo, entry = self.zoo, chunk.source.entry(seed)
+        earlier = zoo.read(entry) if stored.history and zoo.has(entry) else None
+        if stored.history:
+            if earlier and not leads_to(Checkpoint.from_bytes(stored.history), earlier):
+                self._give_up(chunk, seed, f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}")
+                return
+            zoo.add(chunk.history_entry(seed), stored.history)
+        if not earlier:
+            zoo.add(entry, stored.checkpoint)
+
+    def _give_up(self, chunk: Chunk, seed: int, reason: str) -> None:
+        entry = chunk.source.entry(seed)
+        is_for_history = chunk.snapshots and self.zoo.has(entry)
+        self.zoo.add_failure(chunk.history_entry(seed) if is_for_history else entry, reason)
+
+    def _explain_backend(
+        self, chunk: Chunk, hardware: Hardware, metadata: Mapping[str, Any]
+    ) -> None:
         name = chunk.source.name
         if fallback := metadata["fallback"]:
             self.zoo.warn(f"{name}: {fallback}, so it was trained again by autograd")
-        elif self.hardware.backend == "fused" != metadata["backend"]:
+        elif hardware.backend == "fused" != metadata["backend"]:
             self.zoo.warn(f"{name} is no model that the fused step covers, so autograd trained it")
 
     def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
-        seeds = [
-            seed
-            for seed, entry in zip(chunk.seeds, chunk.entries, strict=True)
-            if not self.zoo.has(entry, repair=repair) and not self.zoo.failure(entry)
-        ]
-        return Chunk(chunk.source, seeds)
+        def lacks(seed: int) -> bool:
+            zoo, entry = self.zoo, chunk.source.entry(seed)
+            if not zoo.has(entry, repair=repair):
+                return not zoo.failure(entry)
+            if not chunk.snapshots or has_history(zoo, entry, chunk.snapshots, repair=repair):
+                return False
+            return not zoo.failure(chunk.history_entry(seed))
+
+        return replace(chunk, seeds=list(filter(lacks, chunk.seeds)))
 
 
 def _job(chunk: Chunk) -> str:

@@ -1,9 +1,10 @@
-"""Claims against a grid of settings: a plan for each cell, and one scheduler for them all."""
+"""Claims against other settings: a plan for each cell, and one scheduler for them all."""
 
 import dataclasses
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import product
 from math import prod
 
@@ -11,13 +12,15 @@ from circuitclaims.declare.claim import Case
 from circuitclaims.judge.results import Results
 from circuitclaims.judge.sweep import Cell, Sweep
 from circuitclaims.model_zoo.errors import InputError, with_place
-from circuitclaims.model_zoo.sources.overrides import Override
+from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
+from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.trainable import TrainableSource
 from circuitclaims.report.terminal import tally
 from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
-from circuitclaims.run.plan import Plan
-from circuitclaims.run.privacy import scrub, shareable
+from circuitclaims.run.plan import Plan, Shared, distinct_sources
+from circuitclaims.run.privacy import scrub, shareable, shareable_source
 from circuitclaims.run.scheduler import Scheduler
 
 MOST_CELLS = 10_000
@@ -29,32 +32,66 @@ class SweepPlan:
             raise InputError("a sweep takes neither --claims-record nor --zoo-checkpoint")
         if options.settle:
             raise InputError("a sweep takes no --claims-settle; give every cell more --zoo-seeds")
-        self._sweep, self._claims = sweep, len(cases)
+        if options.history:
+            raise InputError("a sweep takes no --claims-history; pass that to pytest itself")
+        self._sweep, self._cases, self._emit = sweep, cases, emit
+        self._options = dataclasses.replace(options, verdicts_only=True)
+        self._sources, self._shared = distinct_sources(cases), Shared()
         self._waiting: deque[tuple[Cell, Plan]] = deque()
-        for cell in sweep.cells:
-            varied = [Override.parse(f"{key}={value}") for key, value in cell.settings.items()]
-            overrides = [*options.overrides, *varied]
+        if sweep.plausible:
+            varied = plausible_cells(self._sources)
+            sweep.cells += [Cell(settings={key: value}) for key, value in varied]
+            self._varied = [[], *varied.values()]
+        else:
+            self._varied = [[*map(_override, cell.settings.items())] for cell in sweep.cells]
+
+    def size(self) -> str:
+        """Before anything is keyed, which takes a while in a large grid."""
+        recipes: set[tuple[ModelSource, frozenset[tuple[str, str]]]] = set()
+        for cell, varied in zip(self._sweep.cells, self._varied, strict=True):
+            changes = changes_by_source(self._sources, [*self._options.overrides, *varied])
+            recipes |= {(source, frozenset(own.items())) for source, own in changes.items()}
+            cell.reached = [
+                source.name
+                for source, own in changes.items()
+                if any(o.applies_to(source) and own[o.key] == o.value for o in varied)
+            ]
+        seeds = {s: len(s.choose_seeds(self._options.seeds)) for s in self._sources}
+        models = sum(seeds[source] for source, _ in recipes if isinstance(source, TrainableSource))
+        cells, claims = plural(len(self._sweep.cells), "cell"), plural(len(self._cases), "claim")
+        return f"{cells} × {claims}, on at most {plural(models, 'trained model')}"
+
+    def request(self, scheduler: Scheduler) -> str:
+        """Queue the training, cell by cell, and say how much the zoo lacks."""
+        self._plan_cells()
+        # A grid may supply a setting without which its files cannot be read.
+        with suppress(InputError):
+            models = self._plan([]).models
+            self._sweep.models = {name: shareable_source(model) for name, model in models.items()}
+        self._shared.sources.clear()
+        lacking = sum(scheduler.request(plan.chunks) for _, plan in self._waiting)
+        # Cells often share models, as when a setting reaches only some of the recipes.
+        models_needed = {e for _, plan in self._waiting for c in plan.chunks for e in c.entries}
+        return (
+            f"{plural(len(models_needed), 'model')}, of which {len(models_needed) - lacking} are "
+            f"in the zoo and {lacking} to train"
+        )
+
+    def _plan(self, varied: list[Override]) -> Plan:
+        options = dataclasses.replace(self._options, overrides=[*self._options.overrides, *varied])
+        return Plan(self._cases, options, self._emit, self._shared)
+
+    def _plan_cells(self) -> None:
+        for cell, varied in zip(self._sweep.cells, self._varied, strict=True):
             try:
-                own = dataclasses.replace(options, overrides=overrides, verdicts_only=True)
-                self._waiting.append((cell, Plan(cases, own, emit)))
+                self._waiting.append((cell, self._plan(varied)))
             except Exception as error:  # The user's task may refuse the settings.
                 cell.error = scrub(with_place(error))
         # A value that fails in every cell is a typing mistake. One bad combination is only a cell.
         working = {item for cell, _ in self._waiting for item in cell.settings.items()}
-        for cell in sweep.cells:
+        for cell in self._sweep.cells:
             if not working >= cell.settings.items():
                 raise InputError(f"{cell.label}: {cell.error}")
-
-    def request(self, scheduler: Scheduler) -> str:
-        """Queue the training, cell by cell, and say how large the job is."""
-        lacking = sum(scheduler.request(plan.chunks) for _, plan in self._waiting)
-        # Cells often share models, as when a setting reaches only some of the recipes.
-        models = len({e for _, plan in self._waiting for c in plan.chunks for e in c.entries})
-        return (
-            f"{plural(len(self._sweep.cells), 'cell')} × {plural(self._claims, 'claim')}: "
-            f"{plural(models, 'model')}, of which {models - lacking} are in the zoo and "
-            f"{lacking} to train"
-        )
 
     def run(self, judge: Callable[[Plan], Results], say: Callable[[str], None]) -> None:
         while self._waiting:
@@ -63,6 +100,28 @@ class SweepPlan:
             cell.results = shareable(judge(plan))
             say(f"{cell.label}: {tally(cell.results)}")
         self._sweep.complete = True
+
+
+def plausible_cells(sources: Sequence[ModelSource]) -> dict[tuple[str, str], list[Override]]:
+    """For each setting and value, the overrides of the sources that call it plausible."""
+    cells: dict[tuple[str, str], list[Override]] = {}
+    for source in sources:
+        for key, value in ((key, v) for key, values in source.plausible.items() for v in values):
+            cells.setdefault((key, value), []).append(Override(source.name, key, value))
+    if not cells:
+        names = ", ".join(source.name for source in sources)
+        raise InputError(f"--plausible finds nothing to vary; give plausible= to one of {names}")
+    _require_few(len(cells) + 1)
+    return cells
+
+
+def _override(item: tuple[str, str]) -> Override:
+    return Override.parse("=".join(item))
+
+
+def _require_few(cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(f"the grid has {cells:,} cells, and the limit is {MOST_CELLS:,}")
 
 
 def parse_grid(axes: Sequence[str]) -> list[dict[str, str]]:
@@ -77,8 +136,7 @@ def parse_grid(axes: Sequence[str]) -> list[dict[str, str]]:
         if key in values:
             raise InputError(f"--vary names {key} twice; list all its values at once")
         values[key] = list(dict.fromkeys(value for item in items for value in _expand(item)))
-    if (cells := prod(map(len, values.values()))) > MOST_CELLS:
-        raise InputError(f"the grid has {cells:,} cells, and the limit is {MOST_CELLS:,}")
+    _require_few(prod(map(len, values.values())))
     return [dict(zip(values, cell, strict=True)) for cell in product(*values.values())]
 
 

@@ -14,11 +14,14 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.randomness import Generator, seeded, state_of
 from circuitclaims.model_zoo.sources.loaders import ModuleLoader
-from circuitclaims.model_zoo.sources.module_state import loaded, require_whole, stored
+from circuitclaims.model_zoo.sources.module_state import loaded, require_whole, storable
 from circuitclaims.model_zoo.sources.overrides import read_value
+from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, Snapshots
+from circuitclaims.model_zoo.sources.source import Plausible
 from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
 from circuitclaims.model_zoo.store.checkpoint import first_twins
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
 
 SUPPLIED = ("seed", "device")
@@ -29,11 +32,13 @@ class CustomRecipe(TrainableSource):
 
     Each function also receives whichever of `seed`, `device` and the `settings` it names as
     parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
-    Only the state dict is stored, and a claim receives the module in eval mode.
+    Only the state dict is stored, and a claim receives the module in eval mode. To have a history,
+    `train` names a parameter `snapshot`, and calls it with the number of steps taken so far.
 
     A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
     the write-up gives; the report shows the others as assumed, beside `note`.
     `inputs` names the files, folders and "$VARIABLE"s that training reads: a change retrains.
+    `plausible` lists, by setting, the other values that `circuitclaims sweep --plausible` tries.
     """
 
     kind = "custom"
@@ -52,6 +57,7 @@ class CustomRecipe(TrainableSource):
         stated: Iterable[str] = (),
         note: str = "",
         inputs: digests.Inputs = (),
+        plausible: Plausible | None = None,
     ) -> None:
         self._build = build
         self._fit = train
@@ -63,7 +69,7 @@ class CustomRecipe(TrainableSource):
                 f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
                 "other than seed and device"
             )
-        super().__init__(name, seeds, baseline_seeds, stated, note)
+        super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
     def setting_values(self) -> dict[str, Any]:
         return dict(to_jsonable_python(self._settings, fallback=digests.readable_name))
@@ -92,8 +98,15 @@ class CustomRecipe(TrainableSource):
     def chunk_size(self) -> int:
         return 1
 
-    def load(self, seed: int, zoo: Zoo) -> torch.nn.Module:
-        return loaded(self.untrained(seed), zoo.read(self.entry(seed)).weights)
+    def _model_at(
+        self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]
+    ) -> torch.nn.Module:
+        return loaded(self.untrained(seed), weights)
+
+    @property
+    def why_no_history(self) -> str | None:
+        is_named = "snapshot" in inspect.signature(self._fit).parameters.keys() - self._settings
+        return None if is_named else "its train function has no parameter snapshot"
 
     def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> ModuleLoader:
         return ModuleLoader(self.untrained, self.model_settings())
@@ -118,25 +131,31 @@ class CustomRecipe(TrainableSource):
             return self._new_model(seed, "cpu").eval()
 
     def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
-    ) -> list[Trained]:
-        return [self._train_one(seed, hardware.device) for seed in seeds]
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
+    ) -> list[tuple[Trained, Snapshots]]:
+        return [self._train_one(seed, hardware.device, snapshots) for seed in seeds]
 
-    def _train_one(self, seed: int, device: str) -> Trained:
+    def _train_one(self, seed: int, device: str, snapshots: int) -> tuple[Trained, Snapshots]:
         if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         _require_new_weights(self.untrained(seed), self.untrained(seed))
         with _no_draws_from(self._keying.generators), seeded(seed), torch.enable_grad():
             torch.cuda.manual_seed_all(seed)
             model = self._new_model(seed, device).to(device).train()
-            returned = self._fit(model, **self._arguments(self._fit, seed, device))
-            values = _losses_in(returned, model)
-        weights = stored(model)
+            watcher = ModuleWatcher(model, snapshots)
+            arguments = self._arguments(self._fit, seed, device)
+            own = inspect.signature(self._fit).parameters.get("snapshot")
+            # Without a history to take, a default of the user's own stays in force.
+            if snapshots or (own and own.default is own.empty):
+                arguments.setdefault("snapshot", watcher)
+            values = _losses_in(self._fit(model, **arguments), model)
+        weights = storable(model.state_dict())
         with seeded(seed):
             torch.cuda.manual_seed_all(seed)
             require_whole(model, weights, self._new_model(seed, device).to(device))
         kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
-        return Trained(weights, [(int(index) + 1, values[index]) for index in kept])
+        curve = [(int(index) + 1, values[index]) for index in kept]
+        return Trained(weights, curve), watcher.taken()
 
     def _new_model(self, seed: int, device: str) -> torch.nn.Module:
         model = self._build(**self._arguments(self._build, seed, device))

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.sources.module_state import PACKED, loaded, stored
+from circuitclaims.model_zoo.sources.module_state import PACKED, loaded, storable
 from circuitclaims.model_zoo.sources.state_dicts import StateDict
 from circuitclaims.model_zoo.training.init import Weights
 
@@ -66,7 +66,7 @@ class ModuleLoader(Loader):
             saved = entries.get(name, parameter)
             if parameter.is_floating_point() and not saved.is_floating_point():
                 raise InputError(f"{name} holds {saved.dtype}, not floating-point numbers")
-        weights = stored(model)
+        weights = storable(model.state_dict())
         if broken := [name for name, weight in weights.items() if weight.isnan().any()]:
             raise InputError(f"{broken[0]} holds NaN")
 

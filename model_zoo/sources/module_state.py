@@ -1,7 +1,7 @@
 """From a user's module to tensors that safetensors takes, and back, with nothing lost."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -23,9 +23,9 @@ PLAIN_TYPES = (
 )
 
 
-def stored(model: nn.Module) -> Weights:
+def storable(state: Mapping[str, Any]) -> Weights:
     weights = {}
-    for name, value in model.state_dict().items():
+    for name, value in state.items():
         if nn.parameter.is_lazy(value):
             raise InputError(f"{name} has no shape yet, because train never ran its lazy module")
         if torch.is_tensor(value) and value.layout == torch.strided and value.dtype in PLAIN_TYPES:

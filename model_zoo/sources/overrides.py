@@ -1,7 +1,7 @@
 """Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -35,24 +35,36 @@ class Override:
         )
 
     def applies_to(self, source: "ModelSource") -> bool:
-        return self.recipe in (None, source.name) and self.key in source.setting_values()
+        return self.recipe in (None, source.name) and self.key in source.setting_names
 
 
 def apply_overrides(
     sources: Iterable["ModelSource"], overrides: Sequence[Override]
 ) -> dict[str, "ModelSource"]:
-    """The sources by name, changed. An override that would change nothing is an error."""
+    """The sources by name, changed."""
+    by_source = changes_by_source(sources, overrides)
+    return {source.name: changed(source, changes) for source, changes in by_source.items()}
+
+
+def changes_by_source(
+    sources: Iterable["ModelSource"], overrides: Sequence[Override]
+) -> dict["ModelSource", dict[str, str]]:
+    """An override that would change nothing is an error."""
     by_name = {source.name: source for source in sources}
     for override in overrides:
         _require_target(override, by_name)
     general_first = sorted(overrides, key=lambda override: override.recipe is not None)
-    for name, source in by_name.items():
-        if changes := {o.key: o.value for o in general_first if o.applies_to(source)}:
-            try:
-                by_name[name] = source.overridden(changes)
-            except ValueError as error:
-                raise InputError(f"bad setting for {name}: {error}") from error
-    return by_name
+    return {
+        source: {o.key: o.value for o in general_first if o.applies_to(source)}
+        for source in by_name.values()
+    }
+
+
+def changed(source: "ModelSource", changes: Mapping[str, str]) -> "ModelSource":
+    try:
+        return source.overridden(changes) if changes else source
+    except ValueError as error:
+        raise InputError(f"bad setting for {source.name}: {error}") from error
 
 
 def read_value(name: str, kind: Any, text: str) -> Any:

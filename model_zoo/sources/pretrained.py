@@ -11,7 +11,7 @@ from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.sources.restorable import Restorable
-from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.store.zoo import Zoo
 
 UNTRAINED_SEED = 0
@@ -40,11 +40,12 @@ class Pretrained(ModelSource):
         seeds: int = 5,
         baseline_seeds: int = 32,
         note: str = "",
+        plausible: Plausible | None = None,
     ) -> None:
         self._model = model
         self._revision = revision
         self._bridges: dict[bool, Restorable] = {}
-        super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note)
+        super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note, plausible)
 
     def setting_values(self) -> dict[str, Any]:
         # A folder's full path would say whose machine this is.

@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any, Self
@@ -19,8 +20,15 @@ from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import LEFT_TO_TASKS, Settings
 from circuitclaims.model_zoo.sources.lens_weights import FILE_SETTINGS, LensLoader
 from circuitclaims.model_zoo.sources.overrides import checked_value, in_full, read_value
-from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
-from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.sources.snapshots import Snapshots, StackWatcher
+from circuitclaims.model_zoo.sources.source import Plausible
+from circuitclaims.model_zoo.sources.trainable import (
+    Chunk,
+    Hardware,
+    Keying,
+    OnProgress,
+    TrainableSource,
+)
 from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import fused, shortcuts
@@ -43,6 +51,8 @@ class Recipe(TrainableSource):
         stated: The settings that the write-up gives. The report shows the others as assumed.
         note: Text for the report.
         inputs: The files, folders and "$VARIABLE"s that the task reads. A change to one retrains.
+        plausible: Other values that a reader of the write-up could fairly choose, such as
+            {"init": ["torch", 0.02]}. `circuitclaims sweep --plausible` tries them one at a time.
 
     Settings of the model, with their defaults:
         n_layers=1, n_heads=1, d_model=32, d_head=d_model ÷ n_heads
@@ -74,6 +84,7 @@ class Recipe(TrainableSource):
         stated: Iterable[str] = (),
         note: str = "",
         inputs: digests.Inputs = (),
+        plausible: Plausible | None = None,
         **settings: Any,
     ) -> None:
         if not isinstance(task, Task) or not dataclasses.is_dataclass(task):
@@ -89,7 +100,7 @@ class Recipe(TrainableSource):
             self.settings: Settings = _validated(task, {}, settings)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
-        super().__init__(name, seeds, baseline_seeds, stated, note)
+        super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
     def setting_values(self) -> dict[str, Any]:
         return self._trainer_values() | self._task_values()
@@ -155,10 +166,20 @@ class Recipe(TrainableSource):
         is_quick = self._can_fuse and find_spec("numba") is not None
         return self.settings.steps * self._activations / (FUSED_GAIN if is_quick else 1)
 
-    def load(self, seed: int, zoo: Zoo) -> Model:
-        checkpoint = zoo.read(self.entry(seed))
-        curve = [(step, loss) for step, loss in checkpoint.metadata["loss_curve"]]
-        return Model(checkpoint.weights, self.task, seed, curve, self.settings.operations)
+    @property
+    def why_no_history(self) -> None:
+        return None
+
+    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> list[Chunk]:
+        if (size := snapshots * parameters(self.task, self.settings)) > MOST_PARAMETERS:
+            raise InputError(
+                f"{self.name}: {snapshots} snapshots of a seed hold {size:,} parameters, and the "
+                f"limit is {MOST_PARAMETERS:,}"
+            )
+        return super().chunks(seeds, snapshots)
+
+    def _model_at(self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]) -> Model:
+        return Model(weights, self.task, seed, loss_curve, self.settings.operations)
 
     def untrained(self, seed: int) -> Model:
         weights = initial_weights(self.settings, self.task.d_vocab, self.task.length, seed)
@@ -180,17 +201,21 @@ class Recipe(TrainableSource):
         return "task", type(self.task)
 
     def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
-    ) -> list[Trained]:
-        return train_stack(
-            self.task,
-            self.settings,
-            [(seed, self.untrained(seed).weights) for seed in seeds],
-            device=hardware.device,
-            backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
-            compiled=hardware.compiled,
-            on_progress=on_progress,
-        )
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
+    ) -> list[tuple[Trained, Snapshots]]:
+        starts = [(seed, self.untrained(seed).weights) for seed in seeds]
+        watcher = StackWatcher(starts[0][1], self.settings, snapshots)
+        with watcher.watching() if snapshots else nullcontext():
+            members = train_stack(
+                self.task,
+                self.settings,
+                starts,
+                device=hardware.device,
+                backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
+                compiled=hardware.compiled,
+                on_progress=on_progress,
+            )
+        return [(trained, watcher.of_member(index)) for index, trained in enumerate(members)]
 
     def _describe_model(self, weights: Weights) -> dict[str, Any]:
         return {"architecture": vars(Architecture.of(weights, self.settings.operations))}

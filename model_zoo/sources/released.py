@@ -15,7 +15,7 @@ from circuitclaims.model_zoo.sources.custom import CustomRecipe
 from circuitclaims.model_zoo.sources.lens_weights import require_known
 from circuitclaims.model_zoo.sources.opened_files import OpenedFiles
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.sources.trainable import TrainableSource
 from circuitclaims.model_zoo.sources.weight_files import Download, Files, find, places
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -35,6 +35,7 @@ class Released(ModelSource):
         build: In place of `task`: makes the module whose state dict the files are. It receives
             the `settings`, and a claim gets the module in eval mode.
         note: Text for the report.
+        plausible: By setting, the other values that `circuitclaims sweep --plausible` tries.
 
     Settings with `task`, for what tensors cannot show. The report lists those that you do not
     give as assumed:
@@ -57,8 +58,12 @@ class Released(ModelSource):
         task: Task | None = None,
         build: Callable[..., torch.nn.Module] | None = None,
         note: str = "",
+        plausible: Plausible | None = None,
         **settings: Any,
     ) -> None:
+        if plausible is not None and build and "plausible" in inspect.signature(build).parameters:
+            # A study's own setting of this name is older than the argument.
+            settings["plausible"], plausible = plausible, None
         if build is None and task is not None:
             recipe: TrainableSource = Recipe(name, task)
             require_known(settings, recipe.file_settings)
@@ -72,7 +77,7 @@ class Released(ModelSource):
                 "function that makes the module"
             )
         given = {key: settings[key] for key in settings.keys() & recipe.file_settings}
-        self._declare(recipe, files, given, [*given, *recipe.model_settings()], note)
+        self._declare(recipe, files, given, [*given, *recipe.model_settings()], note, plausible)
 
     def _declare(
         self,
@@ -81,10 +86,11 @@ class Released(ModelSource):
         given: dict[str, Any],
         stated: Iterable[str],
         note: str,
+        plausible: Plausible | None = None,
     ) -> None:
         """`recipe` describes the model, and is never trained."""
         self._recipe, self._given, self._places = recipe, given, places(files)
-        super().__init__(recipe.name, 1, 1, stated, note)
+        super().__init__(recipe.name, 1, 1, stated, note, plausible)
 
     def on_files(self, files: Files) -> Self:
         """Others in place of its own, of which its note is then no longer true."""

@@ -3,17 +3,25 @@
 import copy
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from numbers import Real
+from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.keys.digests import readable_name
 from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
 from circuitclaims.model_zoo.seeds import first_seeds
 from circuitclaims.model_zoo.sources.weight_files import Download
 from circuitclaims.model_zoo.store.zoo import Zoo
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+
+Plausible = Mapping[str, Sequence[Any]]
+"""By setting: the other values that a reader of the write-up could fairly choose."""
 
 
 class ModelSource(Keyed):
@@ -32,9 +40,17 @@ class ModelSource(Keyed):
     """The files that were found and not judged, each with the reason."""
     afterwards: tuple[str, str] | None = None
     """For a variant that was found afterwards: its label, and the name of the source as stated."""
+    plausible: Mapping[str, Mapping[str, Any]]
+    """By setting, and then by the value as a command line writes it."""
 
     def __init__(
-        self, name: str, seeds: int, baseline_seeds: int, stated: Iterable[str], note: str
+        self,
+        name: str,
+        seeds: int,
+        baseline_seeds: int,
+        stated: Iterable[str],
+        note: str,
+        plausible: Plausible | None = None,
     ) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise InputError(f"a model's name takes letters, digits, - and _, got {name!r}")
@@ -47,6 +63,10 @@ class ModelSource(Keyed):
         self.stated = frozenset(stated)
         if unknown := self.stated - set(self.setting_values()):
             raise InputError(f"{name}: stated names {min(unknown)!r}, which is not a setting")
+        try:
+            self.plausible = self._checked_plausible({} if plausible is None else plausible)
+        except ValueError as error:
+            raise InputError(f"{name}: plausible {error}") from error
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -59,6 +79,7 @@ class ModelSource(Keyed):
         baseline_seeds: int | None = None,
         note: str | None = None,
         afterwards: str | None = None,
+        plausible: Plausible | None = None,
         **settings: Any,
     ) -> Self:
         """The same source under other settings: `MAX2.variant("wide", d_model=64)`.
@@ -68,8 +89,13 @@ class ModelSource(Keyed):
 
         `afterwards` labels settings that were chosen with results in view, as in "with LayerNorm".
         The report sets their figures beside this source's, and leaves them out of its counts.
+
+        Any other variant keeps the `plausible` values of the settings that it leaves alone.
         """
         before = self.setting_values()
+        if "plausible" in before and plausible is not None:
+            # A study's own setting of this name is older than the argument.
+            settings["plausible"], plausible = plausible, None
         if unknown := settings.keys() - before.keys():
             known = ", ".join(before) or "none"
             raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
@@ -79,6 +105,8 @@ class ModelSource(Keyed):
             changed = self._with_settings(settings)
         except ValueError as error:
             raise InputError(f"{name}: {error}") from error
+        if plausible is None and not afterwards:
+            plausible = changed._still_plausible(before.keys() - settings.keys())
         after = changed.setting_values()
         kept = [key for key in self.stated if key not in settings and after[key] == before[key]]
         changed.afterwards = (afterwards, self.name) if afterwards else None
@@ -90,6 +118,7 @@ class ModelSource(Keyed):
             self._counts[True] if baseline_seeds is None else baseline_seeds,
             kept,
             f"As {self.name}, with {differing}." if note is None else note,
+            plausible,
         )
         return changed
 
@@ -118,9 +147,18 @@ class ModelSource(Keyed):
     def setting_values(self) -> dict[str, Any]:
         """Every setting, as JSON values."""
 
+    @cached_property
+    def setting_names(self) -> frozenset[str]:
+        return frozenset(self.setting_values())
+
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
-        return self._with_settings({key: self._read_setting(key, changes[key]) for key in changes})
+        values = {
+            key: known[text] if text in known else self._read_setting(key, text)
+            for key, text in changes.items()
+            for known in [self.plausible.get(key, {})]
+        }
+        return self._with_settings(values)
 
     @property
     @abstractmethod
@@ -143,9 +181,17 @@ class ModelSource(Keyed):
     def untrained(self, seed: int) -> Any:
         """The control: the same architecture before training."""
 
-    def chunks(self, seeds: Sequence[int]) -> Sequence[Any]:
+    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> Sequence[Any]:
         """The training that these seeds need, as `Chunk`s."""
         return []
+
+    @property
+    def why_no_history(self) -> str | None:
+        return "it is not trained here"
+
+    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
+        """By step, in order: a function that loads the model as it was then."""
+        return {}
 
     def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
         """Raise if one model would be counted as several, where a source lets that happen."""
@@ -153,6 +199,33 @@ class ModelSource(Keyed):
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
         """The `sha256` and `origin` of a seed's file, when it has one."""
         return {}
+
+    def _checked_plausible(self, given: Plausible) -> dict[str, dict[str, Any]]:
+        if not isinstance(given, Mapping):
+            raise InputError('takes a dict of lists, such as {"init": ["torch", 0.02]}')
+        by_setting: dict[str, dict[str, Any]] = {}
+        for key, values in given.items():
+            if key not in self.setting_values():
+                known = ", ".join(self.setting_values()) or "none"
+                raise InputError(f"names {key!r}, which is not a setting; the settings are {known}")
+            if not isinstance(values, list | tuple | range) or not values:
+                raise InputError(f"needs a list of values for {key}, got {values!r}")
+            by_setting[key] = {_as_typed(value): value for value in values}
+            if len(by_setting[key]) < len(values):
+                raise InputError(f"has two values of {key} that are written alike")
+            for value in values:
+                self._with_settings({key: value})
+        return by_setting
+
+    def _still_plausible(self, untouched: Container[str]) -> Plausible:
+        """Without the values that its new settings rule out."""
+        kept: dict[str, list[Any]] = {}
+        for key, values in self.plausible.items():
+            for value in values.values() if key in untouched else ():
+                with suppress(ValueError):
+                    self._with_settings({key: value})
+                    kept.setdefault(key, []).append(value)
+        return kept
 
     def _read_setting(self, name: str, text: str) -> Any:
         return text
@@ -166,3 +239,11 @@ class ModelSource(Keyed):
     def _forget_key(self) -> None:
         for name in cached_properties(self):
             delattr(self, name)
+
+
+def _as_typed(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ":".join(map(_as_typed, value))
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, str | Real | PurePath | dict) else readable_name(value)

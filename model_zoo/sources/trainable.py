@@ -3,11 +3,11 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from importlib.metadata import version
 from types import ModuleType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 
@@ -17,8 +17,10 @@ from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.randomness import Generator
 from circuitclaims.model_zoo.sources.loaders import Loader
+from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.history import bundled, history_entry, read_history
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.training import fused
 from circuitclaims.model_zoo.training.init import Weights
@@ -28,8 +30,17 @@ DIVERGED_LOSS_RATIO = 10
 
 OnProgress = Callable[[float], None]
 """Takes the share of a job that is done."""
-Outcomes = dict[int, bytes | str]
-"""For each seed, its checkpoint or the reason that it has none."""
+
+
+class Stored(NamedTuple):
+    """One seed's files."""
+
+    checkpoint: bytes
+    history: bytes | None
+
+
+Outcomes = dict[int, Stored | str]
+"""For each seed, its files or the reason that it has none."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,13 @@ class Hardware:
         if self.backend != "auto":
             return self.backend == "fused"
         return self._is_cpu and not self.compiled and fused.why_unavailable() is None
+
+    def repeating(self, metadata: Mapping[str, Any]) -> "Hardware":
+        """With the back end that made this checkpoint, as far as it can run here."""
+        backend = metadata.get("backend", "autograd")
+        if backend == "fused" and (not self._is_cpu or fused.why_unavailable()):
+            return self
+        return replace(self, backend=backend, compiled=metadata.get("compiled", False))
 
     @property
     def _is_cpu(self) -> bool:
@@ -143,8 +161,26 @@ class TrainableSource(ModelSource):
 
     @abstractmethod
     def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress
-    ) -> list[Trained]: ...
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
+    ) -> list[tuple[Trained, Snapshots]]: ...
+
+    @abstractmethod
+    def _model_at(self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]) -> Any:
+        """It may keep `weights`."""
+
+    def load(self, seed: int, zoo: Zoo) -> Any:
+        checkpoint = zoo.read(self.entry(seed))
+        return self._model_at(seed, checkpoint.weights, _loss_curve(checkpoint))
+
+    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
+        by_step = read_history(zoo, self.entry(seed), count)
+        curve = _loss_curve(zoo.read(self.entry(seed)))
+
+        def load(step: int) -> Any:
+            weights = {name: weight.clone() for name, weight in by_step[step].items()}
+            return self._model_at(seed, weights, [point for point in curve if point[0] <= step])
+
+        return {step: partial(load, step) for step in by_step}
 
     @abstractmethod
     def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> Loader:
@@ -174,15 +210,22 @@ class TrainableSource(ModelSource):
     def entry(self, seed: int) -> str:
         return f"{self.folder}/seed-{seed}.safetensors"
 
-    def chunks(self, seeds: Sequence[int]) -> list["Chunk"]:
+    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> list["Chunk"]:
         # The cut ignores what the zoo holds, so that all workers agree on it.
         size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.chunk_size))
-        return [Chunk(self, seeds[i : i + size]) for i in range(0, len(seeds), size)]
+        taken = 0 if self.why_no_history else snapshots
+        return [Chunk(self, seeds[i : i + size], taken) for i in range(0, len(seeds), size)]
 
     def train(
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress = lambda share: None
     ) -> dict[int, Checkpoint | str]:
         """A checkpoint for each seed, or the reason that it has none."""
+        outcomes = self.train_with_snapshots(seeds, hardware, on_progress, 0)
+        return {seed: final for seed, (final, _) in outcomes.items()}
+
+    def train_with_snapshots(
+        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, count: int
+    ) -> dict[int, tuple[Checkpoint | str, Snapshots]]:
         common = {
             "key": self.key,
             "kind": self.kind,
@@ -194,10 +237,11 @@ class TrainableSource(ModelSource):
         # What they hold may come from values or files that have changed since.
         while self._keying.caches:
             self._keying.caches.pop().cache_clear()
-        outcomes: dict[int, Checkpoint | str] = {}
-        for seed, trained in zip(seeds, self._train(seeds, hardware, on_progress), strict=True):
+        outcomes: dict[int, tuple[Checkpoint | str, Snapshots]] = {}
+        runs = self._train(seeds, hardware, on_progress, count)
+        for seed, (trained, snapshots) in zip(seeds, runs, strict=True):
             if sign := self._sign_of_divergence(trained):
-                outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}"
+                outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}", {}
             else:
                 own = {
                     "seed": seed,
@@ -207,7 +251,7 @@ class TrainableSource(ModelSource):
                     "compiled": hardware.compiled and trained.backend == "autograd",
                 }
                 described = self._describe_model(trained.weights)
-                outcomes[seed] = Checkpoint(trained.weights, common | own | described)
+                outcomes[seed] = Checkpoint(trained.weights, common | own | described), snapshots
         if self.inputs and digests.inputs_digest(self.inputs) != self.code_digests["inputs"]:
             raise InputError("its inputs are no longer what they were when the run began")
         return outcomes
@@ -239,6 +283,7 @@ class Chunk:
 
     source: TrainableSource
     seeds: Sequence[int]
+    snapshots: int = 0
 
     def __str__(self) -> str:
         if len(self.seeds) == 1:
@@ -250,16 +295,31 @@ class Chunk:
     def entries(self) -> list[str]:
         return list(map(self.source.entry, self.seeds))
 
+    def history_entry(self, seed: int) -> str:
+        return history_entry(self.source.entry(seed), self.snapshots)
+
     @property
     def cost(self) -> float:
         return self.source.cost * len(self.seeds)
 
     def train(self, hardware: Hardware, on_progress: OnProgress = lambda share: None) -> Outcomes:
         try:
-            trained = self.source.train(self.seeds, hardware, on_progress)
-            return {s: o if isinstance(o, str) else o.to_bytes() for s, o in trained.items()}
+            runs = self.source.train_with_snapshots(
+                self.seeds, hardware, on_progress, self.snapshots
+            )
+            return {seed: self._stored(*runs.pop(seed)) for seed in self.seeds}
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # The user's code may even call `sys.exit`.
             reason = f"training {self.source.name} failed: {with_place(error)}"
             return dict.fromkeys(self.seeds, reason)
+
+    def _stored(self, final: Checkpoint | str, snapshots: Snapshots) -> Stored | str:
+        if isinstance(final, str):
+            return final
+        history = bundled(final, snapshots, self.snapshots).to_bytes() if self.snapshots else None
+        return Stored(final.to_bytes(), history)
+
+
+def _loss_curve(checkpoint: Checkpoint) -> list[tuple[int, float]]:
+    return [(step, loss) for step, loss in checkpoint.metadata["loss_curve"]]

@@ -13,16 +13,19 @@ from circuitclaims.model_zoo.store.mirror import ENTRY_PATTERN, MANIFEST_NAME, L
 from circuitclaims.model_zoo.store.zoo import verified
 
 _STEM = ENTRY_PATTERN.removesuffix(r"\.safetensors")
-_SIDE_FILE = rf"{_STEM}\.(?:lock|failed|downloaded|retrained)"
-_LEFTOVER = (
-    rf"{_STEM}\.(?:safetensors|failed|downloaded|retrained)\.[0-9a-f]{{8}}\.(?:partial|damaged)"
-)
+_HISTORY = rf"{_STEM}\.[0-9]+\.history"
+_ANY_FILE = rf"{_STEM}(?:\.[0-9]+)?\.(?:safetensors|history|lock|failed|downloaded|retrained)"
+_LEFTOVER = rf"{_ANY_FILE}\.[0-9a-f]{{8}}\.(?:partial|damaged)"
 # A younger partial file may belong to a run that is writing it now.
 SECONDS_UNTIL_ABANDONED = 3600
 
 
 def checkpoints(zoo: Path) -> list[Path]:
     return sorted(_own_files(zoo, ENTRY_PATTERN))
+
+
+def histories(zoo: Path) -> list[Path]:
+    return sorted(_own_files(zoo, _HISTORY))
 
 
 def read_sound(path: Path) -> bytes:
@@ -70,7 +73,7 @@ def prunable(zoo: Path, names: Collection[str], current: Collection[str]) -> lis
     """
     outdated = [
         path
-        for path in _own_files(zoo, f"{ENTRY_PATTERN}|{_SIDE_FILE}")
+        for path in _own_files(zoo, _ANY_FILE)
         if path.parent.name not in current and path.parent.name.rpartition("-")[0] in names
     ]
     leftovers = [

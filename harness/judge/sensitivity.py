@@ -1,0 +1,191 @@
+"""What a sweep shows: which settings a claim survives, and which fit the published figures."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from circuitclaims.judge.differences import differences
+from circuitclaims.judge.results import ClaimResult, Results, SourceResult, Verdict, code_differs
+from circuitclaims.judge.sweep import OWN_SETTINGS, Cell, Fit, Sweep, setting_of
+from circuitclaims.model_zoo.errors import InputError
+
+DECIDED = ("replicated", "seed-dependent", "not-replicated")
+
+
+class Trial(NamedTuple):
+    """A cell, as some sources see it."""
+
+    cell: Cell
+    settings: dict[str, str]
+    """Those of the cell that apply to these sources."""
+    is_own: bool
+
+    @property
+    def label(self) -> str:
+        return Cell(settings=self.settings).label
+
+    @property
+    def name(self) -> str:
+        return OWN_SETTINGS if self.is_own else self.label
+
+
+def trials(sweep: Sweep, sources: Sequence[str]) -> list[Trial]:
+    """The cells whose settings reach these sources. Those that give the same models count once."""
+    own = _identities(sweep.models, sources)
+    known = {n: m for cell in sweep.cells if cell.results for n, m in cell.results.models.items()}
+    found: dict[object, Trial] = {}
+    for cell in sweep.cells:
+        if cell.settings and not any(map(cell.reaches, sources)):
+            continue
+        settings = {
+            axis: value
+            for axis, value in cell.settings.items()
+            if any(
+                setting_of(axis, name) in known[name].settings for name in known.keys() & sources
+            )
+        }
+        models = _identities(cell.results.models, sources) if cell.results else None
+        is_own = not cell.settings or (models is not None and models == own)
+        found.setdefault(models or str(settings), Trial(cell, settings, is_own))
+    return list(found.values())
+
+
+def _identities(models: dict[str, SourceResult], names: Sequence[str]) -> tuple[str, ...] | None:
+    return tuple(models[name].identity for name in names) if models.keys() >= {*names} else None
+
+
+@dataclass(frozen=True)
+class Survival:
+    claim: ClaimResult
+    """As any cell has it, for what it states."""
+    outcomes: list[tuple[Trial, ClaimResult | None]]
+    plausible: bool
+
+    def under(self, *verdicts: Verdict) -> list[Trial]:
+        return [trial for trial, claim in self.outcomes if claim and claim.verdict in verdicts]
+
+    @property
+    def survived(self) -> int:
+        return len(self.under("replicated"))
+
+    @property
+    def undecided(self) -> list[Trial]:
+        return [t for t, claim in self.outcomes if not claim or claim.verdict not in DECIDED]
+
+    @property
+    def judged(self) -> int:
+        return len(self.outcomes) - len(self.undecided)
+
+    @property
+    def is_reached(self) -> bool:
+        return any(trial.cell.settings for trial, _ in self.outcomes)
+
+    @property
+    def is_varied(self) -> bool:
+        return any(not trial.is_own for trial, _ in self.outcomes)
+
+
+def survivals(sweep: Sweep) -> dict[str, Survival]:
+    """By claim id."""
+    by_cell = {id(cell): {claim.id: claim for claim in cell.claims} for cell in sweep.cells}
+    claims = {claim.id: claim for cell in sweep.cells for claim in cell.claims}
+    tried = {models: trials(sweep, models) for models in {(*c.models,) for c in claims.values()}}
+    return {
+        claim.id: Survival(
+            claim,
+            [(trial, by_cell[id(trial.cell)].get(claim.id)) for trial in tried[(*claim.models,)]],
+            sweep.plausible,
+        )
+        for claim in claims.values()
+    }
+
+
+class Miss(NamedTuple):
+    """A published figure that no cell matches."""
+
+    name: str
+    outcomes: list[tuple[Trial, ClaimResult]]
+
+    @property
+    def nearest(self) -> tuple[Trial, ClaimResult]:
+        def room(outcome: tuple[Trial, ClaimResult]) -> float:
+            mean = outcome[1].sample().mean(self.name)
+            return -math.inf if mean is None else outcome[1].published[self.name].room(mean)
+
+        return max(self.outcomes, key=room)
+
+
+@dataclass(frozen=True)
+class StudyFit:
+    title: str
+    ranking: list[tuple[Trial, Fit]]
+    """Best first, and the recipe's own before any that only equal it."""
+    misses: list[Miss]
+
+    @property
+    def best(self) -> list[Trial]:
+        return [trial for trial, fit in self.ranking if fit.matched == self.ranking[0][1].matched]
+
+
+def fits_by_study(sweep: Sweep) -> list[StudyFit]:
+    """For each write-up that has published figures, and whose models the sweep reaches."""
+    by_title: dict[str, dict[str, ClaimResult]] = {}
+    for claim in (claim for cell in sweep.cells for claim in cell.claims):
+        if claim.published and not claim.afterwards:
+            by_title.setdefault(claim.citation.title, {})[claim.id] = claim
+    return [fit for title, claims in by_title.items() for fit in _fit(sweep, title, claims)]
+
+
+def _fit(sweep: Sweep, title: str, claims: dict[str, ClaimResult]) -> Iterator[StudyFit]:
+    sources = list(dict.fromkeys(name for claim in claims.values() for name in claim.models))
+    tried = [trial for trial in trials(sweep, sources) if trial.cell.results]
+    if all(trial.is_own for trial in tried):
+        return
+    ranking, by_id = [], dict[str, list[tuple[Trial, ClaimResult]]]()
+    for trial in tried:
+        own = [claim for claim in trial.cell.claims if claim.id in claims]
+        ranking.append((trial, Fit.of(own)))
+        for claim in (claim for claim in own if claim.judged):
+            by_id.setdefault(claim.id, []).append((trial, claim))
+    misses = [
+        Miss(name, outcomes)
+        for claim_id, outcomes in by_id.items()
+        for name in claims[claim_id].published
+        if not any(name in claim.matching for _, claim in outcomes)
+    ]
+    ranking.sort(key=lambda pair: (-pair[1].matched, not pair[0].is_own))
+    yield StudyFit(title, ranking, misses)
+
+
+def survivals_for(results: Results, sweep: Sweep) -> dict[str, Survival]:
+    """Raises unless the sweep starts from the same recipes, and judged the same claims."""
+    if not sweep.complete:
+        raise InputError("the sweep did not finish; run its command again to go on")
+    if not sweep.models:
+        raise InputError("the sweep does not say from which recipes it starts; run it again")
+    found = survivals(sweep)
+    if not (shared := [claim for claim in results.claims if claim.id in found and claim.judged]):
+        raise InputError("the sweep has none of the claims that these results judge")
+    if causes := list(dict.fromkeys(_mismatches(results, sweep, shared, found))):
+        raise InputError(
+            f"the sweep was made from other code or settings than the results "
+            f"({'; '.join(causes[:5])}); run both again"
+        )
+    return {claim.id: found[claim.id] for claim in shared}
+
+
+def _mismatches(
+    results: Results, sweep: Sweep, shared: list[ClaimResult], found: dict[str, Survival]
+) -> Iterator[str]:
+    for name in dict.fromkeys(name for claim in shared for name in claim.models):
+        then, now = sweep.models.get(name), results.models.get(name)
+        if not then or not now or then.identity != now.identity:
+            named = differences({name: then}, {name: now}) if then and now else []
+            yield from named or [f"{name}: its models differ"]
+    for claim in shared:
+        for other in (c for _, c in found[claim.id].outcomes if c and c.judged):
+            if other.rule != claim.rule or other.given_code != claim.given_code:
+                yield f"{claim.id}: its expectation differs"
+            elif (differs := code_differs(other.code, claim.code)) is not False:
+                yield f"{claim.id}: its code {'differs' if differs else 'cannot be compared'}"

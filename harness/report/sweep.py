@@ -1,0 +1,161 @@
+"""What a sweep's page says: its axes, its studies, and each claim's curves."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from circuitclaims.judge.results import Citation, ClaimResult, SourceResult
+from circuitclaims.judge.sensitivity import StudyFit, Survival, Trial, survivals, trials
+from circuitclaims.judge.sweep import Cell, Fit, Sweep, setting_of
+from circuitclaims.report import plots, settings
+from circuitclaims.report.wording import plural
+
+LEAD = (
+    "A fit found by search is a lead, not a replication: among many settings, some match by "
+    "chance. Test it on other seeds, and on figures that took no part in the search."
+)
+MOST_NAMED = 6
+MOST_RANKED = 10
+# More would run off a printed page.
+COLUMNS_IN_A_TABLE = 16
+
+
+class Axis(NamedTuple):
+    name: str
+    values: list[str]
+    meaning: str
+    own: dict[str, list[str]]
+    """The sources that it reaches, by their own value."""
+
+
+class AxisCurve(NamedTuple):
+    axis: str
+    name: str
+    curve: plots.Curve
+    lines_left_out: int
+
+
+@dataclass(frozen=True)
+class Study:
+    source: Citation
+    columns: list[Trial]
+    reached: list[Survival]
+    unreached: list[ClaimResult]
+
+
+def studies(sweep: Sweep) -> list[Study]:
+    by_title: dict[str, list[Survival]] = {}
+    for survival in survivals(sweep).values():
+        by_title.setdefault(survival.claim.citation.title, []).append(survival)
+    found = []
+    for group in by_title.values():
+        reached = [s for s in group if s.is_reached]
+        sources = list(dict.fromkeys(name for s in reached for name in s.claim.models))
+        unreached = [s.claim for s in group if not s.is_reached]
+        found.append(Study(group[0].claim.citation, trials(sweep, sources), reached, unreached))
+    return sorted(found, key=lambda study: study.source.extension)
+
+
+def row(survival: Survival, columns: Sequence[Trial]) -> Iterator[str | None]:
+    """The verdict in each column, and None where its setting does not reach the claim."""
+    claim = survival.claim
+    for cell in (trial.cell for trial in columns):
+        verdict = next((own.verdict for own in cell.claims if own.id == claim.id), "not-run")
+        yield verdict if not cell.settings or any(map(cell.reaches, claim.models)) else None
+
+
+def axes(sweep: Sweep) -> list[Axis]:
+    found = []
+    for axis, values in sweep.axes.items():
+        reached = {
+            name: (model, setting)
+            for cell in sweep.cells
+            if axis in cell.settings
+            for name, model in _models(cell).items()
+            if cell.reaches(name) and (setting := setting_of(axis, name) or "") in model.settings
+        }
+        meanings = [settings.meanings(m).get(s, settings.UNKNOWN) for m, s in reached.values()]
+        own: dict[str, list[str]] = {}
+        for name, (_, setting) in reached.items():
+            if name in sweep.models:
+                own.setdefault(settings.shown(sweep.models[name].settings[setting]), []).append(
+                    name
+                )
+        found.append(Axis(axis, values, " ".join(dict.fromkeys(meanings)), own))
+    return found
+
+
+def curves(survival: Survival) -> Iterator[AxisCurve]:
+    """For each axis of numbers and each named number, with a line for each choice of the rest."""
+    judged = [(trial, claim) for trial, claim in survival.outcomes if claim and claim.judged]
+    samples = {id(claim): claim.sample() for _, claim in judged}
+    names = dict.fromkeys(name for sample in samples.values() for name in sample.values)
+    for axis in dict.fromkeys(axis for trial, _ in judged for axis in trial.settings):
+        lines: dict[str, list[tuple[float, ClaimResult]]] = {}
+        for trial, claim in sorted(judged, key=lambda pair: not pair[0].is_own):
+            if (x := _position(axis, trial.cell, claim)) is not None:
+                rest = " ".join(f"{k}={v}" for k, v in trial.settings.items() if k != axis)
+                lines.setdefault(rest, []).append((x, claim))
+        drawn = [(rest, line) for rest, line in lines.items() if len({x for x, _ in line}) > 1]
+        for name in names:
+            points = {
+                rest: [
+                    plots.Point(x, summary.mean, summary.sd, claim.verdict == "replicated")
+                    for x, claim in line
+                    if (summary := samples[id(claim)].summary(name)).mean is not None
+                ]
+                for rest, line in drawn[: plots.MOST_LINES]
+            }
+            if curve := plots.curve(points, survival.claim, name):
+                yield AxisCurve(axis, name, curve, len(drawn) - len(points))
+
+
+def _position(axis: str, cell: Cell, claim: ClaimResult) -> float | None:
+    models = _models(cell)
+    values = [
+        models[name].settings[setting]
+        for name in claim.models
+        if (setting := setting_of(axis, name) or "") in models[name].settings
+    ]
+    is_number = values and all(type(value) in (int, float) for value in values)
+    return float(values[0]) if is_number and len(set(values)) == 1 else None
+
+
+def _models(cell: Cell) -> dict[str, SourceResult]:
+    return cell.results.models if cell.results else {}
+
+
+def ranked(study: StudyFit) -> list[tuple[Trial, Fit]]:
+    """The best, and the recipe's own wherever it stands."""
+    return [pair for i, pair in enumerate(study.ranking) if i < MOST_RANKED or pair[0].is_own]
+
+
+def survival_sentence(survival: Survival) -> str:
+    kind = "plausible setting" if survival.plausible else "setting"
+    text = f"survives {survival.survived} of {plural(survival.judged, kind)}"
+    survived = survival.under("replicated")
+    if survived and 2 * len(survived) < survival.judged:
+        text += f" ({_listed(survived)})"
+    clauses = {
+        "fails with": survival.under("not-replicated"),
+        "depends on the seed with": survival.under("seed-dependent"),
+        "no verdict with": survival.undecided,
+    }
+    return "; ".join([text, *(f"{how} {_listed(t)}" for how, t in clauses.items() if t)])
+
+
+def fit_summary(study: StudyFit) -> str:
+    best, fit = study.best, study.ranking[0][1]
+    if not fit.matched:
+        return f"No setting matches any of the {plural(fit.published, 'published figure')}."
+    text = f"The best fit is {fit.matched} of {plural(fit.published, 'published figure')}"
+    if len(best) == len(study.ranking) > 1:
+        return f"{text}, and every setting gives it."
+    own = [f"; with {t.name} it is {f.matched}" for t, f in study.ranking[len(best) :] if t.is_own]
+    return f"{text}, with {_listed(best)}{''.join(own)}."
+
+
+def _listed(found: Sequence[Trial]) -> str:
+    rest = len(found) - MOST_NAMED
+    named = ", ".join(trial.name for trial in found[:MOST_NAMED])
+    return named + (f" and {rest} more" if rest > 0 else "")

@@ -1,0 +1,103 @@
+"""Copies of the weights along a training run. Taking them changes nothing in it."""
+
+import copy
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.hooks import RemovableHandle
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.settings import Settings
+from circuitclaims.model_zoo.sources.module_state import storable
+from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.training.stack import Stack
+
+Snapshots = dict[int, Weights]
+"""By step, in order."""
+
+# The last step is about this many times the first that is worth a snapshot.
+SPAN = 1000
+
+
+def snapshot_steps(last: int, count: int) -> list[int]:
+    """Evenly spaced on a log scale, as far as whole numbers allow."""
+    steps = [max(1, last // SPAN)]
+    for left in range(count - 1, 0, -1):
+        steps.append(max(steps[-1] + 1, round(steps[-1] * (last / steps[-1]) ** (1 / left))))
+    return [*(step for step in steps[:-1] if step < last), last]
+
+
+class StackWatcher:
+    """It watches the optimiser from outside, since any change to the trainer retrains every zoo."""
+
+    def __init__(self, start: Weights, settings: Settings, count: int) -> None:
+        self._layout = Stack([start], settings)
+        self._wanted = set(snapshot_steps(settings.steps, count))
+        self._optimizer: torch.optim.Optimizer | None = None
+        self._step = 0
+        self._rows: dict[int, Tensor] = {}
+
+    def watching(self) -> RemovableHandle:
+        return register_optimizer_step_post_hook(self._after_step)
+
+    def of_member(self, index: int) -> Snapshots:
+        return {
+            step: self._layout.member(0, rows[index : index + 1])
+            for step, rows in self._rows.items()
+        }
+
+    def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+        stack = optimizer.param_groups[0]["params"][0]
+        if stack.shape[1:] != self._layout.parameter.shape[1:]:
+            return
+        # Training starts again when a quick route is given up.
+        if optimizer is not self._optimizer:
+            self._optimizer, self._step = optimizer, 0
+        self._step += 1
+        if self._step in self._wanted:
+            self._rows[self._step] = stack.to("cpu", copy=True)
+
+
+class ModuleWatcher:
+    """The `snapshot` that a user's `train` calls. Nobody knows which call will be the last."""
+
+    def __init__(self, model: nn.Module, count: int) -> None:
+        self._model, self._count = model, count
+        self._states: dict[int, dict[str, object]] = {}
+
+    def __call__(self, step: int) -> None:
+        if not self._count:
+            return
+        step, state = self._checked(step), self._model.state_dict()
+        if any(map(nn.parameter.is_lazy, state.values())):
+            return
+        self._states[step] = {
+            name: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+            for name, value in state.items()
+        }
+        if len(self._states) > self._count:
+            del self._states[_most_crowded(list(self._states))]
+
+    def taken(self) -> Snapshots:
+        return {step: storable(state) for step, state in self._states.items()}
+
+    def _checked(self, given: int) -> int:
+        try:
+            step = operator.index(given)
+        except TypeError:
+            raise InputError(f"snapshot takes the step, got {repr(given)[:60]}") from None
+        if step < (latest := max(self._states, default=0)):
+            raise InputError(
+                f"snapshot got step {step} after {latest}; count from the start of training"
+            )
+        return step
+
+
+def _most_crowded(steps: Sequence[int]) -> int:
+    """The step whose neighbours lie closest on a log scale. The first and the last stay."""
+    offset = 1 + steps[-1] / SPAN
+    inner = zip(steps, steps[1:], steps[2:], strict=False)
+    return min(inner, key=lambda three: (three[2] + offset) / (three[0] + offset))[1]
