@@ -20,8 +20,6 @@ from circuitclaims.model_zoo.training.loop import train_stack
 METHOD = "v2-"
 """Starts each digest of code, since one that was made in another way cannot be compared."""
 
-BUNDLED_STUDY = "circuitclaims.claims"
-
 Inputs = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -34,9 +32,7 @@ def trainer_digest() -> str:
 def describer_for(code: Any, **options: bool) -> Describer:
     while isinstance(code, functools.partial):
         code = code.func
-    home = str(getattr(code, "__module__", None))
-    # A bundled claim's measures are its own code, as a user's are.
-    return Describer(BUNDLED_STUDY if home.startswith(f"{BUNDLED_STUDY}.") else home, **options)
+    return Describer(str(getattr(code, "__module__", None)), **options)
 
 
 def code_digest(value: Any, describer: Describer | None = None) -> str:

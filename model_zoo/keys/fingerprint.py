@@ -231,7 +231,8 @@ class Describer:
     def _is_followed(self, module: str) -> bool:
         package, home = module.partition(".")[0], self._home
         if package == "circuitclaims":
-            return f"{module}.".startswith(f"{home}.")
+            # The bundled claims' measures are their own code, as a user's are.
+            return f"{module}.".startswith((f"{home}.", "circuitclaims.claims."))
         return package not in MODEL_LIBRARIES and (
             package == home.partition(".")[0] or is_own(module)
         )

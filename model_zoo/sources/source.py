@@ -40,6 +40,8 @@ class ModelSource(Keyed):
     """The files that were found and not judged, each with the reason."""
     afterwards: tuple[str, str] | None = None
     """For a variant that was found afterwards: its label, and the name of the source as stated."""
+    overrides: Mapping[str, str] = MappingProxyType({})
+    """The settings that a command line has replaced."""
     plausible: Mapping[str, Mapping[str, Any]]
     """By setting, and then by the value as a command line writes it."""
 
@@ -158,7 +160,9 @@ class ModelSource(Keyed):
             for key, text in changes.items()
             for known in [self.plausible.get(key, {})]
         }
-        return self._with_settings(values)
+        changed = self._with_settings(values)
+        changed.overrides = changes
+        return changed
 
     @property
     @abstractmethod

@@ -286,10 +286,11 @@ class Chunk:
     snapshots: int = 0
 
     def __str__(self) -> str:
+        name = " ".join([self.source.name, *map("=".join, self.source.overrides.items())])
         if len(self.seeds) == 1:
-            return f"{self.source.name}, seed {self.seeds[0]}"
+            return f"{name}, seed {self.seeds[0]}"
         shown = [*self.seeds[:2], "...", self.seeds[-1]] if self.seeds[3:] else [*self.seeds]
-        return f"{self.source.name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
+        return f"{name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
 
     @property
     def entries(self) -> list[str]:
