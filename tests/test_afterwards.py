@@ -1,8 +1,8 @@
 """Settings that were found afterwards stand beside the stated ones, and are in no count."""
 
 import pytest
+from browsing import ATTACK, visit
 from built import CASES
-from test_report import ATTACK, visit
 
 STUDY = f"""
 FOUND = TINY.variant("found", norm="ln", afterwards={ATTACK!r}, note="Our guess.")

@@ -9,12 +9,12 @@ import subprocess
 import sys
 
 import pytest
+from browsing import ATTACK, visit
 from built import CASES
 
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.run.privacy import scrub
 
-ATTACK = "<MID> <script>window.attacked = 1</script> <img src=x> a|b"
 HOSTILE = f'''
 TEXT = {ATTACK!r}
 SOURCE = Source(TEXT, citation=TEXT, url="javascript:alert(1)", caveat=TEXT).at(TEXT)
@@ -44,27 +44,6 @@ def hostile(project, monkeypatch):
     project.write(HOSTILE)
     project.run(project.path / "test_study.py").assert_outcomes(passed=1, failed=1)
     return project
-
-
-def visit(browser, path, *, javascript=True, width=390):
-    """Opens a page, and checks what must be true of every page."""
-    page = browser.new_page(
-        java_script_enabled=javascript, viewport={"width": width, "height": 900}
-    )
-    complaints, requests = [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto(path.as_uri())
-    page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-    assert complaints == []
-    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.evaluate(
-        "[...document.querySelectorAll('.cc img')].every(i => i.naturalWidth && i.alt)"
-    )
-    assert page.evaluate("window.attacked") is None
-    return page
 
 
 def test_the_bundled_report_in_chromium(project, browser, command):
@@ -97,10 +76,6 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         assert page.locator(".alert").first.bounding_box()["y"] < 300
         rows = {source.bounding_box()["y"] for source in page.locator(".study").all()}
         assert len(rows) == {390: 5, 1280: 1}[width]
-        anchors = "[...document.querySelectorAll('.cc a[href^=\"#\"]')]"
-        assert page.evaluate(
-            f"{anchors}.every(a => document.getElementById(decodeURIComponent(a.hash.slice(1))))"
-        )
 
 
 @pytest.mark.parametrize("javascript", [True, False])

@@ -1,5 +1,7 @@
 """Your own training function: modular addition with an MLP."""
 
+from collections.abc import Callable
+
 import torch
 from matplotlib.figure import Figure
 from torch import nn
@@ -26,16 +28,24 @@ def split(modulus: int, seed: int) -> tuple[torch.Tensor, torch.Tensor]:
     return pairs[:cut], pairs[cut:]
 
 
-def train(model: Adder, seed: int, steps: int, lr: float, weight_decay: float) -> list[float]:
+def train(
+    model: Adder,
+    seed: int,
+    snapshot: Callable[[int], None],
+    steps: int,
+    lr: float,
+    weight_decay: float,
+) -> list[float]:
     pairs, _ = split(model.modulus, seed)
     optimizer = torch.optim.AdamW(model.parameters(), lr, (0.9, 0.98), weight_decay=weight_decay)
     losses = []
-    for _ in range(steps):
+    for step in range(1, steps + 1):
         loss = nn.functional.cross_entropy(model(pairs), pairs.sum(1) % model.modulus)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
+        snapshot(step)
     return losses
 
 
@@ -44,6 +54,7 @@ ADDER = CustomRecipe(
     build=Adder,
     train=train,
     settings={"modulus": 31, "width": 128, "steps": 1500, "lr": 0.01, "weight_decay": 1.0},
+    plausible={"weight_decay": [0.0], "width": [64]},
 )
 STUDY = Source("Modular addition", citation="An example study.", extension=True)
 

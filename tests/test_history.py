@@ -1,0 +1,273 @@
+"""When a finding forms: snapshots along training, which change nothing in it."""
+
+import os
+import subprocess
+import sys
+from itertools import pairwise
+
+import pytest
+import torch
+from browsing import visit
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from circuitclaims import Recipe, evaluate
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, snapshot_steps
+from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.model_zoo.training import forward, fused
+
+BACKENDS = [
+    "autograd",
+    pytest.param("fused", marks=pytest.mark.skipif(bool(fused.why_unavailable()), reason="Numba")),
+]
+STUDY = """
+from pathlib import Path
+
+def build():
+    return torch.nn.Linear(1, 1)
+
+def train(model, seed, snapshot, steps):
+    if os.environ.get("KILL_AT") == str(seed):
+        os.kill(os.getpid(), 9)
+    for step in range(1, steps + 1):
+        model.bias.data.fill_(step)
+        snapshot(step)
+
+OWN = CustomRecipe("own", build, train, settings=dict(steps=6))
+
+@claim("t.grown", on=OWN, expect=at_least(4))
+def test_grown(model):
+    return model.bias
+
+@claim("t.moved", on=TINY, expect=above(0))
+def test_moved(model):
+    return model.weights["unembed.b_U"].abs().max()
+"""
+
+
+def files(project, pattern):
+    return {path: path.read_bytes() for path in project.zoo.glob(f"*/*.{pattern}")}
+
+
+def only(project, extra, **options):
+    """The result of one more claim, which is named `test_more`."""
+    project.write(STUDY + extra)
+    return evaluate(project.load().test_more, **{"history": True} | options).claims[0]
+
+
+@settings(derandomize=True, max_examples=200)
+@given(st.integers(1, 10**15), st.integers(2, 200))
+def test_the_steps_are_as_many_as_asked_and_end_with_the_last(last, count):
+    steps = snapshot_steps(last, count)
+    assert (len(steps), steps[-1], steps) == (min(last, count), last, sorted(set(steps)))
+
+
+@pytest.mark.parametrize("every", [1, 25])
+def test_snapshots_are_denser_early_on(every):
+    watcher = ModuleWatcher(torch.nn.Linear(1, 1), 12)
+    for step in range(every, 5001, every):
+        watcher(step)
+    for steps in list(watcher.taken()), snapshot_steps(5000, 12):
+        assert (len(steps), steps[-1]) == (12, 5000)
+        assert steps[6] < 1000
+        assert all(later < 4 * (step + 5) for step, later in pairwise(steps))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("seeds", [[3], [0, 3, 5]])
+def test_a_snapshot_is_the_model_that_fewer_steps_give(tiny, backend, seeds):
+    recipe, hardware = tiny.variant("long", steps=40), Hardware(backend=backend)
+    final, snapshots = recipe.train_with_snapshots(seeds, hardware, lambda share: None, 4)[3]
+    assert final.to_bytes() == recipe.train(seeds, hardware)[3].to_bytes()
+    assert (list(snapshots), final.metadata["backend"]) == ([1, 3, 11, 40], backend)
+    for step, weights in snapshots.items():
+        shorter = recipe.variant("short", steps=step).train([3], hardware)[3]
+        torch.testing.assert_close(weights, shorter.weights, rtol=0, atol=0)
+
+
+def test_snapshots_come_from_the_route_that_finished(tiny, monkeypatch):
+    losses, calls = forward.losses, []
+
+    def differing_late(*arguments):
+        calls.append(1)
+        return losses(*arguments) * (1 if len(calls) == 1 else 2)
+
+    assert tiny.key
+    monkeypatch.setattr(forward, "losses", differing_late)
+    hardware = Hardware(backend="autograd")
+    final, snapshots = tiny.train_with_snapshots([0], hardware, lambda share: None, 5)[0]
+    assert "differed from forward.py at step 5" in final.metadata["fallback"]
+    torch.testing.assert_close(snapshots[5], final.weights, rtol=0, atol=0)
+
+
+def test_history_changes_no_weight_and_no_verdict_and_a_second_run_trains_nothing(project, browser):
+    project.write(STUDY)
+    project.run("--zoo-backend=autograd")
+    plain, weights = project.claims, files(project, "safetensors")
+
+    # Snapshots for stored models, which need the back end that made them; then from nothing.
+    for options in [], ["--zoo-retrain", "--zoo-backend=autograd"]:
+        run = project.run("--claims-history", ".", *options)
+        run.stdout.fnmatch_lines(["training tiny*", "*it holds from step 4, and not yet at 3*"])
+        assert (files(project, "safetensors"), len(files(project, "history"))) == (weights, 10)
+        for name, claim in project.claims.items():
+            assert claim | {"history": [], "holds_from": None} == plain[name]
+            assert claim["history"][-1]["means"] == {"value": claim["summaries"]["value"]["mean"]}
+    assert project.claims["t.grown[own]"]["history"] == [
+        {"step": n, "held": 5 * (n >= 4), "usable": 5, "means": {"value": n}, "sds": {"value": 0}}
+        for n in range(1, 7)
+    ]
+    assert "training" not in project.run("--claims-history").stdout.str()
+    assert "--claims-history=12" in project.results["run"]["command"]
+
+    page = visit(browser, project.report, javascript=False)
+    assert page.locator(".history > p").all_inner_texts() == [
+        "In training: it holds from step 4, and not yet at 3.",
+        "In training: it holds from step 1, the first snapshot.",
+    ]
+    curve = page.locator(".history svg").first
+    assert (curve.locator("circle").count(), curve.locator(".miss").count()) == (6, 3)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_killed_run_goes_on(project):
+    project.write(STUDY)
+    arguments = ["-kt.grown", "--claims-history=3"]
+    pytest_apart = [sys.executable, "-m", "pytest", *arguments]
+    killed = subprocess.run(pytest_apart, env=os.environ | {"KILL_AT": "1"}, capture_output=True)
+    assert (killed.returncode, len(files(project, "history"))) == (-9, 2)
+    # As if it had also been killed between a seed's two files.
+    next(project.zoo.glob("*/seed-0.safetensors")).unlink()
+    trained = [line for line in project.run(*arguments).outlines if line.startswith("training")]
+    assert trained == [f"training own, seed {seed}" for seed in range(4)]
+    assert [snapshot["usable"] for snapshot in project.claims["t.grown[own]"]["history"]] == [5] * 3
+
+
+def test_snapshots_of_another_run_are_never_shown(project, monkeypatch):
+    study = STUDY.replace("fill_(step)", 'fill_(step * int(os.environ["ROUNDING"]))')
+    project.write(study)
+    monkeypatch.setenv("ROUNDING", "1")
+    project.run("-kt.grown", "--claims-history")
+    monkeypatch.setenv("ROUNDING", "2")
+    project.run("-kt.grown", "--zoo-retrain")
+    weights = files(project, "safetensors")
+
+    monkeypatch.setenv("ROUNDING", "3")
+    project.run("-kt.grown", "--claims-history").assert_outcomes(passed=1)
+    claim = project.claims["t.grown[own]"]
+    assert (claim["history"], files(project, "safetensors")) == ([], weights)
+    assert "does not give the stored weights" in claim["history_error"]
+
+    monkeypatch.setenv("ROUNDING", "2")
+    project.run("-kt.grown", "--claims-history")
+    assert project.claims["t.grown[own]"]["holds_from"] == 2
+
+
+def test_the_zoo_looks_after_snapshots(project, command):
+    project.write(STUDY)
+    project.run("-kt.moved", "--claims-history")
+    next(project.zoo.glob("*/seed-0.12.history")).write_bytes(b"cut short")
+    assert "9 of 10 checkpoints are sound" in command("zoo", "verify")[1]
+    assert command("zoo", "list")[1].split()[-6:-4] == [next(project.zoo.iterdir()).name[5:], "5"]
+    project.run("-kt.moved", "--claims-history").stdout.fnmatch_lines(["training tiny, seed 0"])
+    assert "Removed 1 files" in command("zoo", "prune", "--yes")[1]
+    folder = next(project.zoo.iterdir())
+    project.run(f"--zoo-checkpoint=tiny={folder}", "--claims-history").assert_outcomes(passed=1)
+    claim = project.claims["t.moved[tiny]"]
+    assert (claim["usable"], "not trained here" in claim["history_error"]) == (5, True)
+
+
+@pytest.mark.parametrize(
+    ("measured", "start"),
+    [
+        ("model.bias != 3", 4),
+        ("model.bias < 6", None),
+        ("1 / (int(model.bias) - 2) ** 2", 3),
+    ],
+)
+def test_it_holds_from_where_it_holds_for_good(project, measured, start):
+    more = f'@claim("t.more", on=OWN, expect=above(0))\ndef test_more(model): return {measured}'
+    assert only(project, more).holds_from == start
+
+
+def test_a_few_quick_seeds_do_not_date_a_claim(project):
+    claim = only(
+        project,
+        """
+def is_ready(model, seed):
+    return bool(model.bias >= (1 if seed == 0 else 5))
+
+@claim("t.more", on=OWN, expect=above(0), given=is_ready)
+def test_more(model):
+    return model.bias
+""",
+    )
+    assert ([s.usable for s in claim.history], claim.holds_from) == ([1, 1, 1, 1, 5, 5], 5)
+
+
+def test_seeds_that_stop_early_and_models_measured_together(project):
+    claim = only(
+        project,
+        """
+def stop_early(model, seed, snapshot):
+    train(model, seed, snapshot, 2 if seed else 4)
+
+@claim("t.more", on=(CustomRecipe("early", build, stop_early), OWN), expect=dict(a=above(0)))
+def test_more(model):
+    values = dict(a=model[0].bias.item(), b=model[1].bias.item())
+    model[0].bias.data += 100
+    return values
+""",
+        seeds=2,
+    )
+    assert [s.means["a"] for s in claim.history] == [1, 2, 2.5, 3, 3, 3]
+    assert [s.means["b"] for s in claim.history] == [1, 2, 3, 4, 5, 6]
+
+
+def test_settling_gives_every_seed_its_snapshots(project):
+    more = '@claim("t.more", on=TINY, expect=above(0))\ndef test_more(model): return 1'
+    claim = only(project, more, settle=20, history=2)
+    assert [(s.step, s.usable) for s in claim.history] == [(1, 20), (5, 20)]
+
+
+@pytest.mark.parametrize(
+    ("function", "verdict", "cause"),
+    [
+        ("lambda model: None", "replicated", "has no parameter snapshot"),
+        ("lambda model, snapshot=None: None", "replicated", "never called snapshot"),
+        ("lambda model, snapshot: snapshot(model)", "error", "snapshot takes the step"),
+        ("lambda model, snapshot: snapshot(2) or snapshot(1)", "error", "step 1 after 2"),
+    ],
+)
+def test_a_train_function_without_snapshots(project, function, verdict, cause):
+    source = f'CustomRecipe("more", build, {function})'
+    claim = only(
+        project, f'@claim("t.more", on={source}, expect=above(0))\ndef test_more(model): return 1'
+    )
+    assert (claim.verdict, claim.history) == (verdict, [])
+    assert cause in (claim.history_error or claim.error)
+
+
+@pytest.mark.parametrize("settings", ["", ", settings=dict(snapshot=3)"])
+def test_a_users_own_parameter_named_snapshot_is_kept(project, settings):
+    more = f"""
+def older(model, snapshot=3):
+    model.bias.data.fill_(snapshot)
+
+@claim("t.more", on=CustomRecipe("more", build, older{settings}), expect=at_least(3))
+def test_more(model):
+    return model.bias
+"""
+    assert only(project, more, history=bool(settings)).verdict == "replicated"
+
+
+def test_bad_requests_are_refused_before_training(project, command):
+    project.write(STUDY)
+    for count in ("0", "1", "201", "many"):
+        project.run(f"--claims-history={count}").stderr.fnmatch_lines(["*snapshots from 2 to 200*"])
+    status, output = command("sweep", "--claims=.", "--vary=steps=5", "--claims-history")
+    assert (status, "takes no --claims-history" in output, project.checkpoints) == (2, True, [])
+    with pytest.raises(InputError, match="12 snapshots of a seed hold"):
+        Recipe("wide", Extremum(2, 8), d_model=2048).chunks([0], 12)

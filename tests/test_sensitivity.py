@@ -1,0 +1,268 @@
+"""What a finding depends on: plausible settings, the fit of each cell, and the sweep's page."""
+
+import csv
+import json
+from contextlib import nullcontext
+
+import pytest
+import torch
+from browsing import ATTACK, printed, squeezed, visit
+
+from circuitclaims import CustomRecipe, Recipe, Released, evaluate
+from circuitclaims.judge.sensitivity import fits_by_study, survivals
+from circuitclaims.judge.sweep import Sweep
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.recipes import BUNDLED, IOI_1L2H, MAX2
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.run import workers
+
+STUDY = f'''
+def build():
+    return torch.nn.Linear(1, 1)
+
+def train(model, seed, gain, pair):
+    if gain == 7:
+        raise ValueError("unlucky")
+    model.bias.data.fill_(gain + sum(pair) + seed % 2 / 100)
+
+def rest(model, idle):
+    pass
+
+OWN = CustomRecipe("own", build, train, settings=dict(gain=2, pair=(0, 0)), seeds=2,
+                   plausible=dict(gain=[0, 2, 3, 7], pair=[(1, 1)]))
+APART = CustomRecipe("apart", build, rest, settings=dict(idle=0), seeds=2)
+
+def bias_of(model):
+    return model.bias
+
+@claim("t.bias", on=OWN, expect=above(1), source=Source({ATTACK!r}),
+       published=about(3, within=0.1))
+def test_bias(model):
+    """The bias is large. {ATTACK}"""
+    return bias_of(model)
+
+@claim("t.beyond", on=OWN, expect=above(-1), source=Source({ATTACK!r}),
+       published=about(9, within=0.1))
+def test_beyond(model):
+    return model.bias
+
+@claim("t.apart", on=APART, expect=above(-2))
+def test_apart(model):
+    return model.bias
+'''
+SENTENCE = "survives 3 of 4 plausible settings; fails with gain=0; no verdict with gain=7"
+
+
+@pytest.fixture(autouse=True)
+def workers_in_this_process(monkeypatch):
+    """test_sweep.py covers real workers, which take seconds to start."""
+    pool = workers.Pool(workers.train_packed, 1)
+    monkeypatch.setattr("circuitclaims.cli.sweep.local_workers", lambda *_: nullcontext(pool))
+    monkeypatch.setattr("circuitclaims.plugin.sweep.training_on", lambda *_: nullcontext())
+
+
+@pytest.fixture
+def swept(project, command):
+    project.write(STUDY)
+    project.status, project.output = command("sweep", "--claims=.", "--plausible")
+    project.sweep = project.path / "reports" / "sweep.json"
+    project.page = project.sweep.with_suffix(".html")
+    return project
+
+
+def test_plausible_values_are_tried_one_at_a_time(swept):
+    cells = json.loads(swept.sweep.read_bytes())["cells"]
+    gains = [{"gain": value} for value in "0237"]
+    assert [cell["settings"] for cell in cells] == [{}, *gains, {"pair": "1:1"}]
+    assert [cell["fit"] for cell in cells] == [
+        {"matched": matched, "published": 2} for matched in (0, 0, 0, 1, 0, 0)
+    ]
+    assert cells[-1]["results"]["claims"][0]["summaries"]["value"]["mean"] == pytest.approx(4.005)
+    assert (swept.status, swept.output.splitlines()[0]) == (
+        1,
+        "6 cells × 3 claims, on at most 14 trained models",
+    )
+    assert "The best fit is 1 of 2 published figures, with gain=3;" in swept.output
+    with swept.sweep.with_suffix(".csv").open(encoding="utf-8") as file:
+        rows = {(r["gain"], r["pair"], r["fit_matched"]) for r in csv.DictReader(file)}
+    assert rows >= {("", "", "0"), ("3", "", "1"), ("", "1:1", "0")}
+
+
+@pytest.mark.parametrize(("key", "value"), [("init", 0.02), ("init", "torch"), ("norm", "ln")])
+def test_the_setting_behind_the_published_figures_ranks_first(project, command, key, value):
+    study = """
+        MODEL = TINY.variant("model", steps=30, lr=0.01,
+                             plausible=dict(init=["torch", 0.02], norm=["ln"], lr=[0.003, 0.03]))
+        HIDDEN = MODEL.variant("hidden", **{%r: %r})
+
+        @claim("t.sizes", on=%s, expect=dict(W_E=above(0)), published=%s)
+        def test_sizes(model):
+            sizes = {n[-3:]: w.std() for n, w in model.weights.items() if n[-3:-1] == "W_"}
+            return sizes | {f"loss{step}": loss for step, loss in model.loss_curve[9::10]}
+    """
+    project.write(study % (key, value, "HIDDEN", "{}"))
+    theirs = evaluate(project.load(), seeds=range(1000, 1016)).claims[0].summaries
+    published = ", ".join(f"{n}=about({s.mean}, within={s.sd})" for n, s in theirs.items())
+    project.write(study % (key, value, "MODEL", f"dict({published})"))
+
+    assert command("sweep", "--claims=.", "--plausible", "--zoo-seeds=16")[0] == 0
+    (fit,) = fits_by_study(Sweep.read(project.path / "reports" / "sweep.json"))
+    assert [trial.settings for trial in fit.best] == [{key: str(value)}]
+
+
+def test_survives_counts_judged_cells_that_reach_the_model_and_each_model_once(project, command):
+    project.write(STUDY)
+    command("sweep", "--claims=.", "--vary=gain=0,2,2.0e0,7", "--vary=apart.idle=1,2")
+    found = survivals(Sweep.read(project.path / "reports" / "sweep.json"))
+    counts = {name: (own.survived, own.judged) for name, own in found.items()}
+    assert counts == {"t.bias[own]": (1, 2), "t.beyond[own]": (2, 2), "t.apart[apart]": (2, 2)}
+    assert [(t.label, t.is_own) for t, _ in found["t.bias[own]"].outcomes] == [
+        ("gain=0", False),
+        ("gain=2", True),
+        ("gain=7", False),
+    ]
+
+    command("sweep", "--claims=.", "--vary=gain=0,3", "--zoo-set=own.gain=5")
+    found = survivals(Sweep.read(project.path / "reports" / "sweep.json"))
+    assert [own.judged for own in found.values()] == [0, 0, 0]
+
+
+def test_the_page_stands_alone(swept, browser):
+    page = visit(browser, swept.page, javascript=False)
+    fit = page.locator("main > section").first
+    assert "a lead, not a replication" in fit.inner_text()
+    assert fit.locator(".ranking tbody th").all_inner_texts()[:2] == [
+        "gain=3",
+        "the recipe's own settings",
+    ]
+    assert fit.locator(".misses tbody tr").inner_text().split("\t") == [
+        "t.beyond[own]",
+        "9 (our margin: 0.1)",
+        "4.005 ▼ pair=1:1",
+    ]
+    assert "Tried: 0, 2, 3, 7. The recipe's own: 2 (own)." in page.locator("dd").first.inner_text()
+    assert f"The bias is large. {ATTACK}" in page.locator(".overview tbody th").first.inner_text()
+    assert page.locator(".overview .count").all_inner_texts() == ["3 of 4", "4 of 4"]
+    assert "t.apart[apart] (replicated)" in page.locator(".unreached").inner_text()
+    curve = page.locator("article .curve > svg").first
+    assert curve.get_attribute("aria-label") == "2.005 at 2, 0.0050 at 0, 3.005 at 3"
+    assert (curve.locator("circle").count(), curve.locator(".miss").count()) == (3, 1)
+    assert json.loads(swept.sweep.read_bytes())["run"]["date"] in page.locator(".lede").inner_text()
+    assert f"torch {torch.__version__.partition('+')[0]}" in page.locator("#methods").inner_text()
+
+
+def test_a_wide_sweep_prints_whole_and_keeps_its_labels_on_a_phone(project, command, browser):
+    project.write(STUDY)
+    command("sweep", "--claims=.", "-kt.bias", "--vary=gain=101..140", "--zoo-seeds=1")
+    path = project.path / "reports" / "sweep.html"
+    overview = printed(browser, path).partition("Whatsurvives")[2].partition("Countsandmeans")[0]
+    assert [gain for gain in range(101, 141) if f"gain={gain}" not in overview] == []
+    assert overview.count("●") == 40 + 1
+    assert squeezed("No cell has the recipe's own settings") in overview
+
+    scroller = visit(browser, path).locator(".scroller").first
+    assert scroller.evaluate("box => (box.scrollLeft = 999, box.scrollLeft)") > 100
+    label = scroller.locator("tbody th").bounding_box()
+    assert 0 <= label["x"] < label["x"] + label["width"] < 250
+
+
+def test_a_report_says_what_each_claim_survives(swept, command, browser):
+    swept.run()
+    assert command("report", swept.results_file, "--with", swept.sweep)[0] == 0
+    page = visit(browser, swept.report, javascript=False)
+    assert page.locator(".case .survives").all_inner_texts() == [
+        f"It {SENTENCE}.",
+        "It survives 4 of 4 plausible settings; no verdict with gain=7.",
+        "The sweep did not vary its models.",
+    ]
+    assert "circuitclaims sweep --plausible" in page.locator("#methods").inner_text()
+    assert (
+        SENTENCE in command("report", swept.results_file, "--with", swept.sweep, "--format=csv")[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("gain=2,", "gain=3,", "own.gain: 2 → 3"),
+        ("/ 100", "/ 50", "own: the train function changed"),
+        ("expect=above(1)", "expect=above(0)", "t.bias[own]: its expectation differs"),
+        (
+            'model):\n    return model.bias\n\n@claim("t.bias',
+            'model):\n    return 2\n\n@claim("t.bias',
+            "t.bias[own]: its code differs",
+        ),
+        ('@claim("t.', '@claim("other.', "none of the claims"),
+    ],
+)
+def test_a_sweep_of_other_code_or_settings_is_refused(swept, command, old, new, cause):
+    swept.write(STUDY.replace(old, new))
+    swept.run()
+    before = swept.report.read_bytes()
+    status, output = command("report", swept.results_file, "--with", swept.sweep)
+    assert (status, cause in output, swept.report.read_bytes()) == (2, True, before)
+
+
+def test_files_that_cannot_join_a_report(swept, command):
+    swept.run()
+    results, sweep = swept.results_file, json.loads(swept.sweep.read_bytes())
+    (swept.path / "cut.json").write_text(json.dumps(sweep | {"complete": False}))
+    (swept.path / "old.json").write_text(json.dumps(sweep | {"models": {}}))
+    for arguments, cause in [
+        ([results, "--with=cut.json"], "did not finish"),
+        ([results, "--with=old.json"], "from which recipes it starts"),
+        ([results, "--with", results], "the sweep is malformed"),
+        ([swept.sweep, "--with", results], "name results.json first"),
+        ([results, "--with", swept.sweep, "--format=csv", "--out", swept.sweep], "--out must"),
+    ]:
+        status, output = command("report", *arguments)
+        assert (status, cause in output) == (2, True), output
+
+
+def test_a_study_without_plausible_values_is_told_so(project, command):
+    project.write(STUDY)
+    status, output = command("sweep", "--claims=.", "--plausible", "-kt.apart")
+    assert (status, "give plausible= to one of apart" in output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("plausible", "cause"),
+    [
+        (["init"], "takes a dict of lists"),
+        ({"int": ["torch"]}, "names 'int', which is not a setting"),
+        ({"init": "torch"}, "needs a list of values for init"),
+        ({"init": []}, "needs a list of values for init"),
+        ({"steps": [5, 5]}, "two values of steps"),
+        ({"steps": [0]}, "steps: Input should be greater than 0"),
+        ({"length": ["long"]}, "length: Input should be a valid integer"),
+    ],
+)
+def test_a_faulty_declaration_is_refused(plausible, cause):
+    with pytest.raises(InputError, match=f"r: plausible .*{cause}"):
+        Recipe("r", Extremum(2, 8), plausible=plausible)
+
+
+def test_a_variant_keeps_the_values_that_still_make_sense():
+    assert MAX2.variant("v", init=0.1).plausible == {"norm": {"ln": "ln"}}
+    assert MAX2.variant("v", afterwards="by luck").plausible == {}
+    assert IOI_1L2H.variant("v", n_heads=8).plausible["d_model"] == {"16": 16}
+    assert MAX2.variant("v", plausible={"lr": [0.1]}).plausible == {"lr": {"0.1": 0.1}}
+
+
+def test_a_setting_that_is_named_plausible_stays_a_setting():
+    def build(plausible):
+        return torch.nn.Linear(1, 1)
+
+    own = CustomRecipe("own", build, lambda model: None, settings={"plausible": 1})
+    for source in own.variant("v", plausible=2), Released("r", "x.pt", build=build, plausible=2):
+        assert (source.setting_values(), source.plausible) == ({"plausible": 2}, {})
+
+
+def test_the_bundled_recipes_declare_what_their_sources_leave_open():
+    declared = {name: set(recipe.plausible) for name, recipe in BUNDLED.items() if recipe.plausible}
+    assert declared == {
+        name: {"init", "norm"} for name in ("max2", "max3", "max5", "max6", "min5")
+    } | {
+        f"ioi-{name}": {"d_model", "steps", "grad_clip", "betas"}
+        for name in ("1l1h", "1l2h", "1l2h-nopos", "2l1h")
+    }
