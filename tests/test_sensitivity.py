@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 from contextlib import nullcontext
 
 import pytest
@@ -65,6 +66,8 @@ def workers_in_this_process(monkeypatch):
 def swept(project, command):
     project.write(STUDY)
     project.status, project.output = command("sweep", "--claims=.", "--plausible")
+    # So that the next run reads the file again, as another process would.
+    del sys.modules["test_study"]
     project.sweep = project.path / "reports" / "sweep.json"
     project.page = project.sweep.with_suffix(".html")
     return project
