@@ -26,6 +26,7 @@ GUESSING = 0.5
 
 
 def solves_task(model: Model) -> bool:
+    """The model gets all 60 sequences right."""
     return accuracy(model) == 1
 
 

@@ -2,10 +2,32 @@
 
 from circuitclaims import Source
 
+PILOT = "We set the write-ups' thresholds and margins with a pilot run in view."
+CIRCUIT_TERMS = {
+    "QK circuit": "The score that a head gives each key token, for each query token.",
+    "OV circuit": "What attending to a token adds to each logit.",
+    "Σλ / Σ|λ|": "The sum of a circuit's eigenvalues λ over the sum of their sizes: 1 when all "
+    "are positive, and −1 when all are negative.",
+}
+MAX_TERMS = CIRCUIT_TERMS | {
+    "Rank correlation": "Spearman's: 1 when the order is the same, and −1 when it is reversed.",
+    "PC1, PC2": "The first two principal components of the token embeddings.",
+}
+IOI_TERMS = {
+    "IOI": "Indirect object identification. A sequence is <BOS>, two names, one of them again, and "
+    "<MID>, where the model must give the other name.",
+    "IO, S1, S2": "The name that occurs once, and the two occurrences of the other, the subject S.",
+    "BAAB, BABA": "The two templates: the second name is repeated, or the first.",
+    "Subject head, name head": "The head that attends more to S2, and the other one.",
+}
+
 BLOG = Source(
     "How a one-head attention-only transformer computes the maximum",
-    citation="A blog post. Five seeds; no weights published.",
-    caveat="The post gives no initialisation, and the size-axis claims depend on it.",
+    citation="A blog post, with five seeds and no weights. We have only its text, with no author "
+    "or address.",
+    caveat="We assume the initialisation.",
+    thresholds=PILOT,
+    terms=MAX_TERMS,
 )
 ADHIKARI = Source(
     "Emergence of Minimal Circuits for Indirect Object Identification in Attention-Only "
@@ -14,15 +36,39 @@ ADHIKARI = Source(
     url="https://arxiv.org/abs/2510.25013",
     caveat="We had an excerpt, and assume the width and training length. “Not replicated” means "
     "under these assumptions, not false.",
+    thresholds=PILOT,
+    terms=IOI_TERMS
+    | CIRCUIT_TERMS
+    | {
+        "Both, each": "Of a head that splits its attention: the two tokens' share together, and "
+        "the lesser of the two, in the worse template.",
+        "Size": "The absolute value of Σλ / Σ|λ|.",
+        "Averaged names": "Every name is given the mean of the names' embeddings.",
+        "Total variation": "How far two attention patterns differ, from 0 to 1.",
+        "Q, K, V": "A head's queries, keys and values. Layer 1 composes through one of them when "
+        "that input needs layer 0's output.",
+        "Drop": "The accuracy lost without one of those compositions. “Towards guessing” is the "
+        "same as a share of the way down to 50%.",
+    },
 )
 GROSS = Source(
     "Compact Proofs of Model Performance via Mechanistic Interpretability",
-    citation="Gross et al., 2024. Figures are means over the 151 seeds in the authors' data.",
+    citation="Gross et al., arXiv 2406.11779. Figures are means over the 151 seeds in the authors' "
+    "data.",
+    url="https://arxiv.org/abs/2406.11779",
+    thresholds=PILOT,
+    terms={
+        "QK table": CIRCUIT_TERMS["QK circuit"],
+        "R²": "The share of the variance that a straight line explains.",
+        "Gap": "The largest token of a sequence less the second largest.",
+    },
 )
 EXTENSIONS = Source(
     "Our extensions",
     citation="What the max post proposes or implies, and does not test. They are not its claims.",
     extension=True,
+    thresholds=PILOT,
+    terms={"PC1, PC2": MAX_TERMS["PC1, PC2"]},
 )
 TWO_HEADS = Source(
     "Our causal tests of the two heads",
@@ -30,4 +76,9 @@ TWO_HEADS = Source(
     "neither. These are not the paper's claims.",
     caveat="We assume the width and training length.",
     extension=True,
+    terms=IOI_TERMS
+    | {
+        "Patching": "A head's output is replaced by its output on another sequence.",
+        "Mean-ablating": "It is replaced by its mean over all the sequences.",
+    },
 )

@@ -39,6 +39,7 @@ def count_orderings(evidence: Evidence) -> str:
     counts = "; ".join(f"{name} in {found.count(name)}" for name in ORDERINGS)
     seeds = [seed for seed, name in zip(evidence.seeds, found, strict=True) if name == "Q > V > K"]
     return (
+        "The numbers q, k and v are the three drops. "
         f"Orderings among the {len(found)} that solve the task: {counts}. "
         f"Q > V > K holds in these seeds: {', '.join(seeds) or 'none'}. The paper's own abstract "
         "changed between versions, from query-value to query-key composition."
@@ -54,6 +55,7 @@ def count_orderings(evidence: Evidence) -> str:
     chance=1 / 6,
     published={path: about(drop, within=0.05, runs=1) for path, drop in PUBLISHED_DROPS.items()},
     headline="Composition ranks Q > V > K",
+    caveat="It is judged on a width and a training length that we assume.",
     note=count_orderings,
     figures=[figures.composition_drops, figures.composition_orderings],
 )

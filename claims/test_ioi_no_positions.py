@@ -33,7 +33,7 @@ def test_accuracy(model: Model) -> float:
     published=about(0.67, within=0.05, runs=1),
 )
 def test_probability(model: Model) -> float:
-    """It gives the correct name clearly more than half of the probability."""
+    """Without positions, the correct name gets clearly more than half of the probability."""
     return float(answer_log_probabilities(model).exp().mean())
 
 
@@ -45,7 +45,7 @@ def test_probability(model: Model) -> float:
     note="The number is IO / (IO + S) in the worst head and template, so 1.5 times is 0.6.",
 )
 def test_focus(model: Model) -> float:
-    """Each head gives IO at least 1.5 times the attention that it gives one subject token."""
+    """Without positions, each head gives IO at least 1.5 times the attention of one S token."""
     attention = Attention(model)
     on_io, on_subject = attention.to("IO"), attention.to("S1").maximum(attention.to("S2"))
     return float((on_io / (on_io + on_subject)).min())
@@ -53,6 +53,6 @@ def test_focus(model: Model) -> float:
 
 @claim("ioi.no_position_similar", on=BOTH, source=NO_POSITIONS, expect=at_most(0.2))
 def test_similar(model: Model) -> float:
-    """The two heads attend alike, by total variation distance."""
+    """Without positions, the two heads attend alike, by total variation distance."""
     first, second = Attention(model).by_position
     return float(total_variation(first, second).max())

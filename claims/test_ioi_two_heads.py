@@ -66,9 +66,6 @@ def test_one_head_fails(model: Model) -> float:
     source=PATTERNS,
     given=solves_task,
     expect={"both": at_least(0.8), "each": at_least(0.25)},
-    note="A sequence is <BOS>, two names, one of them again, and <MID>. IO is the name that occurs "
-    "once, and S1 and S2 are the two occurrences of the other. The subject head is whichever head "
-    "attends more to S2, and the name head is the other.",
     figures=[figures.two_heads_attention],
 )
 def test_name_head(model: Model) -> dict[str, float]:
@@ -110,8 +107,9 @@ def compare_by_cosine(evidence: Evidence) -> str:
         evidence.values("cosine_correct"), evidence.values("cosine_difference"), strict=True
     )
     return (
-        "The verdict reads the paper's alignment as a dot product, which favours a long direction "
-        "such as a difference. By cosine, the correct name beats the difference in "
+        "The lead is that dot product's over the best of the other directions, and the cosines are "
+        "with all four. The verdict reads the paper's alignment as a dot product, which favours a "
+        "long direction such as a difference. By cosine, the correct name beats the difference in "
         f"{sum(correct > difference for correct, difference in pairs)} of {len(evidence.seeds)}, "
         "and there that reading of the claim fails."
     )
@@ -196,6 +194,7 @@ def test_name_head_positional(model: Model) -> float:
     source=AVERAGED,
     given=solves_task,
     expect={"on_s2": at_least(0.5), "moved": at_least(0.2)},
+    note="The numbers are its attention on S2 then, and how far its pattern moves.",
 )
 def test_subject_head_contextual(model: Model) -> dict[str, float]:
     """The subject head also reads the names: with them averaged, it falls back on S2."""

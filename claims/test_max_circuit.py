@@ -50,6 +50,7 @@ def test_accuracy(model: Model) -> float:
     expect=at_least(0.98),
     published=same_with_ln({MAX5: about(0.996, within=0.003)}),
     headline="Attention rises with the key's value",
+    caveat="From length 5 up, it rests on the initialisation that we assume.",
     figures=[figures.qk_heatmap, figures.monotonicity_by_position],
 )
 def test_monotonicity(model: Model) -> float:
@@ -59,7 +60,7 @@ def test_monotonicity(model: Model) -> float:
 
 @claim("max.query_independent", on=[MAX2, MAX3, MAX6], source=QK, expect=at_least(0.98))
 def test_query_independent(model: Model) -> float:
-    """That ranking holds whatever the query's value: this is the worst query's correlation."""
+    """Larger keys score higher whatever the query: this is the worst query's correlation."""
     return float(rises_with_value(qk_table(model)).min())
 
 
@@ -105,7 +106,9 @@ def test_copying_diagonal(model: Model) -> float:
     ),
     headline="The maximum's position supplies the logit",
     note="The ratio sets that position against all the others together. The post's formula "
-    "ignores LayerNorm; a model that has it also shows the share through it.",
+    "ignores LayerNorm; a model that has it also shows the share through it. The claim can “hold” "
+    "in an untrained model, whose parts nearly cancel: a ratio of two sums near zero can be "
+    "anything.",
 )
 def test_logit_share(model: Model) -> dict[str, float]:
     """Nearly all that attention adds to the correct logit comes from the maximum's position."""
@@ -124,12 +127,12 @@ def test_logit_share(model: Model) -> dict[str, float]:
     figures=[figures.decomposition_by_length],
 )
 def test_share_decays(model: tuple[Model, Model, Model]) -> dict[str, float]:
-    """That share falls as the sequence grows."""
+    """The share of the logit that the maximum's position supplies falls as the sequence grows."""
     two, three, six = (contributions(member).share for member in model)
     return {"fall_2_to_3": two - three, "fall_3_to_6": three - six}
 
 
 @claim("max.top_contributor", on=[MAX2, MAX3, MAX6], source=DECOMPOSITION, expect=at_least(0.95))
 def test_top_contributor(model: Model) -> float:
-    """In nearly every sequence, the maximum's position gives more than any other."""
+    """In nearly every sequence, the maximum's position adds most to the correct logit."""
     return contributions(model).answer_position_gives_most

@@ -27,6 +27,7 @@ LENGTH_UNSTATED = "The post does not say at which length it measured this."
     expect=at_least(0.95),
     published=about(0.98, within=0.01),
     headline="The embedding's PC1 is a size axis",
+    caveat="It rests on the initialisation that we assume, and fails with PyTorch's default.",
     note=LENGTH_UNSTATED,
     figures=[figures.pc1_against_value],
 )
@@ -63,7 +64,7 @@ def test_size_axis_variance(model: Model) -> float:
 
 @claim("max.size_axis_alone", on=[MAX3, MAX6], source=SIZE_AXIS, expect=at_most(0.5))
 def test_size_axis_alone(model: Model) -> float:
-    """No other component orders the tokens: this is the strongest one's rank correlation."""
+    """No component but PC1 orders the tokens: this is the strongest one's rank correlation."""
     others = principal_components(model).coordinates[1:]
     return float(np.nanmax(rises_with_value(others).abs().numpy()))
 

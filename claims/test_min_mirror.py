@@ -13,7 +13,7 @@ MIRROR = BLOG.at("Min is max mirrored")
 
 @claim("min.accuracy", on=MIN5, source=MIRROR, expect=at_least(0.995))
 def test_accuracy(model: Model) -> float:
-    """The same architecture learns to name the minimum."""
+    """One attention head also learns to name the minimum."""
     return accuracy(model)
 
 
@@ -25,7 +25,7 @@ def test_accuracy(model: Model) -> float:
     published=about(-0.996, within=0.003),
 )
 def test_monotonicity(model: Model) -> float:
-    """Its QK circuit scores a key higher the smaller its value."""
+    """The min model's QK circuit scores a key higher the smaller its value."""
     return monotonicity(model)
 
 
@@ -37,7 +37,7 @@ def test_monotonicity(model: Model) -> float:
     published=about(0.93, within=0.01),
 )
 def test_copying(model: Model) -> float:
-    """Its OV circuit still copies."""
+    """The min model's OV circuit still copies."""
     return copying(model)
 
 
@@ -50,6 +50,7 @@ def test_copying(model: Model) -> float:
         "monotonicity_sum": about(0, within=0.02),
         "copying_gap": at_most(0.03),
     },
+    note="The sum adds the two models' monotonicity, and the gap is between their copying scores.",
     figures=[figures.max_beside_min],
 )
 def test_mirror(model: tuple[Model, Model]) -> dict[str, float]:

@@ -70,6 +70,8 @@ def test_near_ties(model: Model) -> float:
     source=FROM_DATA,
     expect={"ratio": at_least(0.90)},
     published={"ratio": about(0.954, within=0.008, authors_margin=True)},
+    note="The bound is the share of all inputs that the proof covers, and the ratio is that over "
+    "the accuracy.",
     figures=[figures.bound_against_accuracy],
 )
 @limited_to(d_vocab=LARGEST_VOCABULARY)

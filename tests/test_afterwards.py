@@ -30,7 +30,7 @@ def test_the_first_screen_sets_them_side_by_side_and_counts_only_the_stated(proj
     assert "We measured 1 claim again" in page.locator(".lede").inner_text()
     assert page.locator(".study li").all_inner_texts() == [
         "1 not replicated",
-        "1 of these not settled",
+        "Not settled: 1 of 1",
     ]
     assert page.locator(".headline .badge").all_inner_texts() == ["No", "Partly"]
     text = page.locator(".afterwards p").inner_text()

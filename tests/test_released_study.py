@@ -22,8 +22,9 @@ def released(project):
 def test_it_runs_and_its_baseline_still_gates(released):
     released.run(f"--zoo-mirror={STORED / 'mirror'}").assert_outcomes(passed=6, xfailed=1)
     for claim_id, now in released.claims.items():
-        for field in ("verdict", "rule", "published", "statement", "source", "note", "baseline"):
+        for field in ("verdict", "rule", "published", "statement", "note", "baseline"):
             assert now[field] == THEN[claim_id][field]
+        assert (now["source"] or {}).items() >= (THEN[claim_id]["source"] or {}).items()
         assert not [text for text in now["differences"] if "→" in text]
     assert released.claims.keys() == THEN.keys()
     assert released.claims["old.accuracy[first]"]["figures"][0]["png"]

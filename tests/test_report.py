@@ -17,14 +17,15 @@ from circuitclaims.run.privacy import scrub
 
 HOSTILE = f'''
 TEXT = {ATTACK!r}
-SOURCE = Source(TEXT, citation=TEXT, url="javascript:alert(1)", caveat=TEXT).at(TEXT)
+SOURCE = Source(TEXT, citation=TEXT, thresholds=TEXT, terms={{TEXT: TEXT}},
+                url="javascript:alert(1)", caveat=TEXT).at(TEXT)
 
 @figure(caption=TEXT, alt='"' + TEXT)
 def picture(canvas, evidence):
     canvas.subplots().plot(evidence.example().weights["unembed.b_U"].tolist())
 
 @claim("t.text", on=TINY, source=SOURCE, expect={{TEXT: above(0)}}, headline=TEXT, note=TEXT,
-       published={{TEXT: about(1, within=0)}}, figures=[picture])
+       caveat=TEXT, published={{TEXT: about(1, within=0)}}, figures=[picture])
 def test_text(model):
     """=1+1 {ATTACK}"""
     return {{TEXT: 1}}
@@ -76,6 +77,13 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         assert page.locator(".alert").first.bounding_box()["y"] < 300
         rows = {source.bounding_box()["y"] for source in page.locator(".study").all()}
         assert len(rows) == {390: 5, 1280: 1}[width]
+        assert page.locator(".index tbody tr:not(.apart)").count() == len(CASES)
+        # Matplotlib's 9 points, at the width at which each figure is shown.
+        sizes = "all => all.map(i => i.width / i.style.getPropertyValue('--inches') * 9 / 72)"
+        assert min(page.locator("figure img").evaluate_all(sizes)) > 9.5
+    assert "We measured 55 claims again" in page.locator(".lede").inner_text()
+    assert "with a pilot run in view" in page.locator(".lede").inner_text()
+    assert page.locator("a[href='https://arxiv.org/abs/2406.11779']").count() == 1
 
 
 @pytest.mark.parametrize("javascript", [True, False])
@@ -88,6 +96,11 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
         ".note >> nth=0",
         "figcaption",
         ".fault",
+        ".lede",
+        "#terms-1 dt",
+        ".headline .caveat",
+        ".index caption >> nth=0",
+        ".index tbody th >> nth=0",
     ):
         assert ATTACK in page.locator(selector).inner_text()
     assert "Shown: seed 123, the first usable one" in page.locator("figcaption").inner_text()

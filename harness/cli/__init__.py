@@ -57,8 +57,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = _add(commands, "report", "report:report", "draw results.json or sweep.json again")
     add("results", type=Path)
-    by_ending = "default: by the ending of --out, or else html"
-    add("--format", choices=("html", "markdown", "csv"), help=by_ending)
+    by_ending = "seeds is a CSV of every seed; default: by the ending of --out, or else html"
+    add("--format", choices=("html", "markdown", "csv", "seeds", "latex"), help=by_ending)
     says = "a sweep.json of the same code, to say on each claim what it depends on"
     add("--with", dest="sweep", type=Path, metavar="SWEEP", help=says)
     beside = "default: the page beside the results, or standard output for a table"

@@ -8,8 +8,9 @@ from circuitclaims.judge.sweep import Sweep, holds_sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
 from circuitclaims.report.diff import diff
+from circuitclaims.report.latex import latex
 from circuitclaims.report.page import report_page, sweep_page
-from circuitclaims.report.tables import markdown_text, sweep_table, verdict_table
+from circuitclaims.report.tables import Table, markdown_text, seed_table, sweep_table, verdict_table
 from circuitclaims.report.terminal import alarms, caveats, tally
 
 FORMATS = {
@@ -18,6 +19,7 @@ FORMATS = {
     ".md": "markdown",
     ".markdown": "markdown",
     ".csv": "csv",
+    ".tex": "latex",
 }
 
 
@@ -29,28 +31,15 @@ def report(arguments: argparse.Namespace) -> int:
         raise InputError(f"--out must name a file other than the results, got {out}")
     if wanted is None:
         raise InputError(f"{out.name} does not end in {', '.join(FORMATS)}; give --format")
-    if holds_sweep(path):
-        if arguments.sweep:
-            raise InputError(
-                f"{path} holds a sweep; name results.json first, and the sweep after --with"
-            )
-        sweep = Sweep.read(path)
-        page, page_name, table = sweep_page(sweep), "sweep.html", sweep_table(sweep)
-        warnings, summary = [] if sweep.complete else ["This sweep did not finish."], []
+    if not holds_sweep(path):
+        sweep = Sweep.read(arguments.sweep) if arguments.sweep else None
+        text, page_name = _of_results(Results.read(path), sweep, wanted), "report.html"
+    elif arguments.sweep:
+        raise InputError(f"{path} holds a sweep; name results.json first, and this after --with")
     else:
-        results = Results.read(path)
-        beside = Sweep.read(arguments.sweep) if arguments.sweep else None
-        page, page_name = report_page(results, beside), "report.html"
-        table, summary = verdict_table(results, beside), [tally(results)]
-        warnings = [*alarms(results), *caveats(results)]
+        text, page_name = _of_sweep(Sweep.read(path), wanted), "sweep.html"
     if wanted == "html":
-        text, out = page, out or path.with_name(page_name)
-    elif wanted == "markdown":
-        remarks = "".join(f"{markdown_text(line)}\n\n" for line in [*warnings, *summary])
-        text = remarks + table.markdown()
-    else:
-        text = table.csv()
-        sys.stderr.writelines(f"{line}\n" for line in warnings)
+        out = out or path.with_name(page_name)
     if out is None:
         _print(text)
         return 0
@@ -58,6 +47,43 @@ def report(arguments: argparse.Namespace) -> int:
     write_atomically(out, text)
     print(f"Wrote {out}")
     return 0
+
+
+def _of_results(results: Results, sweep: Sweep | None, wanted: str) -> str:
+    if wanted == "html":
+        return report_page(results, sweep)
+    if sweep and wanted in ("seeds", "latex"):
+        raise InputError(f"the format {wanted} has no place for a sweep; drop --with")
+    warnings = [*alarms(results), *caveats(results)]
+    if wanted == "latex":
+        _warn(warnings)
+        return latex(results, warnings)
+    table = (
+        seed_table([({}, results.claims)]) if wanted == "seeds" else verdict_table(results, sweep)
+    )
+    return _of_table(table, wanted, warnings, tally(results))
+
+
+def _of_sweep(sweep: Sweep, wanted: str) -> str:
+    if wanted == "html":
+        return sweep_page(sweep)
+    if wanted == "latex":
+        raise InputError("the format latex takes the results.json of a run, and not a sweep")
+    cells = [(cell.settings, cell.claims) for cell in sweep.cells]
+    table = seed_table(cells) if wanted == "seeds" else sweep_table(sweep)
+    return _of_table(table, wanted, [] if sweep.complete else ["This sweep did not finish."])
+
+
+def _of_table(table: Table, wanted: str, warnings: list[str], *summary: str) -> str:
+    if wanted == "markdown":
+        remarks = (f"{markdown_text(line)}\n\n" for line in [*warnings, *summary])
+        return "".join(remarks) + table.markdown()
+    _warn(warnings)
+    return table.csv()
+
+
+def _warn(warnings: list[str]) -> None:
+    sys.stderr.writelines(f"{line}\n" for line in warnings)
 
 
 def compare(arguments: argparse.Namespace) -> int:

@@ -14,11 +14,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 
 from circuitclaims.declare.figures import Evidence, Plot
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.results import Citation, ClaimResult, Rule
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.keys.digests import readable_name
 from circuitclaims.model_zoo.sources.source import ModelSource
 
@@ -37,7 +38,11 @@ JUDGE = "_claim_judge"
 
 @dataclass(frozen=True)
 class Source:
-    """A write-up. `caveat` qualifies all its verdicts; `extension` marks claims that are yours."""
+    """A write-up.
+
+    `caveat` qualifies all its verdicts, and `extension` marks claims that are yours. `thresholds`
+    says how you chose them, and `terms` explains the words and symbols that its claims use.
+    """
 
     title: str
     _: KW_ONLY
@@ -46,6 +51,14 @@ class Source:
     caveat: str = ""
     extension: bool = False
     place: str = ""
+    thresholds: str = ""
+    terms: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        try:
+            Citation(**vars(self))
+        except ValidationError as error:
+            raise InputError(f"Source: {first_problem(error)}") from None
 
     def at(self, place: str) -> "Source":
         """The same write-up, at the section or figure that makes a claim."""
@@ -121,6 +134,7 @@ def claim(
     exists: bool = False,
     chance: float | None = None,
     headline: str | None = None,
+    caveat: str = "",
     note: str | Callable[[Evidence], str] = "",
     figures: Sequence[Plot] = (),
 ) -> Callable[[Function], Function]:
@@ -139,11 +153,13 @@ def claim(
         source: The write-up, usually as `SOURCE.at("Figure 2")`.
         published: The write-up's figures, written as `expect` is. They never change the verdict.
         given: A function of the model, and optionally `seed`, that says whether a seed is usable.
+            The report explains it by its docstring.
         control: The claim's own null, in place of untrained models: a function like the claim's,
             such as the same intervention on other parts. Its docstring names it in the report.
         exists: If true, one seed is enough.
         chance: The share of seeds in which the claim would hold by luck.
         headline: A title that puts the claim on the report's first screen.
+        caveat: The assumed setting on which it rests. A headline shows it, or else the source's.
         note: Text for the report, or a function from `Evidence` to text.
         figures: Functions decorated with `@figure`.
     """
@@ -177,11 +193,14 @@ def claim(
             Case(
                 description=ClaimResult(
                     id=f"{id}[{_label(subject)}]",
-                    statement=" ".join((measure.__doc__ or "").split()),
+                    statement=_docstring(measure),
+                    given_text=_docstring(given),
+                    file=Path(code.co_filename).name if code.co_filename.endswith(".py") else "",
+                    caveat=caveat,
                     own_control=control_name,
                     note="" if callable(note) else note,
                     headline=headline,
-                    source=Citation(**dataclasses.asdict(source)) if source else None,
+                    source=Citation(**vars(source)) if source else None,
                     models=[member.name for member in _members(subject)],
                     rule=Rule(
                         expect=expected[subject], given=condition, exists=exists, chance=chance
@@ -255,10 +274,14 @@ def _control_name(id: str, control: Any) -> str:
     __tracebackhide__ = True
     if not callable(control) or "model" not in inspect.signature(control).parameters:
         raise InputError(f"{id}: control must be a function with a parameter named model")
-    function = control.func if isinstance(control, functools.partial) else control
-    if not (name := " ".join((function.__doc__ or "").split())):
+    if not (name := _docstring(control)):
         raise InputError(f"{id}: control needs a docstring, by which the report names it")
     return name
+
+
+def _docstring(function: Callable[..., Any] | None) -> str:
+    own = function.func if isinstance(function, functools.partial) else function
+    return " ".join((own.__doc__ or "").split()) if own is not None else ""
 
 
 def _required(function: Callable[..., Any] | None) -> set[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -46,18 +47,19 @@ class Band(BaseModel):
 
     @property
     def margin(self) -> float:
-        return 0.0 if self.centre is None or self.high is None else tidy(self.high - self.centre)
+        return 0.0 if self.centre is None or self.high is None else _gap(self.high, self.centre)
 
     def __str__(self) -> str:
-        if self.low == self.high:
-            return f"= {self.low:g}"
-        if self.high is None:
-            return f"{'>' if self.strict else '≥'} {self.low:g}"
-        if self.low is None:
-            return f"{'<' if self.strict else '≤'} {self.high:g}"
+        low, high = (bound is not None and exact(bound) for bound in (self.low, self.high))
+        if low == high:
+            return f"= {low}"
+        if not high:
+            return f"{'>' if self.strict else '≥'} {low}"
+        if not low:
+            return f"{'<' if self.strict else '≤'} {high}"
         if self.centre is not None:
-            return f"within {self.margin:g} of {self.centre:g}"
-        return f"{self.low:g} to {self.high:g}"
+            return f"within {exact(self.margin)} of {exact(self.centre)}"
+        return f"{low} to {high}"
 
 
 def describe(bands: Mapping[str, Band]) -> str:
@@ -68,6 +70,15 @@ def named(name: str, text: str) -> str:
     return text if name == LONE_VALUE else f"{name} {text}"
 
 
+def _gap(high: float, low: float) -> float:
+    """In decimal, since a float's difference has dust far above its twelfth digit."""
+    return float(Decimal(exact(high)) - Decimal(exact(low)))
+
+
 def tidy(number: float) -> float:
     """Drops binary dust, so that 1 − 0.1 and 54/60 fall on the same side of a bound."""
-    return float(f"{number:.12g}")
+    return float(exact(number))
+
+
+def exact(number: float) -> str:
+    return f"{number:.12g}"

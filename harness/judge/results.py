@@ -138,6 +138,8 @@ class Citation(Record):
     caveat: str = ""
     extension: bool = False
     place: str = ""
+    thresholds: str = ""
+    terms: dict[str, str] = {}
 
 
 class Afterwards(Record):
@@ -184,12 +186,17 @@ class ClaimResult(Record):
     statement: str = ""
     note: str = ""
     headline: str | None = None
+    caveat: str = ""
+    file: str = ""
+    """The name of the file that declares it."""
     source: Citation | None = None
     models: list[str] = []
     parameters: dict[str, str | int | float | bool | None] = {}
     afterwards: Afterwards | None = None
     replicate: str = "seed"
     rule: Rule = Rule()
+    given_text: str = ""
+    """The docstring of `given`."""
     given_code: str | None = None
     """A digest of the code of `given`."""
     code: str | None = None
@@ -205,6 +212,8 @@ class ClaimResult(Record):
     error: str | None = None
     failure: str | None = None
     """Why its test failed, where the claim was judged."""
+    accept: str = ""
+    """The command that accepts that failure, where one can."""
     figures: list[FigureResult] = []
     note_error: str | None = None
 
@@ -313,6 +322,7 @@ class ModelFile(Record):
     label: str
     sha256: str | None = None
     origin: Literal["trained", "downloaded", "outside", "released"] | None = None
+    backend: str | None = None
 
 
 class SourceResult(Fingerprint):
@@ -345,6 +355,7 @@ class SourceResult(Fingerprint):
 class RunInfo(Record):
     date: str = ""
     command: str = ""
+    repository: str | None = None
     commit: str | None = None
     versions: dict[str, str] = {}
     overrides: list[str] = []

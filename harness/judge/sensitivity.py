@@ -78,6 +78,11 @@ class Survival:
         return len(self.outcomes) - len(self.undecided)
 
     @property
+    def is_fragile(self) -> bool:
+        """It holds under some settings, and not under all."""
+        return 0 < self.survived < len(self.outcomes)
+
+    @property
     def is_reached(self) -> bool:
         return any(trial.cell.settings for trial, _ in self.outcomes)
 

@@ -59,6 +59,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         help="what fails the run, besides an error or a regression; repeatable",
     )
+    parser.addini("claims_repository", "the address of the study's code, for the report")
     parser.addini("claims_html", "write pytest.html beside the report", type="bool", default=False)
 
 

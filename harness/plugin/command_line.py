@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
+from circuitclaims.run.privacy import TELLING_VARIABLE
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
 # What -k can read. A parameter may put anything into an id.
@@ -42,6 +44,7 @@ def options_of(config: pytest.Config) -> Options:
         fail_on=option.claims_fail_on or (),
         baseline=_path(option.claims_baseline, config) if option.claims_baseline else None,
         recording=option.claims_record,
+        repository=config.getini("claims_repository") or None,
         settle=None if most is None else most_seeds(most, "--claims-settle"),
         history=snapshot_count(option.claims_history, "--claims-history"),
     )
@@ -74,6 +77,8 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
         words += [flag, expression] if expression else []
     words += [f"--deselect={node}" for node in option.deselect or []]
     words += [f"--ignore={_portable(path, config)}" for path in option.ignore or []]
+    words += [f"--ignore-glob={pattern}" for pattern in option.ignore_glob or []]
+    words += _studys_options(config)
     words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
     words += [f"--zoo-set={override}" for override in options.overrides]
     for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
@@ -102,6 +107,27 @@ def accepting_command(item: pytest.Item, claim_id: str) -> str:
     elif option.zoo_set:
         return f"put the overrides into the recipe, then: {shlex.join(words)}"
     return shlex.join(words)
+
+
+def _studys_options(config: pytest.Config) -> Iterator[str]:
+    """Those that a conftest.py adds, since its fixtures may pass them on to a claim."""
+    # pytest has no public list of options.
+    for added in config._parser.getgroup("_anonymous").options:
+        name, value = added.names()[-1], config.getoption(added.dest)
+        if value == added.default or (
+            added.attrs()["nargs"] == 0 and value != added.attrs()["const"]
+        ):
+            continue
+        if added.attrs()["nargs"] == 0:
+            yield name
+        elif TELLING_VARIABLE.search(added.dest.upper()):
+            yield f"{name}=(hidden)"
+        elif added.attrs()["nargs"] in (None, "?"):
+            yield from (
+                f"{name}={item}" for item in (value if isinstance(value, list) else [value])
+            )
+        else:
+            yield from (name, *map(str, value))
 
 
 def _path(text: str, config: pytest.Config) -> Path:

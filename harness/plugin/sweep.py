@@ -88,7 +88,9 @@ class _Loop:
         self._display.say(plan.request(scheduler))
         self._origin = origin(next(iter(cases.values())).file)
         overrides = [without_folders(str(override)) for override in options.overrides]
-        self._sweep.run = RunInfo(**self._origin, overrides=overrides)
+        self._sweep.run = RunInfo(
+            **self._origin, overrides=overrides, repository=options.repository
+        )
         judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
         with self._workers(scheduler.hardware) as pool:
             # Before any training: a sweep that is killed leaves this, which says it did not finish.

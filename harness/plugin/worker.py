@@ -13,7 +13,7 @@ from circuitclaims.plugin.items import case_of, selected_cases
 from circuitclaims.report.terminal import explain_failure
 from circuitclaims.report.wording import counted
 from circuitclaims.run.engine import Engine, Measure
-from circuitclaims.run.events import Emit, Event, Planned, Refused, encode
+from circuitclaims.run.events import Acceptable, Emit, Event, Planned, Refused, encode
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
 
@@ -94,10 +94,10 @@ def _failure(result: ClaimResult, item: pytest.Item) -> str | None:
     options = item.config.stash[ENGINE].plan.options
     # Recording cannot mend a figure, a verdict that the user demands, or another model's.
     is_demanded = "unreplicated" in (options.fail_on or ()) and not result.regressed
-    can_accept = not (result.side_faults or is_demanded or options.checkpoints)
-    return explain_failure(
-        result, result.failure, accepting_command(item, result.id) if can_accept else None
-    )
+    if not (result.side_faults or is_demanded or options.checkpoints):
+        result.accept = accepting_command(item, result.id)
+        _emitter(item.config)(Acceptable(claim_id=result.id, command=result.accept))
+    return explain_failure(result, result.failure)
 
 
 def _emitter(config: pytest.Config) -> Emit:

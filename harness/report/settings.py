@@ -43,12 +43,15 @@ PRETRAINED = {"model": "The model's name or folder.", "revision": "Its version o
 UNKNOWN = "A setting of the study's own code."
 
 
-def meanings(model: SourceResult) -> dict[str, str]:
+def meanings(*models: SourceResult) -> dict[str, str]:
     """A user's own code may give a familiar name any meaning, so only ours are explained."""
-    known = PRETRAINED if model.kind == "pretrained" else {}
-    if "task" in model.code or model.kind == "recipe":
-        known = TRANSFORMER | (MAX_AND_MIN if MAX_AND_MIN.keys() <= model.settings.keys() else {})
-    return {name: known[name] for name in model.settings if name in known}
+    found: dict[str, str] = {}
+    for model in models:
+        known = PRETRAINED if model.kind == "pretrained" else {}
+        if "task" in model.code or model.kind == "recipe":
+            known = TRANSFORMER | (MAX_AND_MIN if MAX_AND_MIN.keys() <= {*model.settings} else {})
+        found |= {name: known[name] for name in model.settings if name in known}
+    return found
 
 
 def shown(value: Any) -> str:

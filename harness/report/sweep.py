@@ -141,7 +141,12 @@ def survival_sentence(survival: Survival) -> str:
         "depends on the seed with": survival.under("seed-dependent"),
         "no verdict with": survival.undecided,
     }
-    return "; ".join([text, *(f"{how} {_listed(t)}" for how, t in clauses.items() if t)])
+    said = (
+        f"{how} {'every one' if len(found) == len(survival.outcomes) > 2 else _listed(found)}"
+        for how, found in clauses.items()
+        if found
+    )
+    return "; ".join([text, *said])
 
 
 def fit_summary(study: StudyFit) -> str:

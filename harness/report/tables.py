@@ -4,9 +4,10 @@ import csv
 import io
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from itertools import zip_longest
+from typing import Any, Literal
 
 import rich.table
 from rich.console import Console
@@ -27,6 +28,7 @@ SWEEP_COLUMNS = (
     *("claim", "verdict", "held", "usable", "seeds", "number", "mean", "error", "not_finite"),
     *("sd", "mean_low", "mean_high", "settled"),
 )
+SEED_COLUMNS = ("claim", "model", "verdict", "seed", "usable", "held", "number", "value")
 FIT = ("matched", "published")
 COLOURS = {
     "replicated": "green",
@@ -70,7 +72,7 @@ class Table:
             if Text.from_ansi(line).plain.strip():
                 lines.append(line.rstrip())
                 continue
-            for note in map(_one_line, self.notes.get(row_index, ())):
+            for note in map(one_line, self.notes.get(row_index, ())):
                 lines += textwrap.wrap(note, width, initial_indent="    ", subsequent_indent="    ")
             row_index += 1
         return lines
@@ -87,7 +89,7 @@ class Table:
 
 def markdown_text(cell: Cell) -> str:
     # An underscore inside a word is no emphasis.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(cell))
 
 
 def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
@@ -119,6 +121,38 @@ def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
     return Table(header, rows)
 
 
+def seed_table(cells: Sequence[tuple[Mapping[str, str], Sequence[ClaimResult]]]) -> Table:
+    """A row for each seed and named number, after the settings of its cell, if it has any."""
+    rows = [
+        {_unshadowed(axis, row, "setting"): value for axis, value in settings.items()} | row
+        for settings, claims in cells
+        for claim in claims
+        for row in seed_rows(claim)
+    ]
+    header = list(dict.fromkeys([*SEED_COLUMNS, *(name for row in rows for name in row)]))
+    return Table(header, [[row.get(name) for name in header] for row in rows])
+
+
+def seed_rows(claim: ClaimResult) -> list[dict[str, Any]]:
+    start = (claim.id, "+".join(claim.models), claim.verdict)
+    names = list(claim.sample().values or claim.rule.expect)
+    rows: list[tuple[Any, ...]] = [
+        (*start, label, seed.usable, seed.held, name, seed.values.get(name))
+        for seed in claim.seeds
+        for label in [seed.label if claim.is_on_files else int(seed.label)]
+        for name in names
+    ]
+    parameters = {
+        _unshadowed(name, SEED_COLUMNS, "parameter"): value
+        for name, value in claim.parameters.items()
+    }
+    return [dict(zip_longest(SEED_COLUMNS, row)) | parameters for row in rows or [start]]
+
+
+def _unshadowed(name: str, taken: Container[str], kind: str) -> str:
+    return f"{name}_{kind}" if name in taken else name
+
+
 def sweep_table(sweep: Sweep) -> Table:
     """A row for each cell, claim and named number."""
     axes = list(sweep.axes)
@@ -144,11 +178,11 @@ def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, Cell]]:
 
 
 def _styled(cell: Cell) -> Text:
-    text = _one_line(cell)
+    text = one_line(cell)
     return Text(f"  {text}") if isinstance(cell, Detail) else Text(text, COLOURS.get(text, ""))
 
 
-def _one_line(cell: Cell) -> str:
+def one_line(cell: Cell) -> str:
     return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(cell)).strip()
 
 

@@ -22,17 +22,21 @@ KEY = (
 )
 
 
-def explain_failure(claim: ClaimResult, reason: str, accept: str | None) -> str:
-    facts = [("claim", claim.statement), ("expects", str(claim.rule))]
+def explain_failure(claim: ClaimResult, reason: str) -> str:
+    facts = {"claim": claim.statement} | failure_facts(claim)
+    return "\n".join([f"{claim.id} {reason}", *(f"  {k:<9}  {v}" for k, v in facts.items() if v)])
+
+
+def failure_facts(claim: ClaimResult) -> dict[str, str]:
+    facts = {"expects": str(claim.rule)}
     if claim.baseline:
-        facts.append(("then", _state(claim.baseline, 1)))
-    facts.append(("now", _state(claim.sample(), claim.looks)))
+        facts["then"] = _state(claim, claim.baseline, 1)
+    facts["now"] = _state(claim, claim.sample(), claim.looks)
     if claim.change:
-        facts.append(("because", "; ".join(claim.change.reasons)))
+        facts["because"] = "; ".join(claim.change.reasons)
         unchanged = "no setting or training code; look at the claim, the libraries and the seeds"
-        facts.append(("differs", "; ".join(claim.differences) or unchanged))
-    facts.append(("to accept", accept or ""))
-    return "\n".join([f"{claim.id} {reason}", *(f"  {k:<9}  {text}" for k, text in facts if text)])
+        facts["differs"] = "; ".join(claim.differences) or unchanged
+    return {k: text for k, text in (facts | {"to accept": claim.accept}).items() if text}
 
 
 def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
@@ -63,10 +67,10 @@ def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False
 
 
 def _measured_rows(claim: ClaimResult) -> list[list[str]]:
-    sample = claim.sample()
-    numbers = {name: [wording.number(sample.mean(name)), ""] for name in _shown_numbers(claim)}
-    for compared in wording.comparisons(claim):
-        numbers[compared.name] = [compared.ours, f"{SIGNS[compared.side]} {compared.published}"]
+    numbers = {
+        line.name: [line.ours, line.published and f"{SIGNS[line.side]} {line.published}"]
+        for line in wording.shown_numbers(claim)
+    }
     holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
     then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
     lone = numbers.popitem()[1] if len(numbers) == 1 else ["", ""]
@@ -76,17 +80,11 @@ def _measured_rows(claim: ClaimResult) -> list[list[str]]:
     return rows
 
 
-def _shown_numbers(claim: ClaimResult) -> list[str]:
-    return [
-        name for name in claim.sample().values if name in {*claim.rule.expect, *claim.published}
-    ]
-
-
 def _notes(claim: ClaimResult) -> list[str]:
     """A line for each number, the last of which takes the remarks."""
-    names, summaries = _shown_numbers(claim), claim.summaries
-    among = {compared.name: compared.among_seeds for compared in wording.comparisons(claim)}
-    lines = [[wording.precision(summaries[name]), among.get(name, "")] for name in names] or [[]]
+    shown, summaries = wording.shown_numbers(claim), claim.summaries
+    names = [line.name for line in shown]
+    lines = [[wording.precision(summaries[line.name]), line.among_seeds] for line in shown] or [[]]
     for name, line in zip(names if names[1:] else [], lines, strict=False):
         line[0] = line[0] and f"{name}: {line[0]}"
     if left_out := len(claim.seeds) - claim.usable:
@@ -121,10 +119,11 @@ def tally(results: Results) -> str:
     """Results on settings that were found afterwards are no replication, and count apart."""
     sentences = []
     for found, what in ((False, ""), (True, " on settings found afterwards")):
-        counts = Counter(c.verdict for c in results.claims if bool(c.afterwards) == found)
+        claims = [claim for claim in results.claims if bool(claim.afterwards) == found]
+        counts = Counter(claim.verdict for claim in claims)
         verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
         if counts:
-            sentences.append(f"{wording.plural(counts.total(), 'claim')}{what}: {verdicts}.")
+            sentences.append(f"{wording.claims_and_checks(claims)}{what}: {verdicts}.")
     return " ".join(sentences) or "No claims."
 
 
@@ -191,6 +190,9 @@ def _brief(claim: ClaimResult, earlier: Sample | None = None) -> str:
     return "; ".join([f"{side.verdict}, {wording.counted(side)}", *wording.means(claim, earlier)])
 
 
-def _state(sample: Sample, looks: int) -> str:
-    means = (named(name, wording.mean(sample, name, looks)) for name in sample.values)
+def _state(claim: ClaimResult, sample: Sample, looks: int) -> str:
+    means = (
+        named(name, wording.mean(sample, name, looks, *wording.bands_of(claim, name)))
+        for name in sample.values
+    )
     return "; ".join([f"{sample.verdict}, holds in {wording.counted(sample)}", *means])

@@ -2,12 +2,23 @@
 
 import math
 import re
+import shlex
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import NamedTuple
 
-from circuitclaims.judge.band import Band, named
-from circuitclaims.judge.results import ClaimResult, Sample, Summary
+from circuitclaims.judge.band import Band, describe, exact, named
+from circuitclaims.judge.results import ClaimResult, Rule, Sample, Summary
 
 AFTERWARDS = "found afterwards"
+VERDICTS = {
+    "replicated": "Replicated",
+    "seed-dependent": "Seed-dependent",
+    "not-replicated": "Not replicated",
+    "inconclusive": "Inconclusive",
+    "error": "Error",
+    "not-run": "Not run",
+}
 CHANGES = {
     "regressed": "regressed",
     "undecided": "too few seeds to tell",
@@ -17,6 +28,7 @@ CHANGES = {
     "steady": "",
 }
 
+UNPINNED = ("python", "circuitclaims")
 SIDES = {
     "matches": "ours matches",
     "lower": "ours is lower",
@@ -50,20 +62,36 @@ def number(value: float | None) -> str:
     if abs(value) >= 10:
         return f"{value:.1f}"
     if 0 < abs(value) < 0.001:
-        return _short(value)
+        return short(value)
     # Near 1, the fourth decimal is often the whole difference.
     return f"{value:.4f}" if 0.99 <= abs(value) <= 1 or 0 < abs(value) < 0.01 else f"{value:.3f}"
 
 
-def _short(value: float) -> str:
+def short(value: float) -> str:
     """To two significant digits, as in 0.00012 or 3e-6."""
     return re.sub(r"e([-+])0", r"e\1", f"{value:.2g}") if abs(value) < 10 else number(value)
 
 
-def counted(counts: ClaimResult | Sample) -> str:
+def counted(counts: ClaimResult | Sample, unit: str = "") -> str:
     sample = counts.sample() if isinstance(counts, ClaimResult) else counts
     left_out = sample.seeds - sample.usable
-    return f"{sample.held} of {sample.usable}" + (f" ({left_out} left out)" if left_out else "")
+    return f"{sample.held} of {sample.usable}{unit}" + f" ({left_out} left out)" * bool(left_out)
+
+
+def claims_and_checks(claims: Sequence[ClaimResult]) -> str:
+    """A claim is checked once on each of its models."""
+    names = len({claim.name for claim in claims})
+    return plural(names, "claim") + f" in {len(claims)} checks" * (names < len(claims))
+
+
+def expectation(rule: Rule) -> str:
+    return describe({name.replace("_", " "): band for name, band in rule.expect.items()})
+
+
+def install_command(versions: Mapping[str, str]) -> str:
+    """circuitclaims itself is in no package index."""
+    pins = [f"{n}=={v.partition('+')[0]}" for n, v in versions.items() if n not in UNPINNED]
+    return shlex.join(["pip", "install", "path/to/circuitclaims[fast]", *pins])
 
 
 def interval(claim: ClaimResult) -> str:
@@ -74,28 +102,49 @@ def published_figure(band: Band) -> str:
     """Our own margin is left out, since it would read as the authors' error bar."""
     if band.centre is None:
         return str(band).removeprefix("= ")
-    return f"{band.centre:g} ± {band.margin:g}" if band.authors_margin else f"{band.centre:g}"
+    decimals = max(_decimals(band.centre), _decimals(band.margin))
+    figure = exact(band.centre) if "e" in exact(band.centre) else f"{band.centre:.{decimals}f}"
+    return f"{figure} ± {exact(band.margin)}" if band.authors_margin else figure
+
+
+def our_margin(band: Band) -> str:
+    return exact(band.margin) if band.margin and not band.authors_margin else ""
 
 
 def published_with_margin(band: Band) -> str:
-    is_ours = band.margin and not band.authors_margin
-    return published_figure(band) + (f" (our margin: {band.margin:g})" if is_ours else "")
+    return published_figure(band) + f" (our margin: {our_margin(band)})" * bool(our_margin(band))
 
 
-def _beside(value: float | None, band: Band | None) -> str:
-    """With the digits that keep it on its own side of the margin."""
-    if value is None or band is None:
+def _decimals(value: float | str) -> int:
+    text = value if isinstance(value, str) else exact(value)
+    return max(0, -int(Decimal(text).as_tuple().exponent))
+
+
+def bands_of(claim: ClaimResult, name: str) -> list[Band]:
+    return [bands[name] for bands in (claim.published, claim.rule.expect) if name in bands]
+
+
+def ours(claim: ClaimResult, name: str) -> str:
+    return _beside(claim.sample().mean(name), *bands_of(claim, name))
+
+
+def _beside(value: float | None, *bands: Band) -> str:
+    """With as many decimals as a margin has, and enough to stay on its own side of each bound."""
+    if value is None:
         return number(value)
-    texts = [number(value), *(f"{value:.{digits}g}" for digits in range(4, 18))]
-    return next(text for text in texts if band.side_of(float(text)) == band.side_of(value))
+    fewest = max((_decimals(band.margin) for band in bands), default=0)
+    for text in [number(value), *(f"{value:#.{digits}g}".rstrip(".") for digits in range(4, 18))]:
+        is_on_its_side = all(band.side_of(float(text)) == band.side_of(value) for band in bands)
+        if is_on_its_side and _decimals(text) >= fewest:
+            break
+    return text
 
 
 def comparisons(claim: ClaimResult) -> list[Comparison]:
-    sample, found = claim.sample(), []
+    found = []
     for name, match in claim.matches.items():
-        band = claim.published[name]
-        ours = _beside(sample.mean(name), band)
-        compared = Comparison(name, published_figure(band), ours, match.side)
+        figure = published_figure(claim.published[name])
+        compared = Comparison(name, figure, ours(claim, name), match.side)
         if match.percentile is not None:
             count = f"{match.within} of {claim.usable}"
             joint = f", {match.together} with the other figures" * (match.together != match.within)
@@ -110,11 +159,21 @@ def comparisons_by_name(claim: ClaimResult) -> dict[str, Comparison]:
     return {compared.name: compared for compared in comparisons(claim)}
 
 
+def shown_numbers(claim: ClaimResult) -> list[Comparison]:
+    """Those that decide the claim or were published. The first kind may have no figure or side."""
+    compared = comparisons_by_name(claim)
+    return [
+        compared.get(name) or Comparison(name, "", ours(claim, name), "")
+        for name in claim.sample().values
+        if bands_of(claim, name)
+    ]
+
+
 def precision(summary: Summary) -> str:
     """The seeds' standard deviation, and the mean's interval. Empty for a single value."""
     if summary.sd is None:
         return ""
-    return f"sd {_short(summary.sd)}" + (f", 95% {span}" if (span := mean_span(summary)) else "")
+    return f"sd {short(summary.sd)}" + (f", 95% {span}" if (span := mean_span(summary)) else "")
 
 
 def mean_span(summary: Summary) -> str:
@@ -134,18 +193,18 @@ def apart(low: float, high: float) -> tuple[str, str]:
     return f"{low:.{decimals}f}", f"{high:.{decimals}f}"
 
 
-def mean(sample: Sample, name: str, looks: int = 1, published: Band | None = None) -> str:
+def mean(sample: Sample, name: str, looks: int = 1, *bands: Band) -> str:
     summary, left_out = sample.summary(name, looks), sample.not_finite(name)
     asides = [precision(summary), f"without {left_out} not finite" if left_out else ""]
     aside = ", ".join(filter(None, asides))
-    return _beside(summary.mean, published) + (f" ({aside})" if aside else "")
+    return _beside(summary.mean, *bands) + (f" ({aside})" if aside else "")
 
 
 def means(claim: ClaimResult, earlier: Sample | None = None) -> list[str]:
     """Of the numbers that decide the claim."""
     sample, looks = (earlier, 1) if earlier else (claim.sample(), claim.looks)
     deciding = [name for name in sample.values if name in claim.rule.expect] or list(sample.values)
-    return [named(name, mean(sample, name, looks)) for name in deciding]
+    return [named(name, mean(sample, name, looks, *bands_of(claim, name))) for name in deciding]
 
 
 def control_means(claim: ClaimResult) -> dict[str, str]:

@@ -3,18 +3,18 @@
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from circuitclaims.declare.claim import JUDGE, Case
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.report.page import notebook_html
+from circuitclaims.report.tables import seed_rows
 from circuitclaims.report.terminal import about_files, measured_lines, tally
 from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Engine
@@ -27,7 +27,6 @@ from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
 
 PARTIAL = "It holds the claims that were passed to evaluate, which may not be all of their study."
-COLUMNS = ("claim", "model", "verdict", "seed", "usable", "held", "number", "value")
 
 
 class Evaluation(Results):
@@ -39,7 +38,7 @@ class Evaluation(Results):
         The keys are claim, model, verdict, seed, usable, held, number and value, and then a claim's
         parameters. What was not measured is None, so that no claim or seed goes missing.
         """
-        return [row for claim in self.claims for row in _rows_of(claim)]
+        return [row for claim in self.claims for row in seed_rows(claim)]
 
     def save(self, folder: str | Path = "reports") -> Path:
         """Write report.html and results.json into `folder`, and return the report's path."""
@@ -69,6 +68,7 @@ def evaluate(
     settle: bool | int = False,
     history: bool | int = False,
     zoo_dir: str | Path | None = None,
+    repository: str | None = None,
 ) -> Evaluation:
     """Judge claims over many seeds, as pytest would, training what the zoo lacks.
 
@@ -81,6 +81,7 @@ def evaluate(
             goes up to 256 seeds, and a number up to that many.
         history: Also judge each claim on snapshots of its training: 12, or this many.
         zoo_dir: The model store. By default $CIRCUITCLAIMS_ZOO, or else the user's cache.
+        repository: The address of the study's code, for the report.
 
     Returns:
         The fields of results.json, with `rows()` and `save(folder)`. A claim that raises gets the
@@ -90,6 +91,7 @@ def evaluate(
     most = MOST_SEEDS_TO_SETTLE if settle is True else settle
     options = Options(
         zoo_dir=zoo_dir,
+        repository=repository,
         seeds=None if seeds is None else seeds_from(seeds),
         settle=None if settle is False else most_seeds(most, "settle"),
         history=snapshot_count(history, "history"),
@@ -129,19 +131,3 @@ def _command(cases: Iterable[Case], options: Options) -> str:
     settle = f", settle={options.settle}" if options.settle else ""
     history = f", history={options.history}" if options.history else ""
     return f"circuitclaims.evaluate([{names}]{seeds}{settle}{history})"
-
-
-def _rows_of(claim: ClaimResult) -> list[dict[str, Any]]:
-    start = (claim.id, "+".join(claim.models), claim.verdict)
-    names = list(claim.sample().values or claim.rule.expect)
-    rows: list[tuple[Any, ...]] = [
-        (*start, label, seed.usable, seed.held, name, seed.values.get(name))
-        for seed in claim.seeds
-        for label in [seed.label if claim.is_on_files else int(seed.label)]
-        for name in names
-    ]
-    parameters = {
-        f"{name}_parameter" if name in COLUMNS else name: value
-        for name, value in claim.parameters.items()
-    }
-    return [dict(zip_longest(COLUMNS, row)) | parameters for row in rows or [start]]

@@ -79,6 +79,14 @@ class Judged(BaseModel):
     """By source and seed: those that this process has not reported before."""
 
 
+class Acceptable(BaseModel):
+    """A claim has failed, and this command would accept that."""
+
+    kind: Literal["acceptable"] = "acceptable"
+    claim_id: str
+    command: str
+
+
 class CutShort(BaseModel):
     """A claim was measured, and then something other than an error ended its test."""
 
@@ -92,7 +100,18 @@ class Warned(BaseModel):
     text: str
 
 
-Event = Planned | Rekeyed | Refused | Queued | Progressed | Settling | Judged | CutShort | Warned
+Event = (
+    Planned
+    | Rekeyed
+    | Refused
+    | Queued
+    | Progressed
+    | Settling
+    | Judged
+    | Acceptable
+    | CutShort
+    | Warned
+)
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

@@ -14,7 +14,16 @@ from typing import Any
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
-from circuitclaims.run.events import CutShort, Event, Judged, Planned, Refused, Rekeyed, Warned
+from circuitclaims.run.events import (
+    Acceptable,
+    CutShort,
+    Event,
+    Judged,
+    Planned,
+    Refused,
+    Rekeyed,
+    Warned,
+)
 from circuitclaims.run.options import Options
 
 LIBRARIES = "circuitclaims torch transformer-lens numpy scipy safetensors pytest"
@@ -46,6 +55,8 @@ class Ledger:
                 for name, files in event.files.items():
                     self._files[name] |= files
                 self._overrule(event.claim)
+            case Acceptable():
+                self.claims[event.claim_id].accept = event.command
             case CutShort():
                 self.note_fault(event.claim_id, event.reason)
                 self.problems.append(f"{event.claim_id} was measured, and then cut short.")
@@ -94,6 +105,7 @@ class Ledger:
         run = RunInfo(
             **(self._origin or origin(self.plan.file)),
             command=command,
+            repository=options.repository,
             overrides=list(map(str, options.overrides)),
             partial=self.plan.partial,
             problems=problems,

@@ -32,6 +32,7 @@ class Options:
     """On how many snapshots of its training each claim is also judged."""
     fail_on: Collection[str] | None = None
     """What fails a claim besides an error or a regression. With None, nothing does."""
+    repository: str | None = None
     verdicts_only: bool = False
     """No control, figure or gate, as in a sweep."""
 

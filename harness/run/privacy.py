@@ -59,6 +59,7 @@ def shareable(results: Results) -> Results:
     for claim in copy.claims:
         claim.error = claim.error and scrub(claim.error)
         claim.failure = claim.failure and scrub(claim.failure)
+        claim.accept = without_folders(claim.accept)
         claim.note_error = claim.note_error and scrub(claim.note_error)
         claim.history_error = claim.history_error and scrub(claim.history_error)
         claim.differences = [without_folders(text) for text in claim.differences]

@@ -1,0 +1,166 @@
+"""A file for a paper to input: a table, and a macro that gives each claim's numbers by its id."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from circuitclaims.judge.band import named
+from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.report import summary, wording
+from circuitclaims.report.tables import one_line
+
+MATH = {
+    "<": "<", ">": ">", "|": "|", "−": "-", "≥": r"\geq", "≤": r"\leq", "≠": r"\neq", "±": r"\pm",
+    "≈": r"\approx", "×": r"\times", "÷": r"\div", "·": r"\cdot", "→": r"\to", "←": r"\gets",
+    "↑": r"\uparrow", "↓": r"\downarrow", "√": r"\surd", "∞": r"\infty", "∑": r"\sum", "∈": r"\in",
+    "†": r"\dagger", "‡": r"\ddagger",
+}  # fmt: skip
+# The others look like Latin letters, and have no command.
+GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+SIDES = {"higher": " ↑", "lower": " ↓", "apart": " ≠"}
+WIDTHS = {"Claim": 18, "Verdict": 21, "Holds in": 15, "Number": 17, "Published": 17, "Ours": 12}
+"""In hundredths of the line."""
+KEY = (
+    "A claim holds in so many of its usable seeds; where some are left out, the total stands in "
+    "brackets. Ours is the mean. An arrow shows that it misses the published figure, and on which "
+    "side. A figure from one run matches when 5% of the seeds meet it, together with the claim's "
+    "other such figures (≠ where they do not). * Settings found afterwards. † Weak evidence. "
+    "‡ Not settled."
+)
+
+MACROS = r"""% Input this in the preamble. Input in the body, it needs booktabs, and sets the table.
+%   \claimstable                       the table
+%   \claimvalue{ID}{FIELD}             count, held, usable, interval, verdict, statement
+%   \claimvalue[NUMBER]{ID}{FIELD}     mean, sd, meaninterval, published; of one named number
+\DeclareExpandableDocumentCommand{\claimvalue}{O{} m m}{%
+  \ifcsname circuitclaims:\detokenize{#2:#1:#3}\endcsname
+    \csname circuitclaims:\detokenize{#2:#1:#3}\expandafter\endcsname
+  \else\circuitclaimsunknown{\detokenize{[#1]{#2}{#3}}}\fi}%
+\protected\def\circuitclaimsunknown#1{\PackageError{circuitclaims}{The results have no #1}%
+  {Check the id and the field. A claim with several numbers needs one in brackets.}}%
+\def\circuitclaimsset#1#2{\expandafter\gdef\csname circuitclaims:\detokenize{#1}\endcsname{#2}}%
+% pdfTeX stops at a letter that it does not know, so it gets the code point instead.
+\protected\def\circuitclaimsletter#1#2{\ifdefined\Umathcode#1\else
+  \ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\fi\fi}%
+"""
+ENDING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
+  \claimstable
+\else
+  \RequirePackage{booktabs}%
+\fi
+"""
+
+
+def latex(results: Results, remarks: Sequence[str]) -> str:
+    """`remarks` stand above the table."""
+    run = results.run
+    origin = one_line(f"Written by circuitclaims from a run of {run.date}: {run.command}")
+    values = [
+        rf"\circuitclaimsset{{{_key(claim.id)}:{_key(name)}:{field}}}{{{escaped(text)}}}%"
+        for claim in results.claims
+        for name, field, text in _fields(claim)
+    ]
+    prose = [rf"\noindent {escaped(text)}\par\smallskip" for text in (*remarks, KEY)]
+    table = [
+        r"\gdef\claimstable{\par\medskip\begingroup\footnotesize",
+        *prose[:-1],
+        *_table(results),
+    ]
+    return "\n".join([f"% {origin}", MACROS, *values, *table, prose[-1], r"\endgroup}%", ENDING])
+
+
+def escaped(text: str) -> str:
+    """So that it prints as written, under any engine and font encoding."""
+    letters = "".join(map(_letter, unicodedata.normalize("NFC", one_line(text))))
+    return re.sub(r"-(?=-)|'(?=')|`|,(?=,)", r"{\g<0>}", letters)
+
+
+def _letter(letter: str) -> str:
+    form, _, code = unicodedata.decomposition(letter).partition(" ")
+    if letter in '\\{}_^~"':
+        # In LaTeX's default encoding, only the typewriter font has these.
+        return rf"\texttt{{\char{ord(letter)}}}"
+    if letter in "%$&#":
+        return f"\\{letter}"
+    if letter in MATH:
+        return rf"\ensuremath{{{{{MATH[letter]}}}}}"
+    if letter in GREEK:
+        name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+        return rf"\ensuremath{{\{name.title() if letter.isupper() else name.lower()}}}"
+    if form in ("<sub>", "<super>") and " " not in code:
+        return rf"\text{form[1:-1]}script{{{_letter(chr(int(code, 16)))}}}"
+    return letter if letter.isascii() else rf"\circuitclaimsletter{{{letter}}}{{{ord(letter):04X}}}"
+
+
+def _key(text: str) -> str:
+    """As an author types it in a macro's argument."""
+    return re.sub(r"[\\%#{}^]", r"\\\g<0>", one_line(text))
+
+
+def _signed(text: str) -> str:
+    return re.sub(r"-(?=\d)", "−", text)
+
+
+def _fields(claim: ClaimResult) -> Iterator[tuple[str, str, str]]:
+    """What was not measured has no field, so that a paper which cites it does not compile."""
+    found = {"": {"verdict": wording.VERDICTS[claim.verdict].lower(), "statement": claim.statement}}
+    if claim.judged:
+        counts = {"held": str(claim.held), "usable": str(claim.usable)}
+        found[""] |= counts | {"count": " of ".join(counts.values())}
+        found[""]["interval"] = wording.interval(claim)
+        summaries = claim.summaries
+        for name, own in summaries.items():
+            band = claim.published.get(name)
+            numbers = {
+                "mean": "" if own.mean is None else wording.ours(claim, name),
+                "sd": "" if own.sd is None else wording.short(own.sd),
+                "meaninterval": wording.mean_span(own),
+                "published": wording.published_figure(band) if band else "",
+            }
+            found[name] = found.get(name, {}) | {k: _signed(text) for k, text in numbers.items()}
+        if len(claim.rule.expect) == 1:
+            found[""] |= found.get(next(iter(claim.rule.expect)), {})
+    return ((name, k, text) for name, own in found.items() for k, text in own.items() if text)
+
+
+def _table(results: Results) -> Iterator[str]:
+    """A stack of tabulars, since one cannot span pages, and longtable fails in two columns."""
+    pieces = [[r"\toprule", " & ".join(WIDTHS) + r" \\ \midrule"]]
+    for study in summary.studies(results.claims):
+        above = [_across(rf"\bfseries{{}}{escaped(study.source.title)}")]
+        for name, claims in study.by_name.items():
+            above.append(
+                _across(rf"\texttt{{{escaped(name)}}} \itshape{{}}{escaped(claims[0].statement)}")
+            )
+            for claim in claims:
+                pieces.append([*above, *_rows(claim)])
+                above = []
+    pieces[-1].append(r"\bottomrule")
+    columns = "".join(rf"p{{{width / 100}\linewidth}}@{{}}" for width in WIDTHS.values())
+    for piece in pieces:
+        yield from [rf"\hbox{{\begin{{tabular}}{{@{{}}{columns}}}", *piece]
+        yield r"\end{tabular}}\nointerlineskip\penalty0\relax"
+    yield r"\medskip"
+
+
+def _across(text: str) -> str:
+    span = rf"\multicolumn{{{len(WIDTHS)}}}{{@{{}}p{{\linewidth}}@{{}}}}"
+    return rf"\addlinespace{span}{{\raggedright{text}}} \tabularnewline"
+
+
+def _rows(claim: ClaimResult) -> Iterator[str]:
+    marks = {"*": claim.afterwards, "†": claim.weak_evidence, "‡": claim.settled is False}
+    verdict = wording.VERDICTS[claim.verdict].lower() + "".join(m for m in marks if marks[m])
+    total = f" ({len(claim.seeds)})" * (claim.usable < len(claim.seeds))
+    start = [
+        claim.id.removeprefix(claim.name),
+        verdict + ", regressed" * claim.regressed,
+        f"{claim.held} of {claim.usable}{total}" * claim.judged,
+    ]
+    for line in wording.shown_numbers(claim) or [wording.Comparison("", "", "", "")]:
+        name = named(line.name, "").replace("_", " ")
+        ours = _signed(line.ours) + SIDES.get(line.side, "")
+        first, *rest = map(escaped, [*start, name, _signed(line.published), ours])
+        cells = [first.replace("+", r"+\allowbreak{}"), *rest]
+        yield " & ".join(rf"\raggedright{{}}{cell}" for cell in cells) + r" \tabularnewline"
+        start = ["", "", ""]
