@@ -1,6 +1,7 @@
 """The docs' code runs, and their list of the public API is the real one."""
 
 import re
+import runpy
 
 import circuitclaims
 import circuitclaims.measure
@@ -25,6 +26,28 @@ def test_the_reference_names_the_whole_public_api():
         for name in module.__all__:
             assert getattr(module, name)
             assert re.search(rf"`@?{name}\b", reference), name
+
+
+def test_the_findings_tables_are_those_of_the_baseline():
+    script = runpy.run_path(str(REPOSITORY / "scripts" / "findings.py"))
+    tables = script["tables"]()
+    texts = [page.read_text(encoding="utf-8") for page in script["PAGES"]]
+    assert [name for name in tables if f"<!-- {name} -->" not in texts[-1]] == []
+    for text in texts:
+        assert script["rewritten"](text, tables) == text, "run scripts/findings.py"
+
+
+def test_every_link_between_the_pages_leads_somewhere():
+    for page in [REPOSITORY / "README.md", *DOCS.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                titles = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+                slugs = [
+                    re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles
+                ]
+                assert anchor in slugs, (page.name, path, anchor)
 
 
 def test_every_option_is_documented(pytester):

@@ -1,0 +1,145 @@
+"""Write the tables of the README and docs/findings.md from claims/baseline.json.
+
+Usage: python scripts/findings.py
+
+A table stands between `<!-- NAME -->` and `<!-- end -->`, and the prose around it is left alone.
+"""
+
+import importlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from circuitclaims import Source
+from circuitclaims.claims.sources import ADHIKARI, BLOG, EXTENSIONS, GROSS, TWO_HEADS
+from circuitclaims.judge.band import LONE_VALUE
+from circuitclaims.judge.baseline import Baseline, Entry
+from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.sweep import Fit
+from circuitclaims.judge.verdicts import seed_result
+from circuitclaims.report import wording
+from circuitclaims.run.collecting import collect
+
+ROOT = Path(__file__).resolve().parent.parent
+PAGES = (ROOT / "README.md", ROOT / "docs" / "findings.md")
+STUDIES = {
+    "Max and min (a blog post)": [BLOG],
+    "A proof for max (Gross et al.)": [GROSS],
+    "Minimal IOI circuits (Adhikari)": [ADHIKARI],
+    "Our extensions": [EXTENSIONS, TWO_HEADS],
+}
+VERDICTS = ("replicated", "seed-dependent", "not-replicated")
+
+Rows = Sequence[Sequence[object]]
+
+
+def recorded() -> tuple[list[ClaimResult], dict[str, ClaimResult]]:
+    """The checks as stated, and by their ids the twins on settings that were found afterwards."""
+    entries = Baseline.read(ROOT / "claims" / "baseline.json").claims
+    files = sorted((ROOT / "claims").glob("test_*.py"))
+    stated, twins = [], {}
+    for case in collect([importlib.import_module(f"circuitclaims.claims.{f.stem}") for f in files]):
+        claim = with_entry(case.description, entries[repr(case)])
+        if afterwards := case.sources[0].afterwards:
+            twins[f"{claim.name}[{afterwards[1]}]"] = claim
+        else:
+            stated.append(claim)
+    return stated, twins
+
+
+def with_entry(claim: ClaimResult, entry: Entry) -> ClaimResult:
+    rows = zip(*entry.values.values(), strict=True)
+    measured = ([float("nan") if value is None else value for value in row] for row in rows)
+    seeds = [
+        seed_result("", dict(zip(entry.values, row, strict=True)), claim.rule) for row in measured
+    ]
+    return claim.model_copy(
+        update=entry.model_dump(include={"verdict", "held", "usable"}) | {"seeds": seeds}
+    )
+
+
+def of(claims: Sequence[ClaimResult], *sources: Source) -> list[ClaimResult]:
+    return [claim for claim in claims if claim.citation.title in [s.title for s in sources]]
+
+
+def overview(claims: Sequence[ClaimResult]) -> Rows:
+    rows: list[Sequence[object]] = [
+        ["Study", "Claims", "Checks", *map(wording.VERDICTS.get, VERDICTS), "Figures that match"]
+    ]
+    for title, sources in STUDIES.items():
+        own = of(claims, *sources)
+        counts, fit = Counter(str(claim.verdict) for claim in own), Fit.of(own)
+        figures = f"{fit.matched} of {fit.published}" if fit.published else ""
+        sizes = len({claim.name for claim in own}), len(own)
+        rows.append([title, *sizes, *(counts[verdict] for verdict in VERDICTS), figures])
+    return rows
+
+
+def verdicts(claims: Sequence[ClaimResult]) -> Rows:
+    ordered = sorted(claims, key=lambda claim: -VERDICTS.index(claim.verdict))
+    rows = [[f"`{c.id}`", wording.VERDICTS[c.verdict], wording.counted(c)] for c in ordered]
+    return [["Check", "Verdict", "Holds in"], *rows]
+
+
+def figures(claims: Sequence[ClaimResult], twins: dict[str, ClaimResult], label: str = "") -> Rows:
+    """With a `label`, each figure's twin stands beside it."""
+    header = [
+        "Check",
+        "Published",
+        "Margin",
+        "Our mean",
+        "Met by",
+        *([label, "Met by"] * bool(label)),
+    ]
+    rows = []
+    for claim in claims:
+        for name, band in claim.published.items():
+            what = f"`{claim.id}`" + f" {name}" * (name != LONE_VALUE)
+            row = [what, wording.published_figure(band), wording.our_margin(band)]
+            for own in [claim, twins.get(claim.id)] if label else [claim]:
+                line = wording.comparisons_by_name(own)[name] if own else None
+                bold = "**" * bool(line and line.side != "matches")
+                row += [f"{bold}{line.ours}{bold}", line.met_by] if line else ["", ""]
+            rows.append(row)
+    return [header, *rows]
+
+
+def tables() -> dict[str, Rows]:
+    stated, twins = recorded()
+    post = of([*stated, *twins.values()], BLOG)
+    fits = [Fit.of(of(list(claims), BLOG)) for claims in (stated, twins.values())]
+    totals = [cell for fit in fits for cell in (f"{fit.matched} of {fit.published}", "")]
+    return {
+        "overview": overview(stated),
+        "max-verdicts": verdicts([claim for claim in post if claim.verdict != "replicated"]),
+        "max-figures": [
+            *figures(of(stated, BLOG), twins, "With LayerNorm"),
+            ["Figures that match", "", "", *totals],
+        ],
+        "proof-verdicts": verdicts(of(stated, GROSS)),
+        "proof-figures": figures(of(stated, GROSS), twins),
+        "ioi-verdicts": verdicts(of(stated, ADHIKARI)),
+        "ioi-figures": figures(of(stated, ADHIKARI), twins, "With clipping"),
+        "extension-verdicts": verdicts(of(stated, EXTENSIONS, TWO_HEADS)),
+    }
+
+
+def markdown(rows: Rows) -> str:
+    """Without the columns that are empty."""
+    columns = [[*map(str, column)] for column in zip(*rows, strict=True)]
+    kept = [[header, "---", *cells] for header, *cells in columns if any(cells)]
+    return "".join(f"| {' | '.join(row)} |\n" for row in zip(*kept, strict=True))
+
+
+def rewritten(text: str, by_name: dict[str, Rows]) -> str:
+    def fill(block: re.Match[str]) -> str:
+        return f"<!-- {block[1]} -->\n{markdown(by_name[block[1]])}<!-- end -->"
+
+    return re.sub(r"(?s)<!-- ([a-z-]+) -->\n.*?<!-- end -->", fill, text)
+
+
+if __name__ == "__main__":
+    made = tables()
+    for page in PAGES:
+        page.write_text(rewritten(page.read_text("utf-8"), made), "utf-8")
