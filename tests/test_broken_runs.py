@@ -43,7 +43,7 @@ def top(project):
     """The page's first lines, once it is shown to be the page of the results beside it."""
     page = project.report.read_text(encoding="utf-8")
     assert page == report_page(Results.read(project.results_file))
-    return page[page.index("<header>") : page.index('class="studies"')]
+    return page[page.index("<header") : page.index('class="studies"')]
 
 
 @pytest.fixture

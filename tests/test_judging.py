@@ -43,7 +43,7 @@ def test_impossible_bands_are_refused(make):
 
 def test_our_margin_is_never_shown_as_the_authors():
     assert published_figure(about(0.95, within=0.01)) == "0.95"
-    assert published_figure(about(0.98, within=0.003, authors_margin=True)) == "0.98 ± 0.003"
+    assert published_figure(about(0.98, within=0.003, authors_margin=True)) == "0.980 ± 0.003"
 
 
 @pytest.mark.parametrize(

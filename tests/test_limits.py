@@ -40,7 +40,7 @@ REFUSALS = {
     "larger than the limit of 512 MiB": ["report", "huge.json"],
     "counts 99 of 5": ["report", "miscounted.json"],
     "appears twice": ["diff", "twice.json", "twice.json"],
-    "t.tex does not end in .html": ["report", str(SAMPLES / "results.json"), "--out=t.tex"],
+    "t.pdf does not end in .html": ["report", str(SAMPLES / "results.json"), "--out=t.pdf"],
 }
 
 
@@ -63,7 +63,7 @@ def test_each_refusal_fits_in_two_gigabytes_and_twenty_seconds(project):
     for cause, (status, said) in zip(REFUSALS, map(json.loads, answers), strict=True):
         assert (status in (2, 4), cause in said, said.count("\n")) == (True, True, 0), said
     assert not project.checkpoints
-    assert not (project.path / "t.tex").exists()
+    assert not (project.path / "t.pdf").exists()
 
 
 @pytest.mark.parametrize("own_control", [None, "Other heads."])

@@ -175,7 +175,8 @@ def test_methods_say_where_the_code_is_and_repeat_the_studys_own_options(project
     [
         (about(0.98, within=0.003), at_least(0), 0.5, ("0.980", "0.500")),
         (about(1, within=0.001, authors_margin=True), at_least(0), 1, ("1.000 ± 0.001", "1.0000")),
-        (about(150.2, within=0.05), at_least(0), 150.21, ("150.20", "150.21")),
+        (about(150.2, within=0.02), at_least(0), 150.21, ("150.20", "150.21")),
+        (about(0.1717, within=0.00005), at_least(0), 0.17171, ("0.1717", "0.1717")),
         (about(0.1234567, within=1e-7), at_least(0), 0.1234567, ("0.1234567", "0.1234567")),
         (about(3e-6, within=1e-7), at_least(0), 3.04e-6, ("3e-06", "3.040e-06")),
         (about(0.5, within=0.1), at_least(0.96), 0.95996, ("0.5", "0.95996")),

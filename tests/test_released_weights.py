@@ -80,7 +80,9 @@ def test_one_file_is_reported_as_released_and_the_gate_sees_it_change(project):
     run = project.run("--claims-record")
     assert "warning" not in run.stdout.str()
     model, result = project.results["models"]["theirs"], project.claims[WEIGHT]
-    assert model["files"] == [{"label": "m.pt", "sha256": sha256, "origin": "released"}]
+    assert model["files"] == [
+        {"label": "m.pt", "sha256": sha256, "origin": "released", "backend": None}
+    ]
     assert (result["verdict"], result["interval"]) == ("replicated", None)
     page = project.report.read_text(encoding="utf-8")
     assert all(text in page for text in ("1 released file", sha256, "1 of 1</b> files"))

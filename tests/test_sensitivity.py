@@ -140,7 +140,7 @@ def test_the_page_stands_alone(swept, browser):
     ]
     assert fit.locator(".misses tbody tr").inner_text().split("\t") == [
         "t.beyond[own]",
-        "9 (our margin: 0.1)",
+        "9.0 (our margin: 0.1)",
         "4.005 ▼ pair=1:1",
     ]
     assert "Tried: 0, 2, 3, 7. The recipe's own: 2 (own)." in page.locator("dd").first.inner_text()

@@ -66,7 +66,8 @@ def test_a_terminal_gets_bars_with_time_left(project, arguments):
     shown = on_a_terminal(*arguments)
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown)
     assert re.search(
-        r"training slow, 5 seeds \(123, 0, \.\.\., 3\) +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text
+        r"training slow( lr=0\.01)?, 5 seeds \(123, 0, \.\.\., 3\) +[━╸╺ ]+\d+% \d:\d\d:\d\d left",
+        text,
     )
     assert re.search(r"all models +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text)
     assert text.count("Filled the zoo") == 1
@@ -78,7 +79,7 @@ def test_a_log_gets_plain_lines_and_the_measured_value(project, monkeypatch):
     project.write(STUDY)
     output = project.run("--color=no", "--zoo-set=steps=5").stdout
     output.re_match_lines(
-        [r"training slow, 5", r"t\.slow\[slow\] +replicated +5/5 +0\.750 +↑ 0\.5"]
+        [r"training slow steps=5, 5", r"t\.slow\[slow\] +replicated +5/5 +0\.750 +↑ 0\.5"]
     )
     assert "\x1b" not in output.str()
 

@@ -108,11 +108,11 @@ def _fields(claim: ClaimResult) -> Iterator[tuple[str, str, str]]:
         counts = {"held": str(claim.held), "usable": str(claim.usable)}
         found[""] |= counts | {"count": " of ".join(counts.values())}
         found[""]["interval"] = wording.interval(claim)
-        summaries = claim.summaries
-        for name, own in summaries.items():
+        sample = claim.sample()
+        for name, own in claim.summaries.items():
             band = claim.published.get(name)
             numbers = {
-                "mean": "" if own.mean is None else wording.ours(claim, name),
+                "mean": "" if own.mean is None else wording.ours(claim, sample, name),
                 "sd": "" if own.sd is None else wording.short(own.sd),
                 "meaninterval": wording.mean_span(own),
                 "published": wording.published_figure(band) if band else "",

@@ -102,7 +102,7 @@ def published_figure(band: Band) -> str:
     """Our own margin is left out, since it would read as the authors' error bar."""
     if band.centre is None:
         return str(band).removeprefix("= ")
-    decimals = max(_decimals(band.centre), _decimals(band.margin))
+    decimals = max(_decimals(band.centre), _decimals_for(band))
     figure = exact(band.centre) if "e" in exact(band.centre) else f"{band.centre:.{decimals}f}"
     return f"{figure} ± {exact(band.margin)}" if band.authors_margin else figure
 
@@ -115,6 +115,11 @@ def published_with_margin(band: Band) -> str:
     return published_figure(band) + f" (our margin: {our_margin(band)})" * bool(our_margin(band))
 
 
+def _decimals_for(band: Band) -> int:
+    """By its whole width, since a margin of 0.005 is the rounding of two decimals."""
+    return _decimals(band.margin if band.authors_margin else 2 * band.margin)
+
+
 def _decimals(value: float | str) -> int:
     text = value if isinstance(value, str) else exact(value)
     return max(0, -int(Decimal(text).as_tuple().exponent))
@@ -124,15 +129,15 @@ def bands_of(claim: ClaimResult, name: str) -> list[Band]:
     return [bands[name] for bands in (claim.published, claim.rule.expect) if name in bands]
 
 
-def ours(claim: ClaimResult, name: str) -> str:
-    return _beside(claim.sample().mean(name), *bands_of(claim, name))
+def ours(claim: ClaimResult, sample: Sample, name: str) -> str:
+    return _beside(sample.mean(name), *bands_of(claim, name))
 
 
 def _beside(value: float | None, *bands: Band) -> str:
-    """With as many decimals as a margin has, and enough to stay on its own side of each bound."""
+    """With the decimals that a margin needs, and enough to stay on its own side of each bound."""
     if value is None:
         return number(value)
-    fewest = max((_decimals(band.margin) for band in bands), default=0)
+    fewest = max(map(_decimals_for, bands), default=0)
     for text in [number(value), *(f"{value:#.{digits}g}".rstrip(".") for digits in range(4, 18))]:
         is_on_its_side = all(band.side_of(float(text)) == band.side_of(value) for band in bands)
         if is_on_its_side and _decimals(text) >= fewest:
@@ -141,10 +146,10 @@ def _beside(value: float | None, *bands: Band) -> str:
 
 
 def comparisons(claim: ClaimResult) -> list[Comparison]:
-    found = []
+    sample, found = claim.sample(), []
     for name, match in claim.matches.items():
         figure = published_figure(claim.published[name])
-        compared = Comparison(name, figure, ours(claim, name), match.side)
+        compared = Comparison(name, figure, ours(claim, sample, name), match.side)
         if match.percentile is not None:
             count = f"{match.within} of {claim.usable}"
             joint = f", {match.together} with the other figures" * (match.together != match.within)
@@ -161,10 +166,10 @@ def comparisons_by_name(claim: ClaimResult) -> dict[str, Comparison]:
 
 def shown_numbers(claim: ClaimResult) -> list[Comparison]:
     """Those that decide the claim or were published. The first kind may have no figure or side."""
-    compared = comparisons_by_name(claim)
+    sample, compared = claim.sample(), comparisons_by_name(claim)
     return [
-        compared.get(name) or Comparison(name, "", ours(claim, name), "")
-        for name in claim.sample().values
+        compared.get(name) or Comparison(name, "", ours(claim, sample, name), "")
+        for name in sample.values
         if bands_of(claim, name)
     ]
 
