@@ -6,8 +6,8 @@ Like the post's formulas, they read the raw weights, whether or not the model ha
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 
 from circuitclaims import Model
@@ -24,7 +24,7 @@ DECOMPOSITION_STREAM = 4
 
 def spearman(first: Tensor, rows: Tensor) -> Tensor:
     """Of `first` with each row, and NaN for a constant. `spearmanr` is slow, for its p-values."""
-    ranks = rankdata(torch.vstack([first.double(), rows.double()]).numpy(), axis=1)
+    ranks = scipy.stats.rankdata(torch.vstack([first.double(), rows.double()]).numpy(), axis=1)
     return torch.corrcoef(torch.from_numpy(ranks))[0, 1:]
 
 

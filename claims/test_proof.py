@@ -1,7 +1,7 @@
 """Gross et al.: the max-of-4 circuit, and a proof of how well it performs."""
 
+import scipy
 import torch
-from scipy.stats import pearsonr
 
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
@@ -54,7 +54,7 @@ def test_position_free(model: Model) -> float:
 def test_linear_gap(model: Model) -> float:
     """A key's score is close to linear in its value, by R²."""
     scores = attention_received(model).numpy()
-    return float(pearsonr(range(len(scores)), scores).statistic ** 2)
+    return float(scipy.stats.pearsonr(range(len(scores)), scores).statistic ** 2)
 
 
 @claim("proof.near_ties", on=MAX4, source=AS_SUMMARISED, expect=at_least(2))
