@@ -20,7 +20,7 @@ from circuitclaims.run.options import USUAL_SNAPSHOTS, Options
 from circuitclaims.run.scheduler import Scheduler
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "modular_addition"
-ROUNDS = 7
+ROUNDS = 5
 
 
 def build() -> torch.nn.Module:
@@ -59,7 +59,7 @@ def main() -> None:
     print("| models | back end | without | with | added |")
     for source, backend in [
         (MAX2, "fused"),
-        (MAX2, "autograd"),
+        (MAX2.variant("max2-brief", steps=1000), "autograd"),
         (IOI_1L2H, "fused"),
         (IOI_2L1H, "autograd"),
         (adder, "auto"),
@@ -71,7 +71,10 @@ def main() -> None:
         pairs = [[seconds(source, backend, n) for n in (0, USUAL_SNAPSHOTS)] for _ in range(ROUNDS)]
         without, taking = map(median, zip(*pairs, strict=True))
         added = median(after / before - 1 for before, after in pairs)
-        print(f"| {source.name} | {backend} | {without:.2f} s | {taking:.2f} s | {added:.1%} |")
+        print(
+            f"| {source.name} | {backend} | {without:.2f} s | {taking:.2f} s | {added:.1%} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -226,6 +226,33 @@ def test_more(model):
     assert [s.means["b"] for s in claim.history] == [1, 2, 3, 4, 5, 6]
 
 
+def test_extra_state_of_changing_size_is_kept(project):
+    claim = only(
+        project,
+        """
+class Noting(torch.nn.Linear):
+    _notes = []
+
+    def get_extra_state(self):
+        return self._notes
+
+    def set_extra_state(self, notes):
+        self._notes = notes
+
+def note(model, snapshot):
+    model._notes = []
+    for step in range(3):
+        model._notes += [step] * 100
+        snapshot(step)
+
+@claim("t.more", on=CustomRecipe("noting", lambda: Noting(1, 1), note), expect=above(0))
+def test_more(model):
+    return len(model._notes)
+""",
+    )
+    assert [(s.step, s.means["value"]) for s in claim.history] == [(0, 100), (1, 200), (2, 300)]
+
+
 def test_settling_gives_every_seed_its_snapshots(project):
     more = '@claim("t.more", on=TINY, expect=above(0))\ndef test_more(model): return 1'
     claim = only(project, more, settle=20, history=2)

@@ -3,8 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, Self
 
@@ -204,17 +203,21 @@ class Recipe(TrainableSource):
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
     ) -> list[tuple[Trained, Snapshots]]:
         starts = [(seed, self.untrained(seed).weights) for seed in seeds]
+        train = partial(
+            train_stack,
+            self.task,
+            self.settings,
+            starts,
+            device=hardware.device,
+            backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
+            compiled=hardware.compiled,
+            on_progress=on_progress,
+        )
+        if not snapshots:
+            return [(trained, {}) for trained in train()]
         watcher = StackWatcher(starts[0][1], self.settings, snapshots)
-        with watcher.watching() if snapshots else nullcontext():
-            members = train_stack(
-                self.task,
-                self.settings,
-                starts,
-                device=hardware.device,
-                backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
-                compiled=hardware.compiled,
-                on_progress=on_progress,
-            )
+        with watcher.watching():
+            members = train()
         return [(trained, watcher.of_member(index)) for index, trained in enumerate(members)]
 
     def _describe_model(self, weights: Weights) -> dict[str, Any]:

@@ -34,7 +34,9 @@ class StackWatcher:
     """It watches the optimiser from outside, since any change to the trainer retrains every zoo."""
 
     def __init__(self, start: Weights, settings: Settings, count: int) -> None:
-        self._layout = Stack([start], settings)
+        layout = Stack([start], settings)
+        self._width = layout.parameter.shape[1]
+        self._places = layout.member(0, torch.arange(self._width)[None])
         self._wanted = set(snapshot_steps(settings.steps, count))
         self._optimizer: torch.optim.Optimizer | None = None
         self._step = 0
@@ -44,14 +46,18 @@ class StackWatcher:
         return register_optimizer_step_post_hook(self._after_step)
 
     def of_member(self, index: int) -> Snapshots:
+        if not self._rows:
+            return {}
+        rows = torch.stack([rows[index] for rows in self._rows.values()])
+        series = [rows[:, places].unbind() for places in self._places.values()]
         return {
-            step: self._layout.member(0, rows[index : index + 1])
-            for step, rows in self._rows.items()
+            step: dict(zip(self._places, weights, strict=True))
+            for step, *weights in zip(self._rows, *series, strict=True)
         }
 
     def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
         stack = optimizer.param_groups[0]["params"][0]
-        if stack.shape[1:] != self._layout.parameter.shape[1:]:
+        if stack.shape[1:] != (self._width,):
             return
         # Training starts again when a quick route is given up.
         if optimizer is not self._optimizer:

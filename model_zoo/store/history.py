@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from circuitclaims.model_zoo.errors import TrainingError
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
 from circuitclaims.model_zoo.store.zoo import Zoo
 
+EVERY_STEP = "all"
 ANOTHER_RUN = (
     "training it again does not give the stored weights, so these snapshots would be of another "
     "run; add --zoo-retrain"
@@ -22,7 +24,17 @@ def history_entry(entry: str, count: int) -> str:
 def bundled(
     final: Checkpoint, snapshots: Mapping[int, Mapping[str, Tensor]], count: int
 ) -> Checkpoint:
-    weights = {f"{step}/{n}": w for step, own in snapshots.items() for n, w in own.items()}
+    weights = {}
+    for name in dict.fromkeys(name for own in snapshots.values() for name in own):
+        series = {step: own[name] for step, own in snapshots.items() if name in own}
+        # Saving has a cost for each tensor, which would show beside a tiny model's training.
+        if (
+            len(series) == len(snapshots)
+            and len({(w.shape, w.dtype) for w in series.values()}) == 1
+        ):
+            weights[f"{EVERY_STEP}/{name}"] = torch.stack([*series.values()])
+        else:
+            weights |= {f"{step}/{name}": weight for step, weight in series.items()}
     names = {field: final.metadata[field] for field in ("recipe", "key", "seed")}
     own = {"snapshots": count, "steps": list(snapshots), "final": checksum(final.weights, {})}
     return Checkpoint(weights, names | own)
@@ -44,5 +56,7 @@ def read_history(zoo: Zoo, entry: str, count: int) -> dict[int, dict[str, Tensor
     by_step: dict[int, dict[str, Tensor]] = {step: {} for step in history.metadata["steps"]}
     for name, weight in history.weights.items():
         step, _, own_name = name.partition("/")
-        by_step[int(step)][own_name] = weight
+        parts = zip(by_step, weight, strict=True) if step == EVERY_STEP else [(int(step), weight)]
+        for own_step, part in parts:
+            by_step[own_step][own_name] = part
     return by_step
