@@ -1,6 +1,9 @@
 """What snapshots add to training, with storing them, on one core.
 
 Usage: python benchmarks/history.py
+
+Whole runs on a shared machine differ by more than snapshots cost. So beside the fastest run with
+and without them, it gives the time inside the code that takes and stores them, against the rest.
 """
 
 import importlib
@@ -10,17 +13,23 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 
 from circuitclaims.model_zoo.recipes import IOI_1L2H, IOI_2L1H, MAX2
+from circuitclaims.model_zoo.sources import trainable
 from circuitclaims.model_zoo.sources.custom import CustomRecipe
+from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, StackWatcher
 from circuitclaims.model_zoo.sources.trainable import TrainableSource
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.run.options import USUAL_SNAPSHOTS, Options
 from circuitclaims.run.scheduler import Scheduler
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "modular_addition"
 ROUNDS = 5
+INSIDE: list[float] = []
 
 
 def build() -> torch.nn.Module:
@@ -39,42 +48,63 @@ def train(model: torch.nn.Module, snapshot: Callable[[int], None], every: int) -
             snapshot(step)
 
 
-def seconds(source: TrainableSource, backend: str, snapshots: int) -> float:
+def timed(owner: object, name: str, applies: Callable[..., bool] = lambda *_: True) -> None:
+    original = getattr(owner, name)
+
+    def wrapper(*arguments: Any, **named: Any) -> Any:
+        started = time.perf_counter()
+        result = original(*arguments, **named)
+        INSIDE.append((time.perf_counter() - started) * applies(*arguments))
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def time_the_snapshots() -> None:
+    for name in ("__init__", "_after_step", "of_member"):
+        timed(StackWatcher, name)
+    for name in ("__call__", "taken"):
+        timed(ModuleWatcher, name)
+    timed(trainable, "bundled")
+    timed(Checkpoint, "to_bytes", lambda checkpoint: "snapshots" in checkpoint.metadata)
+    timed(Zoo, "add", lambda zoo, entry, contents: entry.endswith(".history"))
+
+
+def seconds(source: TrainableSource, backend: str, snapshots: int) -> tuple[float, float]:
+    """In all, and for the snapshots."""
     with tempfile.TemporaryDirectory() as folder:
         scheduler = Scheduler(Options(zoo_dir=folder, backend=backend), lambda event: None)
         chunks = source.chunks(source.choose_seeds(None), snapshots)
+        INSIDE.clear()
         started = time.perf_counter()
         scheduler.provide(chunks)
         took = time.perf_counter() - started
         if snapshots and not source.snapshots(chunks[0].seeds[0], scheduler.zoo, snapshots):
             sys.exit(f"{source.name} stored no snapshots")
-        return took
+        return took, sum(INSIDE)
 
 
 def main() -> None:
     torch.set_num_threads(1)
+    time_the_snapshots()
     sys.path.append(str(EXAMPLE))
     adder = importlib.import_module("test_modular_addition").ADDER.variant("adder", seeds=1)
     tiny = CustomRecipe("tiny-mlp", build, train, settings={"every": 1}, seeds=2)
-    print("| models | back end | without | with | added |")
+    print("| models | back end | fastest without | fastest with | inside snapshots |")
     for source, backend in [
         (MAX2, "fused"),
-        (MAX2.variant("max2-brief", steps=1000), "autograd"),
         (IOI_1L2H, "fused"),
         (IOI_2L1H, "autograd"),
         (adder, "auto"),
         (tiny, "auto"),
         (tiny.variant("tiny-mlp-every-10", every=10), "auto"),
     ]:
-        seconds(source, backend, 0)
         # Interleaved, so that a busy moment of the machine costs both alike.
         pairs = [[seconds(source, backend, n) for n in (0, USUAL_SNAPSHOTS)] for _ in range(ROUNDS)]
-        without, taking = map(median, zip(*pairs, strict=True))
-        added = median(after / before - 1 for before, after in pairs)
-        print(
-            f"| {source.name} | {backend} | {without:.2f} s | {taking:.2f} s | {added:.1%} |",
-            flush=True,
-        )
+        without, taking = (min(runs)[0] for runs in zip(*pairs, strict=True))
+        added = median(inside / (whole - inside) for _, (whole, inside) in pairs)
+        cells = [source.name, backend, f"{without:.2f} s", f"{taking:.2f} s", f"{added:.1%}"]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

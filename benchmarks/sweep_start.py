@@ -5,6 +5,7 @@ Usage: python benchmarks/sweep_start.py [--keyed]
 With --keyed it also waits for the second line, which says how many models the zoo lacks.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,8 @@ ROUNDS = 5
 
 def main() -> None:
     lines = 2 if "--keyed" in sys.argv else 1
+    # A user's second run finds compiled bytecode, unless this variable forbids it.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for _ in range(1 if lines == 2 else ROUNDS):
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "circuitclaims.cli", "sweep", *GRID, "--zoo-dir=zoo"]
