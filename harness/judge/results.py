@@ -356,6 +356,8 @@ class RunInfo(Record):
     date: str = ""
     command: str = ""
     repository: str | None = None
+    bundled: bool = False
+    """Whether the claims are those that ship with circuitclaims."""
     commit: str | None = None
     versions: dict[str, str] = {}
     overrides: list[str] = []

@@ -7,6 +7,7 @@ import platform
 import subprocess
 from collections import defaultdict
 from datetime import UTC, datetime
+from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -122,6 +123,8 @@ def origin(file: Path) -> dict[str, Any]:
     versions = {name: version(name) for name in LIBRARIES.split()}
     return {
         "date": datetime.now(UTC).date().isoformat(),
+        "bundled": file.resolve().parent
+        == Path(str(resources.files("circuitclaims.claims"))).resolve(),
         "commit": _commit(file),
         "versions": {"python": platform.python_version()} | versions,
     }
