@@ -37,7 +37,7 @@ def bias_of(model):
     return model.bias
 
 @claim("t.bias", on=OWN, expect=above(1), source=Source({ATTACK!r}),
-       published=about(3, within=0.1))
+       published=about(3, within=0.1), headline="Large")
 def test_bias(model):
     """The bias is large. {ATTACK}"""
     return bias_of(model)
@@ -178,6 +178,7 @@ def test_a_report_says_what_each_claim_survives(swept, command, browser):
         "It survives 4 of 4 plausible settings; no verdict with gain=7.",
         "The sweep did not vary its models.",
     ]
+    assert "It does not survive gain=0." in page.locator(".headlines").inner_text()
     assert "circuitclaims sweep --plausible" in page.locator("#methods").inner_text()
     assert (
         SENTENCE in command("report", swept.results_file, "--with", swept.sweep, "--format=csv")[1]

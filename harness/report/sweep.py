@@ -1,6 +1,6 @@
 """What a sweep's page says: its axes, its studies, and each claim's curves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -147,6 +147,15 @@ def survival_sentence(survival: Survival) -> str:
         if found
     )
     return "; ".join([text, *said])
+
+
+def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -> str:
+    """The settings under which one of these does not replicate, though it can."""
+    fragile = [
+        by_id[claim.id] for claim in claims if claim.id in by_id and by_id[claim.id].survived
+    ]
+    failed = (t for s in fragile for t in s.under("not-replicated", "seed-dependent"))
+    return _listed(list({trial.name: trial for trial in failed}.values()))
 
 
 def fit_summary(study: StudyFit) -> str:
