@@ -160,13 +160,15 @@ def test_methods_say_where_the_code_is_and_repeat_the_studys_own_options(project
             parser.addoption("--quick", action="store_true")
             parser.addoption("--unused", action="store_true")
             parser.addoption("--api-token")
+            parser.addoption("--store")
     """)
-    project.run("-kt.weak", "--prompts=9", "--quick", "--api-token=hunter2", "--ignore-glob=old*")
+    secret = ["--api-token=hunter2", "--store=db://ada:hunter2@lab.example"]
+    project.run("-kt.weak", "--prompts=9", "--quick", "--ignore-glob=old*", *secret)
     methods = visit(browser, project.report).locator("#methods")
     assert methods.locator(".code a").get_attribute("href") == "https://example.org/study"
     install, command = methods.locator("pre").all_inner_texts()
     assert f"pytest=={pytest.__version__}" in install
-    assert command.endswith("'--ignore-glob=old*' --prompts=9 --quick '--api-token=(hidden)'")
+    assert "'--ignore-glob=old*' --prompts=9 --quick '--api-token=(hidden)' '--store=" in command
     assert "hunter2" not in json.dumps(project.results)
 
 

@@ -33,6 +33,10 @@ OWN = CustomRecipe("own", build, train, settings=dict(gain=2, pair=(0, 0)), seed
                    plausible=dict(gain=[0, 2, 3, 7], pair=[(1, 1)]))
 APART = CustomRecipe("apart", build, rest, settings=dict(idle=0), seeds=2)
 
+@pytest.fixture
+def offset():
+    return 0
+
 def bias_of(model):
     return model.bias
 
@@ -44,8 +48,8 @@ def test_bias(model):
 
 @claim("t.beyond", on=OWN, expect=above(-1), source=Source({ATTACK!r}),
        published=about(9, within=0.1))
-def test_beyond(model):
-    return model.bias
+def test_beyond(model, offset):
+    return model.bias + offset
 
 @claim("t.apart", on=APART, expect=above(-2))
 def test_apart(model):
@@ -196,6 +200,7 @@ def test_a_report_says_what_each_claim_survives(swept, command, browser):
             'model):\n    return 2\n\n@claim("t.bias',
             "t.bias[own]: its code differs",
         ),
+        ("    return 0\n", "    return 1\n", "t.beyond[own]: the same weights gave other values"),
         ('@claim("t.', '@claim("other.', "none of the claims"),
     ],
 )

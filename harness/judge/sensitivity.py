@@ -189,8 +189,34 @@ def _mismatches(
             named = differences({name: then}, {name: now}) if then and now else []
             yield from named or [f"{name}: its models differ"]
     for claim in shared:
-        for other in (c for _, c in found[claim.id].outcomes if c and c.judged):
+        for trial, other in found[claim.id].outcomes:
+            if not other or not other.judged:
+                continue
             if other.rule != claim.rule or other.given_code != claim.given_code:
                 yield f"{claim.id}: its expectation differs"
             elif (differs := code_differs(other.code, claim.code)) is not False:
                 yield f"{claim.id}: its code {'differs' if differs else 'cannot be compared'}"
+            elif trial.is_own and _measures_otherwise(claim, results, other, trial.cell):
+                yield f"{claim.id}: the same weights gave other values"
+
+
+def _measures_otherwise(
+    claim: ClaimResult, results: Results, other: ClaimResult, cell: Cell
+) -> bool:
+    """No digest covers a fixture, an option or a library. Rounding may move a seed, but not most."""
+    assert cell.results
+    models = [(results.models[name], cell.results.models[name]) for name in claim.models]
+    retrained = {
+        file.label
+        for ours, theirs in models
+        for file in ours.files
+        if file.sha256 not in {their.sha256 for their in theirs.files}
+    }
+    then = {seed.label: seed.values for seed in other.seeds if seed.label not in retrained}
+    pairs = [(seed.values, then[seed.label]) for seed in claim.seeds if seed.label in then]
+    differing = [
+        now.keys() != old.keys()
+        or any(not math.isclose(now[n] or 0, old[n] or 0, rel_tol=1e-3, abs_tol=1e-6) for n in now)
+        for now, old in pairs
+    ]
+    return 2 * sum(differing) > len(differing)

@@ -12,7 +12,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
-from circuitclaims.run.privacy import TELLING_VARIABLE
+from circuitclaims.run.privacy import TELLING_VARIABLE, scrub
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
 # What -k can read. A parameter may put anything into an id.
@@ -113,21 +113,19 @@ def _studys_options(config: pytest.Config) -> Iterator[str]:
     """Those that a conftest.py adds, since its fixtures may pass them on to a claim."""
     # pytest has no public list of options.
     for added in config._parser.getgroup("_anonymous").options:
-        name, value = added.names()[-1], config.getoption(added.dest)
-        if value == added.default or (
-            added.attrs()["nargs"] == 0 and value != added.attrs()["const"]
-        ):
+        name, value, kind = added.names()[-1], config.getoption(added.dest), added.attrs()
+        # Like an error's text, a value may hold an address with a password.
+        texts = [scrub(str(item)) for item in (value if isinstance(value, list) else [value])]
+        if value == added.default:
             continue
-        if added.attrs()["nargs"] == 0:
-            yield name
+        if kind["nargs"] == 0:
+            yield from [name] if value == kind["const"] else []
         elif TELLING_VARIABLE.search(added.dest.upper()):
             yield f"{name}=(hidden)"
-        elif added.attrs()["nargs"] in (None, "?"):
-            yield from (
-                f"{name}={item}" for item in (value if isinstance(value, list) else [value])
-            )
+        elif kind["nargs"] in (None, "?"):
+            yield from (f"{name}={text}" for text in texts)
         else:
-            yield from (name, *map(str, value))
+            yield from (name, *texts)
 
 
 def _path(text: str, config: pytest.Config) -> Path:

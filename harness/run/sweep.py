@@ -20,7 +20,7 @@ from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan, Shared, distinct_sources
-from circuitclaims.run.privacy import scrub, shareable, shareable_source
+from circuitclaims.run.privacy import scrub, shareable, shareable_source, without_folders
 from circuitclaims.run.scheduler import Scheduler
 
 MOST_CELLS = 10_000
@@ -40,7 +40,7 @@ class SweepPlan:
         self._waiting: deque[tuple[Cell, Plan]] = deque()
         if sweep.plausible:
             varied = plausible_cells(self._sources)
-            sweep.cells += [Cell(settings={key: value}) for key, value in varied]
+            sweep.cells += [Cell(settings={key: without_folders(value)}) for key, value in varied]
             self._varied = [[], *varied.values()]
         else:
             self._varied = [[*map(_override, cell.settings.items())] for cell in sweep.cells]
