@@ -260,21 +260,21 @@ def test_settling_gives_every_seed_its_snapshots(project):
 
 
 @pytest.mark.parametrize(
-    ("function", "verdict", "cause"),
+    ("function", "cause"),
     [
-        ("lambda model: None", "replicated", "has no parameter snapshot"),
-        ("lambda model, snapshot=None: None", "replicated", "never called snapshot"),
-        ("lambda model, snapshot: snapshot(model)", "error", "snapshot takes the step"),
-        ("lambda model, snapshot: snapshot(2) or snapshot(1)", "error", "step 1 after 2"),
+        ("lambda model: None", "has no parameter snapshot"),
+        ("lambda model, snapshot=None: None", "never called snapshot"),
+        ("lambda model, snapshot: snapshot(model)", "snapshot takes the step"),
+        ("lambda model, snapshot: snapshot(2) or snapshot(1)", "step 1 after 2"),
     ],
 )
-def test_a_train_function_without_snapshots(project, function, verdict, cause):
+def test_a_train_function_without_snapshots(project, function, cause):
     source = f'CustomRecipe("more", build, {function})'
     claim = only(
         project, f'@claim("t.more", on={source}, expect=above(0))\ndef test_more(model): return 1'
     )
-    assert (claim.verdict, claim.history) == (verdict, [])
-    assert cause in (claim.history_error or claim.error)
+    assert (claim.verdict, claim.history) == ("replicated", [])
+    assert cause in claim.history_error
 
 
 @pytest.mark.parametrize("settings", ["", ", settings=dict(snapshot=3)"])

@@ -5,6 +5,7 @@ import json
 import sys
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from browsing import ATTACK, printed, squeezed, visit
@@ -91,7 +92,9 @@ def test_plausible_values_are_tried_one_at_a_time(swept):
     )
     assert "The best fit is 1 of 2 published figures, with gain=3;" in swept.output
     with swept.sweep.with_suffix(".csv").open(encoding="utf-8") as file:
-        rows = {(r["gain"], r["pair"], r["fit_matched"]) for r in csv.DictReader(file)}
+        table = list(csv.DictReader(file))
+    assert [row["gain"] for row in table if row["claim"] == "t.apart[apart]"] == [""]
+    rows = {(row["gain"], row["pair"], row["fit_matched"]) for row in table}
     assert rows >= {("", "", "0"), ("3", "", "1"), ("", "1:1", "0")}
 
 
@@ -149,7 +152,10 @@ def test_the_page_stands_alone(swept, browser):
     ]
     assert "Tried: 0, 2, 3, 7. The recipe's own: 2 (own)." in page.locator("dd").first.inner_text()
     assert f"The bias is large. {ATTACK}" in page.locator(".overview tbody th").first.inner_text()
-    assert page.locator(".overview .count").all_inner_texts() == ["3 of 4", "4 of 4"]
+    assert page.locator(".overview .count").all_inner_texts() == [
+        "3 of 4, 1 unjudged",
+        "4 of 4, 1 unjudged",
+    ]
     assert "t.apart[apart] (replicated)" in page.locator(".unreached").inner_text()
     curve = page.locator("article .curve > svg").first
     assert curve.get_attribute("aria-label") == "2.005 at 2, 0.0050 at 0, 3.005 at 3"
@@ -182,7 +188,10 @@ def test_a_report_says_what_each_claim_survives(swept, command, browser):
         "It survives 4 of 4 plausible settings; no verdict with gain=7.",
         "The sweep did not vary its models.",
     ]
-    assert "It does not survive gain=0." in page.locator(".headlines").inner_text()
+    assert (
+        "It does not survive gain=0. No verdict with gain=7."
+        in page.locator(".headlines").inner_text()
+    )
     assert "circuitclaims sweep --plausible" in page.locator("#methods").inner_text()
     assert (
         SENTENCE in command("report", swept.results_file, "--with", swept.sweep, "--format=csv")[1]
@@ -193,6 +202,7 @@ def test_a_report_says_what_each_claim_survives(swept, command, browser):
     ("old", "new", "cause"),
     [
         ("gain=2,", "gain=3,", "own.gain: 2 → 3"),
+        ("gain=[0, 2, 3, 7]", "gain=[0, 2, 3, 7, 8]", "own: its plausible values differ"),
         ("/ 100", "/ 50", "own: the train function changed"),
         ("expect=above(1)", "expect=above(0)", "t.bias[own]: its expectation differs"),
         (
@@ -210,6 +220,20 @@ def test_a_sweep_of_other_code_or_settings_is_refused(swept, command, old, new, 
     before = swept.report.read_bytes()
     status, output = command("report", swept.results_file, "--with", swept.sweep)
     assert (status, cause in output, swept.report.read_bytes()) == (2, True, before)
+
+
+def test_a_small_sweep_does_not_overrule_the_report(project, command, browser):
+    project.write(STUDY.replace("expect=above(1)", "expect=above(2.005)"))
+    project.run("-kt.bias")
+    sweep = ["sweep", "--claims=.", "-kt.bias", "--zoo-seeds=1"]
+    join = ["report", project.results_file, "--with", project.path / "reports" / "sweep.json"]
+    for grid, count, notices in [("2,3", "1 of 2", 0), ("3,4", "2 of 2", 1)]:
+        command(*sweep, f"--vary=gain={grid}")
+        assert command(*join)[0] == 0
+        page = visit(browser, project.report)
+        assert "in a sweep on 1 seed." in page.locator(".swept").inner_text()
+        assert page.locator(".index .survival").inner_text() == f"survives {count}"
+        assert page.locator(".notice", has_text="could not check").count() == notices
 
 
 def test_files_that_cannot_join_a_report(swept, command):
@@ -255,7 +279,7 @@ def test_a_variant_keeps_the_values_that_still_make_sense():
     assert MAX2.variant("v", init=0.1).plausible == {"norm": {"ln": "ln"}}
     assert MAX2.variant("v", afterwards="by luck").plausible == {}
     assert IOI_1L2H.variant("v", n_heads=8).plausible["d_model"] == {"16": 16}
-    assert MAX2.variant("v", plausible={"lr": [0.1]}).plausible == {"lr": {"0.1": 0.1}}
+    assert MAX2.variant("v", plausible={"lr": np.array([0.1])}).plausible == {"lr": {"0.1": 0.1}}
 
 
 def test_a_setting_that_is_named_plausible_stays_a_setting():

@@ -69,7 +69,7 @@ def _of_sweep(sweep: Sweep, wanted: str) -> str:
         return sweep_page(sweep)
     if wanted == "latex":
         raise InputError("the format latex takes the results.json of a run, and not a sweep")
-    cells = [(cell.settings, cell.claims) for cell in sweep.cells]
+    cells = [(cell.settings, sweep.claims_of(cell)) for cell in sweep.cells]
     table = seed_table(cells) if wanted == "seeds" else sweep_table(sweep)
     return _of_table(table, wanted, [] if sweep.complete else ["This sweep did not finish."])
 

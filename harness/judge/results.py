@@ -332,6 +332,7 @@ class SourceResult(Fingerprint):
     note: str = ""
     stated: list[str] = []
     overridden: list[str] = []
+    plausible: dict[str, list[str]] = {}
     shown: list[str] = []
     """The settings that were read from the weights."""
     files: list[ModelFile] = []

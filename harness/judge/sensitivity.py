@@ -65,6 +65,19 @@ class Survival:
     def under(self, *verdicts: Verdict) -> list[Trial]:
         return [trial for trial, claim in self.outcomes if claim and claim.verdict in verdicts]
 
+    def beside(self, own: ClaimResult) -> "Survival":
+        """For the recipe's own settings, the result on more seeds is the one that counts."""
+        outcomes = [
+            (
+                trial,
+                own
+                if trial.is_own and len(own.seeds) >= len(claim.seeds if claim else [])
+                else claim,
+            )
+            for trial, claim in self.outcomes
+        ]
+        return Survival(self.claim, outcomes, self.plausible)
+
     @property
     def survived(self) -> int:
         return len(self.under("replicated"))
@@ -81,6 +94,10 @@ class Survival:
     def is_fragile(self) -> bool:
         """It holds under some settings, and not under all."""
         return 0 < self.survived < len(self.outcomes)
+
+    @property
+    def has_own(self) -> bool:
+        return any(trial.is_own for trial, _ in self.outcomes)
 
     @property
     def is_reached(self) -> bool:
@@ -177,7 +194,7 @@ def survivals_for(results: Results, sweep: Sweep) -> dict[str, Survival]:
             f"the sweep was made from other code or settings than the results "
             f"({'; '.join(causes[:5])}); run both again"
         )
-    return {claim.id: found[claim.id] for claim in shared}
+    return {claim.id: found[claim.id].beside(claim) for claim in shared}
 
 
 def _mismatches(
@@ -188,6 +205,8 @@ def _mismatches(
         if not then or not now or then.identity != now.identity:
             named = differences({name: then}, {name: now}) if then and now else []
             yield from named or [f"{name}: its models differ"]
+        elif sweep.plausible and then.plausible != now.plausible:
+            yield f"{name}: its plausible values differ"
     for claim in shared:
         for trial, other in found[claim.id].outcomes:
             if not other or not other.judged:
@@ -203,7 +222,7 @@ def _mismatches(
 def _measures_otherwise(
     claim: ClaimResult, results: Results, other: ClaimResult, cell: Cell
 ) -> bool:
-    """No digest covers a fixture, an option or a library. Rounding may move a seed, but not most."""
+    """No digest covers a fixture, an option or a library. Rounding moves only the odd seed."""
     assert cell.results
     models = [(results.models[name], cell.results.models[name]) for name in claim.models]
     retrained = {

@@ -78,6 +78,11 @@ class Sweep(Record):
     def read(cls, path: Path) -> "Sweep":
         return read_versioned(cls, path, "sweep", FORMAT)
 
+    def claims_of(self, cell: Cell) -> list[ClaimResult]:
+        """A plausible cell holds the claims that it does not reach only to complete its fit."""
+        is_narrow = self.plausible and cell.settings
+        return [c for c in cell.claims if not is_narrow or any(map(cell.reaches, c.models))]
+
     @property
     def axes(self) -> dict[str, list[str]]:
         """The values of each setting that is varied."""

@@ -149,13 +149,24 @@ def survival_sentence(survival: Survival) -> str:
     return "; ".join([text, *said])
 
 
+def survival_count(survival: Survival) -> str:
+    undecided = len(survival.undecided)
+    return f"{survival.survived} of {survival.judged}" + f", {undecided} unjudged" * bool(undecided)
+
+
 def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -> str:
-    """The settings under which one of these does not replicate, though it can."""
-    fragile = [
-        by_id[claim.id] for claim in claims if claim.id in by_id and by_id[claim.id].survived
-    ]
-    failed = (t for s in fragile for t in s.under("not-replicated", "seed-dependent"))
-    return _listed(list({trial.name: trial for trial in failed}.values()))
+    """The settings under which one of these is not shown to replicate, though it can."""
+    own = [by_id[claim.id] for claim in claims if claim.id in by_id and by_id[claim.id].is_fragile]
+    failed = {t.name: t for s in own for t in s.under("not-replicated", "seed-dependent")}
+    undecided = {t.name: t for s in own for t in s.undecided if t.name not in failed}
+    subject = "Not every model survives" if len(claims) > 1 else "It does not survive"
+    clauses = {subject: failed, "No verdict with": undecided}
+    return " ".join(f"{how} {_listed([*t.values()])}." for how, t in clauses.items() if t)
+
+
+def seeds_of(sweep: Sweep) -> str:
+    counts = sorted({len(c.seeds) for cell in sweep.cells for c in cell.claims if c.judged} or {0})
+    return f"{counts[0]} to " * (len(counts) > 1) + plural(counts[-1], "seed")
 
 
 def fit_summary(study: StudyFit) -> str:
@@ -166,7 +177,8 @@ def fit_summary(study: StudyFit) -> str:
     if len(best) == len(study.ranking) > 1:
         return f"{text}, and every setting gives it."
     own = [f"; with {t.name} it is {f.matched}" for t, f in study.ranking[len(best) :] if t.is_own]
-    return f"{text}, with {_listed(best)}{''.join(own)}."
+    tie = "each of " * (len(best) > 1)
+    return f"{text}, with {tie}{_listed(best)}{''.join(own)}."
 
 
 def _listed(found: Sequence[Trial]) -> str:

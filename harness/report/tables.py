@@ -160,7 +160,7 @@ def sweep_table(sweep: Sweep) -> Table:
         [*map(cell.settings.get, axes), *map(row.get, SWEEP_COLUMNS), *map(fit.get, FIT)]
         for cell in sweep.cells
         for fit in [dict(cell.fit or {})]
-        for row in [row for claim in cell.claims for row in _sweep_rows(claim)]
+        for row in [row for claim in sweep.claims_of(cell) for row in _sweep_rows(claim)]
         or [{"claim": "", "verdict": "error" if cell.error else "not-run", "error": cell.error}]
     ]
     return Table([*axes, *SWEEP_COLUMNS, *(f"fit_{name}" for name in FIT)], rows)

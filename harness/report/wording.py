@@ -233,10 +233,10 @@ def formation(claim: ClaimResult) -> str:
     steps = [snapshot.step for snapshot in claim.history]
     if not steps:
         return ""
+    if claim.verdict != "replicated":
+        return "it does not replicate at the end"
     if claim.holds_from not in steps:
-        return "it does not replicate at the end" + " of its snapshots" * (
-            claim.verdict == "replicated"
-        )
+        return f"it holds in the finished models, but not at the last snapshot, step {steps[-1]:,}"
     if earlier := steps[: steps.index(claim.holds_from)]:
         return f"it holds from step {claim.holds_from:,}, and not yet at {earlier[-1]:,}"
     return f"it holds from step {claim.holds_from:,}, the first snapshot"

@@ -24,6 +24,7 @@ from circuitclaims.model_zoo.store.zoo import zoo_folder
 from circuitclaims.run.downloading import download
 from circuitclaims.run.events import Emit, Planned, Warned
 from circuitclaims.run.options import Options
+from circuitclaims.run.privacy import without_folders
 
 
 class Coverage(NamedTuple):
@@ -253,6 +254,7 @@ def _describe(source: ModelSource, options: Options) -> SourceResult:
         settings=source.setting_values(),
         code=code,
         stated=sorted(source.stated),
+        plausible={k: sorted(map(without_folders, v)) for k, v in source.plausible.items()},
         shown=sorted(source.shown),
         left_out=dict(source.left_out),
         overridden=sorted({o.key for o in options.overrides if o.applies_to(source)}),

@@ -160,13 +160,18 @@ class Scheduler:
 
     def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
         """Snapshots never replace a model, which could change a verdict."""
-        zoo, entry = self.zoo, chunk.source.entry(seed)
-        earlier = zoo.read(entry) if stored.history and zoo.has(entry) else None
-        if stored.history:
-            if earlier and not leads_to(Checkpoint.from_bytes(stored.history), earlier):
-                self._give_up(chunk, seed, f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}")
-                return
-            zoo.add(chunk.history_entry(seed), stored.history)
+        zoo, entry, history = self.zoo, chunk.source.entry(seed), stored.history
+        earlier = zoo.read(entry) if history and zoo.has(entry) else None
+        if (
+            earlier
+            and isinstance(history, bytes)
+            and not leads_to(Checkpoint.from_bytes(history), earlier)
+        ):
+            history = f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}"
+        if isinstance(history, bytes):
+            zoo.add(chunk.history_entry(seed), history)
+        elif history:
+            zoo.add_failure(chunk.history_entry(seed), history)
         if not earlier:
             zoo.add(entry, stored.checkpoint)
 

@@ -98,7 +98,8 @@ class SweepPlan:
             # Let go of each plan, since it may hold a pretrained model.
             cell, plan = self._waiting.popleft()
             cell.results = shareable(judge(plan))
-            say(f"{cell.label}: {tally(cell.results)}")
+            reached = cell.results.model_copy(update={"claims": self._sweep.claims_of(cell)})
+            say(f"{cell.label}: {tally(reached)}")
         self._sweep.complete = True
 
 

@@ -59,6 +59,7 @@ class OpenedFiles(ModelSource):
         if declared:
             self.name, self.kind, self.replicate = declared.name, declared.kind, declared.replicate
             self.stated, self.afterwards = declared.stated, declared.afterwards
+            self.plausible = declared.plausible
             self.note = f"{declared.note} {self.note}".strip()
             self._code |= declared.code_digests
 

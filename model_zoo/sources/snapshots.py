@@ -9,14 +9,13 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.hooks import RemovableHandle
 
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.sources.module_state import storable
 from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.stack import Stack
 
-Snapshots = dict[int, Weights]
-"""By step, in order."""
+Snapshots = dict[int, Weights] | str
+"""By step, in order; or the reason that there are none."""
 
 # The last step is about this many times the first that is worth a snapshot.
 SPAN = 1000
@@ -73,11 +72,14 @@ class ModuleWatcher:
     def __init__(self, model: nn.Module, count: int) -> None:
         self._model, self._count = model, count
         self._states: dict[int, dict[str, object]] = {}
+        self._fault: str | None = None
 
     def __call__(self, step: int) -> None:
-        if not self._count:
+        # Raising would end the training, and so asking for a history would change a verdict.
+        self._fault = self._fault or self._fault_in(step)
+        if not self._count or self._fault:
             return
-        step, state = self._checked(step), self._model.state_dict()
+        step, state = int(step), self._model.state_dict()
         if any(map(nn.parameter.is_lazy, state.values())):
             return
         self._states[step] = {
@@ -88,18 +90,16 @@ class ModuleWatcher:
             del self._states[_most_crowded(list(self._states))]
 
     def taken(self) -> Snapshots:
-        return {step: storable(state) for step, state in self._states.items()}
+        return self._fault or {step: storable(state) for step, state in self._states.items()}
 
-    def _checked(self, given: int) -> int:
+    def _fault_in(self, given: int) -> str | None:
         try:
             step = operator.index(given)
         except TypeError:
-            raise InputError(f"snapshot takes the step, got {repr(given)[:60]}") from None
+            return f"snapshot takes the step, got {repr(given)[:60]}"
         if step < (latest := max(self._states, default=0)):
-            raise InputError(
-                f"snapshot got step {step} after {latest}; count from the start of training"
-            )
-        return step
+            return f"snapshot got step {step} after {latest}; count from the start of training"
+        return None
 
 
 def _most_crowded(steps: Sequence[int]) -> int:

@@ -11,6 +11,8 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys.digests import readable_name
 from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
@@ -92,7 +94,7 @@ class ModelSource(Keyed):
         `afterwards` labels settings that were chosen with results in view, as in "with LayerNorm".
         The report sets their figures beside this source's, and leaves them out of its counts.
 
-        Any other variant keeps the `plausible` values of the settings that it leaves alone.
+        Unless it is given `plausible`, any other variant keeps the values that remain valid.
         """
         before = self.setting_values()
         if "plausible" in before and plausible is not None:
@@ -208,7 +210,8 @@ class ModelSource(Keyed):
         if not isinstance(given, Mapping):
             raise InputError('takes a dict of lists, such as {"init": ["torch", 0.02]}')
         by_setting: dict[str, dict[str, Any]] = {}
-        for key, values in given.items():
+        for key, listed in given.items():
+            values = listed.tolist() if isinstance(listed, np.ndarray) else listed
             if key not in self.setting_values():
                 known = ", ".join(self.setting_values()) or "none"
                 raise InputError(f"names {key!r}, which is not a setting; the settings are {known}")

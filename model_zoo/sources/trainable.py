@@ -36,7 +36,8 @@ class Stored(NamedTuple):
     """One seed's files."""
 
     checkpoint: bytes
-    history: bytes | None
+    history: bytes | str | None
+    """Or the reason that it has none, where one was asked for."""
 
 
 Outcomes = dict[int, Stored | str]
@@ -318,8 +319,11 @@ class Chunk:
     def _stored(self, final: Checkpoint | str, snapshots: Snapshots) -> Stored | str:
         if isinstance(final, str):
             return final
-        history = bundled(final, snapshots, self.snapshots).to_bytes() if self.snapshots else None
-        return Stored(final.to_bytes(), history)
+        if not self.snapshots:
+            return Stored(final.to_bytes(), None)
+        if isinstance(snapshots, str):
+            return Stored(final.to_bytes(), f"{self.source.name}: {snapshots}")
+        return Stored(final.to_bytes(), bundled(final, snapshots, self.snapshots).to_bytes())
 
 
 def _loss_curve(checkpoint: Checkpoint) -> list[tuple[int, float]]:
