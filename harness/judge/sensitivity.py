@@ -67,15 +67,10 @@ class Survival:
 
     def beside(self, own: ClaimResult) -> "Survival":
         """For the recipe's own settings, the result on more seeds is the one that counts."""
-        outcomes = [
-            (
-                trial,
-                own
-                if trial.is_own and len(own.seeds) >= len(claim.seeds if claim else [])
-                else claim,
-            )
-            for trial, claim in self.outcomes
-        ]
+        outcomes = []
+        for trial, claim in self.outcomes:
+            has_no_more_seeds = not claim or len(claim.seeds) <= len(own.seeds)
+            outcomes.append((trial, own if trial.is_own and has_no_more_seeds else claim))
         return Survival(self.claim, outcomes, self.plausible)
 
     @property

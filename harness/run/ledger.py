@@ -121,10 +121,10 @@ class Ledger:
 def origin(file: Path) -> dict[str, Any]:
     """The date, commit and versions of a run of the study that has this file."""
     versions = {name: version(name) for name in LIBRARIES.split()}
+    bundled = Path(str(resources.files("circuitclaims.claims")))
     return {
         "date": datetime.now(UTC).date().isoformat(),
-        "bundled": file.resolve().parent
-        == Path(str(resources.files("circuitclaims.claims"))).resolve(),
+        "bundled": file.resolve().parent == bundled.resolve(),
         "commit": _commit(file),
         "versions": {"python": platform.python_version()} | versions,
     }
