@@ -162,16 +162,13 @@ class Scheduler:
         """Snapshots never replace a model, which could change a verdict."""
         zoo, entry, history = self.zoo, chunk.source.entry(seed), stored.history
         earlier = zoo.read(entry) if history and zoo.has(entry) else None
-        if (
-            earlier
-            and isinstance(history, bytes)
-            and not leads_to(Checkpoint.from_bytes(history), earlier)
-        ):
-            history = f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}"
-        if isinstance(history, bytes):
-            zoo.add(chunk.history_entry(seed), history)
-        elif history:
+        if isinstance(history, str):
             zoo.add_failure(chunk.history_entry(seed), history)
+        elif history and earlier and not leads_to(Checkpoint.from_bytes(history), earlier):
+            reason = f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}"
+            zoo.add_failure(chunk.history_entry(seed), reason)
+        elif history:
+            zoo.add(chunk.history_entry(seed), history)
         if not earlier:
             zoo.add(entry, stored.checkpoint)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 from importlib.util import find_spec
 from typing import Any, Self
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
 from circuitclaims.model_zoo.architecture import Architecture
-from circuitclaims.model_zoo.errors import InputError, first_problem
+from circuitclaims.model_zoo.errors import InputError, TrainingError, first_problem
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.limits import MOST_PARAMETERS, parameters, require_within_limits
@@ -27,7 +28,9 @@ from circuitclaims.model_zoo.sources.trainable import (
     Keying,
     OnProgress,
     TrainableSource,
+    backend_of,
 )
+from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import fused, shortcuts
@@ -219,6 +222,12 @@ class Recipe(TrainableSource):
         with watcher.watching():
             members = train()
         return [(trained, watcher.of_member(index)) for index, trained in enumerate(members)]
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
+        found = super().provenance(seed, zoo)
+        with suppress(InputError, TrainingError, OSError):
+            found["backend"] = backend_of(zoo.read(self.entry(seed)).metadata)
+        return found
 
     def _describe_model(self, weights: Weights) -> dict[str, Any]:
         return {"architecture": vars(Architecture.of(weights, self.settings.operations))}

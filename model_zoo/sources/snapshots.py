@@ -75,9 +75,11 @@ class ModuleWatcher:
         self._fault: str | None = None
 
     def __call__(self, step: int) -> None:
+        if not self._count:
+            return
         # Raising would end the training, and so asking for a history would change a verdict.
         self._fault = self._fault or self._fault_in(step)
-        if not self._count or self._fault:
+        if self._fault:
             return
         step, state = int(step), self._model.state_dict()
         if any(map(nn.parameter.is_lazy, state.values())):

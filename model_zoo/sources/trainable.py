@@ -61,7 +61,7 @@ class Hardware:
 
     def repeating(self, metadata: Mapping[str, Any]) -> "Hardware":
         """With the back end that made this checkpoint, as far as it can run here."""
-        backend = metadata.get("backend", "autograd")
+        backend = backend_of(metadata)
         if backend == "fused" and (not self._is_cpu or fused.why_unavailable()):
             return self
         return replace(self, backend=backend, compiled=metadata.get("compiled", False))
@@ -324,6 +324,11 @@ class Chunk:
         if isinstance(snapshots, str):
             return Stored(final.to_bytes(), f"{self.source.name}: {snapshots}")
         return Stored(final.to_bytes(), bundled(final, snapshots, self.snapshots).to_bytes())
+
+
+def backend_of(metadata: Mapping[str, Any]) -> str:
+    """Checkpoints from before the fused step name none."""
+    return str(metadata.get("backend", "autograd"))
 
 
 def _loss_curve(checkpoint: Checkpoint) -> list[tuple[int, float]]:

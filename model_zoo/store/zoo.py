@@ -100,9 +100,6 @@ class Zoo:
             found = {"sha256": _sha256(self._bytes(path)), "origin": "trained"}
             if self._bytes(path.with_suffix(".downloaded")) == found["sha256"].encode():
                 found["origin"] = "downloaded"
-        with suppress(InputError, TrainingError, OSError):
-            if (metadata := self.read(entry).metadata)["kind"] == "recipe":
-                found["backend"] = metadata.get("backend", "autograd")
         return found
 
     def _retrained_by(self, entry: str) -> list[bytes]:
