@@ -16,6 +16,7 @@ from circuitclaims.claims.sources import ADHIKARI, BLOG, EXTENSIONS, GROSS, TWO_
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.sensitivity import DECIDED
 from circuitclaims.judge.sweep import Fit
 from circuitclaims.judge.verdicts import seed_result
 from circuitclaims.report import wording
@@ -29,7 +30,6 @@ STUDIES = {
     "Minimal IOI circuits (Adhikari)": [ADHIKARI],
     "Our extensions": [EXTENSIONS, TWO_HEADS],
 }
-VERDICTS = ("replicated", "seed-dependent", "not-replicated")
 
 Rows = Sequence[Sequence[object]]
 
@@ -65,19 +65,19 @@ def of(claims: Sequence[ClaimResult], *sources: Source) -> list[ClaimResult]:
 
 def overview(claims: Sequence[ClaimResult]) -> Rows:
     rows: list[Sequence[object]] = [
-        ["Study", "Claims", "Checks", *map(wording.VERDICTS.get, VERDICTS), "Figures that match"]
+        ["Study", "Claims", "Checks", *map(wording.VERDICTS.get, DECIDED), "Figures that match"]
     ]
     for title, sources in STUDIES.items():
         own = of(claims, *sources)
         counts, fit = Counter(str(claim.verdict) for claim in own), Fit.of(own)
         figures = f"{fit.matched} of {fit.published}" if fit.published else ""
         sizes = len({claim.name for claim in own}), len(own)
-        rows.append([title, *sizes, *(counts[verdict] for verdict in VERDICTS), figures])
+        rows.append([title, *sizes, *(counts[verdict] for verdict in DECIDED), figures])
     return rows
 
 
 def verdicts(claims: Sequence[ClaimResult]) -> Rows:
-    ordered = sorted(claims, key=lambda claim: -VERDICTS.index(claim.verdict))
+    ordered = sorted(claims, key=lambda claim: -DECIDED.index(claim.verdict))
     rows = [[f"`{c.id}`", wording.VERDICTS[c.verdict], wording.counted(c)] for c in ordered]
     return [["Check", "Verdict", "Holds in"], *rows]
 

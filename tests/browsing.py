@@ -25,7 +25,7 @@ def visit(browser, path, *, javascript=True, width=390, scheme="light"):
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(
-        "[...document.querySelectorAll('.cc img')].every(i => i.naturalWidth && i.alt)"
+        "[...document.querySelectorAll('main img')].every(i => i.naturalWidth && i.alt)"
     )
     assert page.evaluate("window.attacked") is None
     assert (

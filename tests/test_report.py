@@ -72,7 +72,7 @@ def test_the_bundled_report_in_chromium(project, browser, command):
     ]:
         page = visit(browser, path, javascript=javascript, width=width)
         assert page.locator(".case").count() == len(CASES)
-        assert page.locator(".cc img").count() == len(figures)
+        assert page.locator("main img").count() == len(figures)
         assert page.locator(".headline:not(.heading)").count() == 5
         assert page.locator(".alert").first.bounding_box()["y"] < 300
         rows = {source.bounding_box()["y"] for source in page.locator(".study").all()}

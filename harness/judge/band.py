@@ -50,7 +50,7 @@ class Band(BaseModel):
         return 0.0 if self.centre is None or self.high is None else _gap(self.high, self.centre)
 
     def __str__(self) -> str:
-        low, high = (bound is not None and exact(bound) for bound in (self.low, self.high))
+        low, high = ("" if bound is None else exact(bound) for bound in (self.low, self.high))
         if low == high:
             return f"= {low}"
         if not high:

@@ -219,13 +219,10 @@ def _measures_otherwise(
 ) -> bool:
     """No digest covers a fixture, an option or a library. Rounding moves only the odd seed."""
     assert cell.results
-    models = [(results.models[name], cell.results.models[name]) for name in claim.models]
-    retrained = {
-        file.label
-        for ours, theirs in models
-        for file in ours.files
-        if file.sha256 not in {their.sha256 for their in theirs.files}
-    }
+    retrained: set[str] = set()
+    for name in claim.models:
+        swept = {file.sha256 for file in cell.results.models[name].files}
+        retrained |= {file.label for file in results.models[name].files if file.sha256 not in swept}
     then = {seed.label: seed.values for seed in other.seeds if seed.label not in retrained}
     pairs = [(seed.values, then[seed.label]) for seed in claim.seeds if seed.label in then]
     differing = [

@@ -60,13 +60,18 @@ def latex(results: Results, remarks: Sequence[str]) -> str:
         for claim in results.claims
         for name, field, text in _fields(claim)
     ]
-    prose = [rf"\noindent {escaped(text)}\par\smallskip" for text in (*remarks, KEY)]
     table = [
         r"\gdef\claimstable{\par\medskip\begingroup\footnotesize",
-        *prose[:-1],
+        *map(_paragraph, remarks),
         *_table(results),
+        _paragraph(KEY),
+        r"\endgroup}%",
     ]
-    return "\n".join([f"% {origin}", MACROS, *values, *table, prose[-1], r"\endgroup}%", ENDING])
+    return "\n".join([f"% {origin}", MACROS, *values, *table, ENDING])
+
+
+def _paragraph(text: str) -> str:
+    return rf"\noindent {escaped(text)}\par\smallskip"
 
 
 def escaped(text: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from circuitclaims.judge.results import Citation, ClaimResult
+from circuitclaims.judge.sweep import Fit
 from circuitclaims.report import wording
 
 # What a sceptic looks for comes first.
@@ -46,10 +47,10 @@ class Study:
     @property
     def figures(self) -> dict[str, int]:
         """How many of the published ones match, and how many do not."""
-        matched = sum(len(claim.matching) for claim in self.counted)
+        fit = Fit.of(self.claims)
         compared = sum(len(claim.matches) for claim in self.counted if claim.judged)
-        unmeasured = sum(len(claim.published) for claim in self.counted) - compared
-        counts = {"match": matched, "miss": compared - matched}
+        unmeasured = fit.published - compared
+        counts = {"match": fit.matched, "miss": compared - fit.matched}
         return (counts if compared else {}) | ({"not measured": unmeasured} if unmeasured else {})
 
     @property
