@@ -1,0 +1,72 @@
+"""A study written against commit 88a1897, with the files that it stored, keeps working."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from test_formats import assert_whole
+
+from circuitclaims import load_model
+from circuitclaims.judge.baseline import Baseline
+from circuitclaims.judge.results import Results
+from circuitclaims.judge.sweep import Sweep
+from circuitclaims.model_zoo.store.history import read_history
+from circuitclaims.model_zoo.store.zoo import Zoo
+
+STORED = Path(__file__).parent / "samples" / "second-study"
+THEN = {c["id"]: c for c in json.loads((STORED / "results.json").read_bytes())["claims"]}
+
+
+@pytest.fixture
+def released(project):
+    shutil.copy(STORED / "study.py", project.path / "test_study.py")
+    for name in ("baseline.json", "theirs.safetensors"):
+        shutil.copy(STORED / name, project.path)
+    return project
+
+
+def test_it_runs_and_its_baseline_still_gates(released):
+    released.run().assert_outcomes(passed=7)
+    assert released.claims.keys() == THEN.keys()
+    for claim_id, now in released.claims.items():
+        for field in ("verdict", "rule", "published", "source", "afterwards", "baseline"):
+            assert now[field] == THEN[claim_id][field]
+
+    released.run("--zoo-set=pick.lr=0", "--zoo-seeds=5", "-k", "second.accuracy[pick]")
+    assert released.claims["second.accuracy[pick]"]["regressed"]
+
+
+def test_the_same_weights_give_the_same_values(released):
+    (folder,) = STORED.glob("zoo/pick-*")
+    released.run(f"--zoo-checkpoint=pick={folder}").assert_outcomes(passed=4, deselected=3)
+    for claim_id, now in released.claims.items():
+        then = {f"seed-{s['label']}.safetensors": s["values"] for s in THEN[claim_id]["seeds"]}
+        for seed in now["seeds"]:
+            assert seed["values"] == pytest.approx(then[seed["label"]], rel=1e-4, abs=1e-6)
+    assert load_model(folder / "seed-0.safetensors").cfg.d_mlp == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("baseline", Baseline), ("results", Results), ("sweep", Sweep)]
+)
+def test_its_json_files_open_whole(name, kind):
+    file = STORED / f"{name}.json"
+    assert_whole(json.loads(file.read_bytes()), kind.read(file).model_dump(mode="json"))
+
+
+def test_its_results_and_sweep_still_join(command, tmp_path):
+    page = tmp_path / "page.html"
+    command("report", STORED / "results.json", "--with", STORED / "sweep.json", "--out", page)
+    assert "fails with steps=1" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "file", sorted(STORED.glob("zoo/*/seed-0.safetensors")), ids=lambda file: file.parent.name
+)
+def test_its_snapshots_end_in_its_checkpoints(file):
+    zoo, entry = Zoo(STORED / "zoo", pytest.fail), f"{file.parent.name}/{file.name}"
+    snapshots = read_history(zoo, entry, 3)
+    assert len(snapshots) == 3
+    torch.testing.assert_close(snapshots[max(snapshots)], zoo.read(entry).weights, atol=0, rtol=0)
