@@ -1,11 +1,12 @@
 """The errors that reach a user as one line."""
 
 import re
-import sysconfig
 import traceback
 from pathlib import Path
 
 from pydantic import ValidationError
+
+from circuitclaims.model_zoo.installed import is_in_a_library_folder
 
 UNPRINTABLE = re.compile("[\\x00-\\x08\\x0b\\x0c\\x0e-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 
@@ -48,8 +49,8 @@ def with_place(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not {"site-packages", "model_zoo", "harness"} & set(Path(frame.filename).parts[:-1])
-        and not Path(frame.filename).is_relative_to(sysconfig.get_path("stdlib"))
+        if not {"model_zoo", "harness"} & set(Path(frame.filename).parts[:-1])
+        and not is_in_a_library_folder(Path(frame.filename))
     ]
     place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     return one_line(error) + place

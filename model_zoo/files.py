@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -66,7 +65,10 @@ def require_writable(folder: Path, purpose: str) -> None:
     """Raise unless files could be written in `folder`. Nothing is left behind."""
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        # On Windows, tempfile takes a denied access for a name in use, and tries almost for ever.
+        probe = nearest / f".{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise InputError(f"cannot write {purpose} to {folder}: {error.strerror}") from error
 

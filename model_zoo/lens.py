@@ -5,7 +5,7 @@ import functools
 import gc
 import importlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 
 from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hooks import Attached
 from circuitclaims.model_zoo.training.init import Weights
 
 # Only None removes LayerNorm; the string "none" silently keeps it.
@@ -28,9 +29,7 @@ def new_bridge(weights: Weights, operations: Operations) -> Any:
 
 
 @contextmanager
-def borrowed_bridge(
-    weights: Weights, operations: Operations, hooks: Mapping[str, Callable[..., Any]]
-) -> Iterator[Any]:
+def borrowed_bridge(weights: Weights, operations: Operations, hooks: Attached) -> Iterator[Any]:
     """A bridge with these weights and hooks, for a while: booting costs far more than loading."""
     architecture = Architecture.of(weights, operations)
     idle = _idle_bridges(architecture)
@@ -39,7 +38,7 @@ def borrowed_bridge(
     with ExitStack() as undo:
         undo.callback(idle.append, kept)
         _load(weights, kept.bridge, kept.state)
-        for name, hook in hooks.items():
+        for name, hook in hooks:
             if name not in kept.hook_points:
                 raise InputError(f"the model has no hook {name}; model.lens().hook_dict lists them")
             kept.hook_points[name].add_hook(hook)

@@ -2,21 +2,17 @@
 
 import dataclasses
 import hashlib
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hooks import Hooks, activations_of, hooked_logits
 from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
 from circuitclaims.model_zoo.tasks.task import Task, checked, require_answers
-
-Hooks = Mapping[str, Callable[..., Tensor | None]]
 
 # All of max3's held-out set at once would take 900 MB.
 EXAMPLES_PER_PASS = 4096
@@ -79,61 +75,3 @@ class Model:
     def lens(self) -> Any:
         """A new `TransformerBridge` with a copy of the weights."""
         return new_bridge(self.weights, self.operations)
-
-
-def hooked_logits(
-    hooked: Callable[[Hooks], AbstractContextManager[Any]],
-    batches: Sequence[Tensor],
-    hooks: Hooks | None,
-    every_position: bool,
-) -> Tensor:
-    """`Model.logits` for any bridge, which `hooked` lends with the hooks in place."""
-    fired: set[str] = set()
-    adapted = adapted_hooks(hooks, fired)
-    wanted = set(adapted)
-    if not every_position and not any("unembed" in name for name in wanted):
-        adapted["unembed.hook_in"] = lambda residual, hook: residual[:, -1:]
-    kept = slice(None) if every_position else -1
-    with hooked(adapted) as bridge, torch.no_grad():
-        parts = [bridge(batch)[:, kept].contiguous() for batch in batches]
-    # TransformerLens accepts names that it never calls, and an ablation then shows no effect.
-    if silent := wanted - fired:
-        raise InputError(f"the hook {min(silent)} never fired")
-    return torch.cat(parts)
-
-
-def activations_of(run: Callable[[Hooks], object], names: Sequence[str]) -> list[Tensor]:
-    if isinstance(names, str):
-        raise InputError(f"names must be a list, such as [{names!r}]")
-    seen: dict[str, list[Tensor]] = {name: [] for name in names}
-    run({name: parts.append for name, parts in seen.items()})
-    return [torch.cat(seen[name]) for name in names]
-
-
-def adapted_hooks(hooks: Hooks | None, fired: set[str]) -> dict[str, Callable[..., Tensor]]:
-    """As TransformerLens calls them. Each adds its name to `fired` when it runs."""
-    if not isinstance(hooks := hooks or {}, Mapping):
-        raise InputError("hooks must be a dict from hook names to functions, not a list")
-    return {name: _adapt(name, edit, fired) for name, edit in hooks.items()}
-
-
-def _adapt(name: str, edit: Callable[..., Tensor | None], fired: set[str]) -> Callable[..., Tensor]:
-    if name.endswith("hook_attn_scores"):
-        raise InputError(
-            f"{name} gives the pattern after softmax in TransformerLens 4, and ignores edits; "
-            "compute scores from hook_q and hook_k"
-        )
-    try:
-        # A built-in has no such parameter, and its signature is slow to read.
-        takes_hook = not inspect.isbuiltin(edit) and "hook" in inspect.signature(edit).parameters
-    except ValueError:
-        takes_hook = False
-
-    def run(activation: Tensor, hook: object) -> Tensor:
-        fired.add(name)
-        # The inputs of Q, K and V are one tensor, so an edit in place would reach all three.
-        own = activation.clone()
-        replacement = edit(own, hook=hook) if takes_hook else edit(own)
-        return own if replacement is None else replacement
-
-    return run

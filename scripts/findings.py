@@ -15,9 +15,9 @@ from circuitclaims import Source
 from circuitclaims.claims.sources import ADHIKARI, BLOG, EXTENSIONS, GROSS, TWO_HEADS
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import Baseline, Entry
+from circuitclaims.judge.fit import Fit
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.judge.sensitivity import DECIDED
-from circuitclaims.judge.sweep import Fit
 from circuitclaims.judge.verdicts import seed_result
 from circuitclaims.report import wording
 from circuitclaims.run.collecting import collect

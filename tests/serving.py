@@ -1,5 +1,6 @@
 """A real web server on loopback, with faults on request."""
 
+import gzip
 import hashlib
 import threading
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         body = file.read_bytes() * (2 if fault == "oversize" else 1)
         self.send_response(200)
+        if fault == "gzip":
+            body = gzip.compress(body, compresslevel=0)
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
         self.send_header("X-Repo-Commit", "a" * 40)

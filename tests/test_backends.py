@@ -144,7 +144,7 @@ def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(
 
 
 @needs_numba
-def test_the_compiled_code_needs_no_compiler_is_kept_and_rounds_alike_once_kept(tmp_path):
+def test_the_compiled_code_needs_no_compiler_and_rounds_alike_once_kept_or_repaired(tmp_path):
     program = """
 import hashlib, json
 from circuitclaims.model_zoo.recipes import IOI_1L1H, MAX6_LN
@@ -162,6 +162,10 @@ print(json.dumps([len(stats.cache_hits), len(stats.cache_misses), hashes]))
     )
     assert (first[:2], second[:2]) == ([0, 2], [2, 0])
     assert first[2] == second[2]
+
+    max(tmp_path.rglob("*.nbc")).write_bytes(b"")
+    repaired = json.loads(subprocess.check_output([sys.executable, "-c", program], env=bare))
+    assert repaired[2] == first[2]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")

@@ -33,6 +33,8 @@ ARCHITECTURES = {
     "Llama": {"intermediate_size": 8, "num_key_value_heads": 2},
     "Gemma2": {"intermediate_size": 8, "num_key_value_heads": 4, "head_dim": 4},
     "Olmo2": {"intermediate_size": 8, "num_key_value_heads": 4},
+    "GPTJ": {"rotary_dim": 2},
+    "OPT": {"ffn_dim": 8, "word_embed_proj_dim": 8, "pad_token_id": 0},
 }
 TOKENS = torch.randint(1, 8, (40, 6), generator=torch.Generator().manual_seed(0))
 OTHER = TOKENS.flip(0)
@@ -211,3 +213,82 @@ def test_attribution_is_refused_where_the_parts_would_not_add_up(bridge):
     for measure in (lambda: head_logits(bridge, TOKENS), on(bridge).direct_effects):
         with pytest.raises(InputError, match="as a plain residual stream"):
             measure()
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_prompts_that_are_all_padded_are_never_scored_at_the_padding(bridge):
+    padded = torch.tensor([[0, 1, 2, 0, 0], [0, 3, 4, 0, 0]])
+    for measure in (
+        lambda: accuracy(bridge, tokens=padded, answers=[1, 1]),
+        lambda: accuracy(bridge, tokens=padded[:, :4], answers=[1, 1]),
+        lambda: head_logits(bridge, padded, position=3),
+        lambda: Experiment(bridge, TOKENS[:2, :5], [1, 1]).patch(Head(0, 0), padded),
+    ):
+        with pytest.raises(InputError, match="end in padding"):
+            measure()
+    with pytest.raises(InputError, match="example 0 has an answer in its padding, at position 4"):
+        Experiment(bridge, padded, torch.ones_like(padded))
+
+    answers = torch.tensor([[-100, -100, 1, -100, -100]] * 2)
+    by_position, unpadded = (
+        Experiment(bridge, *examples, metric="loss")
+        for examples in [(padded, answers), (padded[:, :3], [1, 1])]
+    )
+    assert by_position.ablate(Head(0, 0)) == pytest.approx(unpadded.ablate(Head(0, 0)))
+    with pytest.raises(InputError, match="would be used for at=-1"):
+        by_position.ablate(Head(0, 0), at=-1)
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+@pytest.mark.parametrize("second", [[0, 3, 4, 5], [0, 0, 4, 5]])
+def test_attention_is_not_read_from_prompts_padded_on_the_left(bridge, second):
+    with pytest.raises(InputError, match="padded on the left"):
+        attention_pattern(bridge, torch.tensor([[0, 0, 1, 2], second]))
+
+
+@pytest.mark.parametrize("name", ["GPT2", "Llama", "Gemma2", "Olmo2"])
+def test_patching_the_last_middle_stream_gives_the_other_run(bridge):
+    other = Experiment(bridge, OTHER, TOKENS[:, 0], metric="logit_difference", wrong=TOKENS[:, 1])
+    assert on(bridge).patch("blocks.1.hook_resid_mid", OTHER) == other.intact()
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_the_middle_stream_is_not_edited_where_the_layer_does_not_add_up(bridge):
+    bridge.add_hook("blocks.1.hook_resid_post", lambda stream, hook: 2 * stream)
+    with pytest.raises(InputError, match="hook_resid_mid cannot be edited"):
+        on(bridge).ablate("blocks.1.hook_resid_mid")
+
+
+@pytest.mark.parametrize("name", ["GPTNeoX", "GPTJ"])
+def test_in_a_parallel_block_no_path_leads_from_a_head_to_its_own_mlp(bridge):
+    with pytest.raises(InputError, match="runs them in parallel"):
+        on(bridge).patch(Head(1, 0), OTHER, to=MLP(1))
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_in_a_sequential_block_one_does(bridge):
+    assert on(bridge).patch(Head(1, 0), OTHER, to=MLP(1)) != on(bridge).intact()
+
+
+@pytest.mark.filterwarnings("ignore:A hook on")
+@pytest.mark.parametrize("name", ["GPTJ"])
+def test_a_hook_whose_edit_is_discarded_may_only_read(bridge):
+    examples, pattern = {"tokens": TOKENS, "answers": TOKENS[:, 0]}, "blocks.0.attn.hook_pattern"
+    assert accuracy(bridge, {pattern: [].append}, **examples) == accuracy(bridge, **examples)
+    with pytest.raises(InputError, match="never reaches the model's output"):
+        accuracy(bridge, {pattern: torch.zeros_like}, **examples)
+
+
+@pytest.mark.parametrize("name", ["OPT"])
+def test_an_embedding_that_is_narrower_than_the_stream_is_refused(bridge):
+    for measure in (qk_circuit, ov_circuit, lambda model: head_logits(model, TOKENS)):
+        with pytest.raises(InputError, match="width of 8, and the residual stream of 16"):
+            measure(bridge)
+
+
+def test_tokens_go_to_the_device_of_the_bridge():
+    bridge, devices = scrambled(RunningMax(), 1, d_model=8).lens().to("meta"), []
+    bridge.forward = lambda tokens: devices.append(tokens.device.type) or 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        head_logits(bridge, TOKENS[:, :5] % 7)
+    assert devices == ["meta"]

@@ -61,10 +61,14 @@ def test_a_model_whose_parts_add_nothing_has_no_circuit():
     assert all(map(math.isnan, found.values()))
 
 
+def test_two_examples_that_nearly_agree_are_no_scale_for_faithfulness():
+    assert math.isnan(faithfulness([torch.tensor([1.0, 1.2]), torch.zeros(2)], 2)[0])
+
+
 def test_a_gain_within_noise_is_no_scale_for_faithfulness():
     noise, empty = torch.tensor([1.0, -1.0] * 50), torch.zeros(100)
-    assert math.isnan(faithfulness(noise + 0.25, empty, empty + 0.25)[2])
-    assert faithfulness(noise + 0.5, empty, empty + 0.25) == [1, 0, 0.5]
+    assert math.isnan(faithfulness([noise + 0.25, empty, empty + 0.25], len(noise))[2])
+    assert faithfulness([noise + 0.5, empty, empty + 0.25], len(noise)) == [1, 0, 0.5]
 
 
 @pytest.mark.parametrize(("most", "count"), [(5, 5), (28, 28), (29, 29), (99, 29)])
@@ -87,7 +91,7 @@ def test_an_index_from_argmax_names_the_same_head():
         ([Head(0, head) for head in range(4)], 1, "the whole model"),
         ([Head(0, 4)], 1, r"has Head\(layer=0, head=4\)"),
         ([Residual(0)], 1, "has Residual"),
-        ([NAMES], 0, "from 1 up"),
+        ([NAMES], 0, "from 1 to 100,000"),
     ],
 )
 def test_what_is_no_circuit_is_refused(circuit, count, cause):

@@ -11,13 +11,15 @@ import pytest
 from browsing import squeezed
 from pypdf import PdfReader
 
+from circuitclaims.report.latex import ONLY_IN_T1
+
 TEXT = r"a_b 50% \input{x} <MID> $1 & #2 ~ ^^M | --"
 STUDY = f"""
 @claim("t.a_b", on=TINY, source=Source({TEXT!r}), expect=dict(gap_1=below(0)),
        published=dict(gap_1=about(-0.5, within=0.01)))
 @pytest.mark.parametrize("token", ["<MID>", "50%"])
 def test_numbers(model, seed, token):
-    {TEXT + " Σλ ≥ σ₁² é 中"!r}
+    {TEXT + " Σλ ≥ σ₁² é 中 " + ONLY_IN_T1 + " ᵑ"!r}
     return {{"gap_1": -seed / 10, "=odd one": len(token)}}
 
 @claim("t.broken", on=TINY, expect=above(0))

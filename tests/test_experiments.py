@@ -10,7 +10,7 @@ from torch import nn
 from circuitclaims import Recipe
 from circuitclaims.claims.ioi_measures import in_the_other_template
 from circuitclaims.claims.test_ioi_two_heads_causally import name_head_patched
-from circuitclaims.measure import MLP, Experiment, Head, Residual, accuracy, head_logits
+from circuitclaims.measure import MLP, Experiment, Head, Residual, accuracy, head_logits, qk_circuit
 from circuitclaims.measure.networks import base
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -92,6 +92,42 @@ def test_ablating_to_zero_is_removing_the_weights():
     for mlp in (MLP(0), "blocks.0.hook_mlp_out"):
         found = logits_under(model, tokens, lambda e, mlp=mlp: e.ablate([Head(1, 1), mlp], "zero"))
         torch.testing.assert_close(found, expected)
+
+
+@each_kind
+@pytest.mark.parametrize("norm", ["none", "ln"])
+def test_the_middle_stream_is_the_stream_and_not_only_the_mlps_input(kind, norm):
+    model = scrambled(RunningMax(), 1, 0.5, n_layers=2, n_heads=2, d_model=8, d_mlp=12, norm=norm)
+    tokens, stream = model.held_out()[0], []
+    # The same ablation, by having the attention cancel the stream.
+    cancelling = {
+        "blocks.0.hook_resid_pre": stream.append,
+        "blocks.0.hook_attn_out": lambda _: -stream[0],
+    }
+    found = logits_under(kind(model), tokens, lambda e: e.ablate("blocks.0.hook_resid_mid", "zero"))
+    torch.testing.assert_close(found, model.logits(tokens, cancelling))
+
+
+def test_other_hooks_of_the_layer_act_on_an_edited_middle_stream():
+    model, seen = standard(), []
+    hooks = {
+        "blocks.1.hook_resid_post": seen.append,
+        "blocks.1.hook_mlp_out": lambda written: torch.full_like(written, 2),
+        "blocks.1.hook_resid_mid": torch.ones_like,
+    }
+    accuracy(model, hooks)
+    assert seen[0].unique().tolist() == [3]
+
+
+def test_masking_through_the_pattern_is_masking_the_scores():
+    def without_position_1(pattern):
+        pattern[..., 1] = 0
+        return pattern / pattern.sum(-1, keepdim=True)
+
+    model = scrambled(RunningMax(), 1, 0.5, d_model=8)
+    tokens, hooks = model.held_out()[0], {"blocks.0.attn.hook_pattern": without_position_1}
+    changed = tokens.index_fill(1, torch.tensor(1), 0)
+    torch.testing.assert_close(model.logits(changed, hooks), model.logits(tokens, hooks))
 
 
 def test_patching_the_embedding_at_a_position_is_changing_that_token():
@@ -206,6 +242,26 @@ def test_any_module_by_its_submodules_names():
     assert module.noise.training
 
 
+def test_the_mode_that_counts_is_the_one_at_each_call():
+    module = nn.Sequential(nn.BatchNorm1d(2), nn.Dropout(0.9)).eval()
+    experiment = Experiment(module, INPUTS, CLASSES, metric="loss")
+    expected = experiment.intact()
+    module.train()
+    assert experiment.intact() == expected
+    assert module[0].num_batches_tracked == 0
+
+    experiment = Experiment(module, INPUTS, CLASSES)
+    module.eval()
+    experiment.intact()
+    assert not module.training
+
+
+def test_a_module_may_return_a_dict():
+    module = Gated()
+    module.register_forward_hook(lambda _, __, output: {"loss": None, "logits": output})
+    assert Experiment(module, INPUTS, CLASSES).ablate("signal") == 0.5
+
+
 def test_a_metric_for_outputs_that_are_no_logits():
     def closeness(outputs, targets):
         return -(outputs - targets).square()
@@ -284,6 +340,20 @@ REFUSALS = {
     "go together": lambda: on_ioi(metric="logit_difference"),
     "metric must be": lambda: on_ioi(metric="kl"),
     "not a mean": lambda: on_ioi(metric=lambda logits, _: logits.mean()).intact(),
+    r"shape \(60, 60\) for 60 answers": lambda: on_ioi(
+        metric=lambda logits, answers: logits[:, :1] - answers
+    ).intact(),
+    r"shape \(7, 7\) for 7 answers": lambda: on_ioi(
+        tokens=TOKENS[:8], answers=ANSWERS[:8], metric=lambda logits, y: logits[:, :1] - y
+    ).intact(),
+    "one example cannot tell": lambda: on_ioi(tokens=TOKENS[[0] * 9], answers=[0] * 9).sufficient(
+        Head(0, 0), "zero"
+    ),
+    "set hook_pattern to zero there, and renormalise": lambda: on_ioi().ablate(
+        "blocks.0.attn.hook_attn_scores"
+    ),
+    "a position below 5.* got range": lambda: on_ioi().ablate(Head(0, 0), at=range(10**12)),
+    "at most 16,384 tokens": lambda: qk_circuit(standard(), tokens=range(10**12)),
     "both tokens and answers": lambda: on_ioi(tokens=TOKENS),
     "60 examples": lambda: on_ioi(tokens=TOKENS, answers=ANSWERS[:3]),
     "answers must be integers from 0 to 7": lambda: on_ioi(

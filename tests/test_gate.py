@@ -178,3 +178,25 @@ def test_the_bundled_gate_catches_too_little_training(project, selection, change
     run = project.run("--pyargs", "circuitclaims.claims", "-k", selection, f"--zoo-set={change}")
     assert run.ret == pytest.ExitCode.TESTS_FAILED
     assert project.claims[regressed]["regressed"]
+
+
+def test_recording_keeps_what_was_added_by_hand_and_writes_through_a_link(project):
+    project.write('@claim("t.a", on=[TINY, OTHER], expect=above(0))\ndef test_a(model): return 1')
+    project.run("--claims-record", "--zoo-seeds=1")
+    stored = json.loads(project.baseline.read_bytes()) | {"owner": "us"}
+    for entry in stored["claims"].values():
+        entry["why"] = {"see": "the wiki"}
+    stored["claims"]["t.a[other]"]["rule"]["chosen"] = "beforehand"
+    (target := project.path / "target.json").write_text(json.dumps(stored))
+    project.baseline.unlink()
+    project.baseline.symlink_to(target)
+
+    project.run("--claims-record", "--zoo-seeds=2", "-k", "tiny")
+    stored["claims"]["t.a[tiny]"] |= {
+        "held": 2,
+        "usable": 2,
+        "seeds": 2,
+        "values": {"value": [1, 1]},
+    }
+    assert json.loads(target.read_bytes()) == stored
+    assert project.baseline.is_symlink()

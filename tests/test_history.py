@@ -298,3 +298,18 @@ def test_bad_requests_are_refused_before_training(project, command):
     assert (status, "takes no --claims-history" in output, project.checkpoints) == (2, True, [])
     with pytest.raises(InputError, match="12 snapshots of a seed hold"):
         Recipe("wide", Extremum(2, 8), d_model=2048).chunks([0], 12)
+
+
+@pytest.mark.parametrize(("change", "warns"), [(0, False), (1, True)])
+def test_weights_that_change_after_the_last_snapshot_get_a_warning(project, change, warns):
+    project.write(f"""
+        def train(model, snapshot):
+            snapshot(1)
+            model.bias.data += {change}
+
+        @claim("t.a", on=CustomRecipe("own", lambda: torch.nn.Linear(1, 1), train), expect=above(0))
+        def test_a(model):
+            return 1
+    """)
+    project.run("--claims-history").assert_outcomes(passed=1)
+    assert ("after its last snapshot" in str(project.results["run"]["warnings"])) == warns

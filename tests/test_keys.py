@@ -8,12 +8,19 @@ import subprocess
 import sys
 import textwrap
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 import pytest
 import torch
 from built import RunningMax
+from rich.console import Console
+from rich.progress import Progress
+from safetensors import safe_open
+from safetensors.numpy import save_file
+from tqdm import tqdm
 
 from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
 from circuitclaims.model_zoo.errors import InputError
@@ -258,6 +265,57 @@ def test_code_that_is_found_by_a_string_needs_inputs():
     with pytest.raises(InputError, match=r"__import__ finds code by a string.*inputs="):
         CustomRecipe("own", torch.nn.Identity, train).key  # noqa: B018
     assert CustomRecipe("own", torch.nn.Identity, train, inputs=__file__).key
+
+
+def test_a_library_that_is_found_by_a_literal_name_needs_no_inputs():
+    def train(model, name="optim"):
+        return import_module("torch.optim"), import_module(f"torch.{name}"), sys.modules["math"]
+
+    assert CustomRecipe("own", torch.nn.Identity, train).key
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        lambda model: import_module("built"),
+        lambda model, name="torch": (import_module("torch"), import_module(name)),
+        lambda model: import_module(".helpers", "torch"),
+    ],
+    ids=["own", "computed", "relative"],
+)
+def test_any_other_name_still_does(train):
+    with pytest.raises(InputError, match="import_module finds code by a string"):
+        CustomRecipe("own", torch.nn.Identity, train).key  # noqa: B018
+
+
+@pytest.mark.parametrize("make", [Console, Progress, ThreadPoolExecutor, lambda: tqdm(total=3)])
+def test_what_only_shows_progress_is_no_input(make):
+    assert key_of(make()) == key_of(make())
+
+
+@pytest.mark.parametrize(
+    ("save", "load"),
+    [
+        (lambda arrays, file: np.savez(file, **arrays), np.load),
+        (save_file, lambda file: safe_open(file, "numpy")),
+    ],
+    ids=["npz", "safetensors"],
+)
+def test_an_open_archive_counts_by_its_arrays(tmp_path, save, load):
+    def key(name, value):
+        save({"x": np.full(2, value)}, tmp_path / name)
+        return key_of(load(tmp_path / name))
+
+    assert key("a.npz", 1) == key("b.npz", 1) != key("c.npz", 2)
+
+
+def test_a_console_and_an_archive_reach_a_sweeps_worker(own):
+    np.savez(own.path / "d.npz", x=4.0)
+    start = "import numpy, rich.console\nD, CONSOLE = numpy.load('d.npz'), rich.console.Console()\n"
+    own.write(start + GLOBAL.replace('SET["bias"]', 'CONSOLE.log(lr) or float(D["x"])'))
+    arguments = ["-m", "circuitclaims.cli", "sweep", "--claims=.", "--vary=lr=1", "--workers=1"]
+    subprocess.run([sys.executable, *arguments], check=True)
+    assert ",value,4.0," in (own.path / "reports" / "sweep.csv").read_text()
 
 
 def test_a_setting_counts_whole_where_its_repr_is_abridged():

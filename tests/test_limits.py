@@ -10,6 +10,7 @@ from test_formats import SAMPLES
 
 from circuitclaims.judge import results
 from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.report.page import notebook_html, report_page
 
 # The cap is on processor time, which a busy machine does not stretch.
@@ -90,3 +91,17 @@ def test_a_sweep_prints_to_a_file_whose_encoding_lacks_our_signs(project):
     assert b"1 cell \\xd7 1 claim" in subprocess.check_output(
         [sys.executable, *arguments], env=cyrillic
     )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "limit"),
+    [
+        ({"seeds": 10**9}, "100,000"),
+        ({"baseline_seeds": 10**9}, "100,000"),
+        ({"plausible": {"steps": range(1, 10**30)}}, "10,000 cells"),
+        ({"plausible": {"lr": [1], "steps": range(1, 10_000)}}, "10,000 cells"),
+    ],
+)
+def test_a_declaration_past_a_limit_is_refused(tiny, arguments, limit):
+    with pytest.raises(InputError, match=limit):
+        tiny.variant("huge", **arguments)

@@ -69,6 +69,28 @@ def test_a_faulty_download_warns_and_trains(
     assert cause in warning
 
 
+def test_a_file_that_compression_makes_larger_is_downloaded(zoo, tiny, server):
+    server.faults[tiny.entry(0)] = ["gzip"]
+    assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
+
+
+@pytest.mark.parametrize(
+    ("address", "kind", "revision"),
+    [
+        ("datasets/owner/repo/", "dataset", None),
+        ("owner/repo@refs/pr/3", "model", "refs/pr/3"),
+        ("owner/repo/@my/branch", "model", "my/branch"),
+    ],
+)
+def test_the_forms_of_a_mirror_on_the_hub(monkeypatch, published, address, kind, revision):
+    def download(repository, name, *, cache_dir, **where):
+        assert (repository, where) == ("owner/repo", {"repo_type": kind, "revision": revision})
+        return published / name
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert transports.transport_for(f"hf://{address}")("manifest.json", 10**6)
+
+
 def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
     server.faults[tiny.entry(0)] = [500, "truncate"]
     assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]

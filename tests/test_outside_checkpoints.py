@@ -4,7 +4,11 @@ import argparse
 import datetime
 import io
 import pickle
+import uuid
 import zipfile
+from collections import defaultdict, deque
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +51,10 @@ NOTES = {
     "args": argparse.Namespace(out=Path("runs"), lr=np.float32(0.1)),
     "torch": torch.__version__,
     "when": datetime.datetime.now(datetime.UTC),
+    "history": defaultdict(list, loss=[0.5]),
+    "counts": [defaultdict(int), defaultdict(float), defaultdict(dict), frozenset([1])],
+    "recent": deque([0.5], maxlen=9),
+    "layers": [range(2), slice(1), Decimal(1), Fraction(1, 2), uuid.UUID(int=1)],
 }
 
 
@@ -68,6 +76,9 @@ FORMS = {
     "net.pth.tar": lambda: pickled({"optimizer": {0: {"exp_avg": torch.ones(2)}}, "net": WEIGHTS}),
     "model_state.bin": lambda: pickled({"model_state": WEIGHTS, "args": NOTES["args"]}),
     "beside.pt": lambda: pickled(WEIGHTS | NOTES),
+    "defaultdict.pt": lambda: pickled(defaultdict(dict, model=WEIGHTS)),
+    "second-name.pt": lambda: pickled(WEIGHTS | {"x_embed": WEIGHTS["embed.W_E"]}),
+    "both-names.pt": lambda: pickled(WEIGHTS | {"embed.weight": WEIGHTS["embed.W_E"]}),
     "pair.pt": lambda: pickled((WEIGHTS, {"state": {}})),
     "snapshots.pt": lambda: pickled({"earlier": [prefixed("")], "model": WEIGHTS}),
     "parts.pt": lambda: pickled({n.replace(".W", "._orig_mod.W"): w for n, w in WEIGHTS.items()}),
@@ -120,6 +131,10 @@ FAULTS = {
         {n: w for n, w in WEIGHTS.items() if "1.attn.W_V" not in n}
     ),
     "does not: 'extra'": lambda: save(WEIGHTS | {"extra": torch.ones(1)}),
+    "does not: 'other_zeros'": lambda: save(
+        WEIGHTS | {"unembed.b_U": torch.zeros(7), "other_zeros": torch.zeros(7)}
+    ),
+    "name one weight, and differ": lambda: save(WEIGHTS | {"embed.weight": torch.ones(7, 6)}),
     "twice": lambda: pickled(WEIGHTS | prefixed("module.")),
     "Git LFS pointer": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n",
     "is empty": lambda: b"",

@@ -30,7 +30,7 @@ def test_each_set_of_parameters_is_a_result_with_a_baseline_entry_of_its_own(pro
     assert {row["head"] for row in evaluate(project.load()).rows()} == {0, 1, 2}
 
     project.run("-k", "t.head[other-0]").assert_outcomes(passed=1, deselected=5)
-    assert "leaves out 5 of the claims" in project.results["run"]["partial"]
+    assert "leaves out 5 checks of 1 claim in" in project.results["run"]["partial"]
 
 
 @pytest.mark.parametrize(
@@ -100,3 +100,37 @@ def test_what_a_run_supplies_cannot_be_parametrised(project, name):
     assert f"{name} cannot be parametrised" in run.stdout.str()
     with pytest.raises(InputError, match=f"{name} cannot be parametrised"):
         evaluate(project.load())
+
+
+OPAQUE = """
+from circuitclaims.measure import MLP, Head
+
+@pytest.mark.parametrize("part", [{}])
+@claim("t.part", on=TINY, expect=above(0))
+def test_part(model, part):
+    return 1
+"""
+
+
+@pytest.mark.parametrize(
+    ("then", "now"),
+    [
+        ("Head(0, 0)", "Head(0, 1)"),
+        ("torch.zeros(999)", "torch.ones(999)"),
+        ("lambda: 1", "lambda: 2"),
+    ],
+)
+def test_an_entry_is_stale_when_its_id_comes_to_mean_other_parameters(project, then, now):
+    def is_stale(part):
+        project.write(OPAQUE.format(part))
+        project.run("--zoo-seeds=1", "--claims-record")
+        return next(iter(project.claims.values()))["stale_baseline"]
+
+    assert [is_stale(part) for part in (then, then, now)] == [False, False, True]
+
+
+def test_parameters_are_shown_by_their_values(project):
+    parts = "Head(0, 1), {Head(1, 0), MLP(0)}, dict(at=[1]), torch.tensor([1, 2]), len, object()"
+    project.write(OPAQUE.format(parts))
+    shown = [row["part"] for row in evaluate(project.load(), seeds=1).rows()]
+    assert shown == ["0.1", "{1.0, MLP(layer=0)}", "{at: (1)}", "(1, 2)", "len", "object"]

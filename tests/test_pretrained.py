@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from circuitclaims import Pretrained, load_model
 from circuitclaims.model_zoo.errors import InputError
@@ -38,7 +39,7 @@ def test_a_pretrained_model_from_a_folder(project, folder):
 
         @claim("t.edits", on=Pretrained("edited", {str(folder)!r}, seeds=6), expect=at_most(0))
         def test_edits(model, seed):
-            embedded = model.run_with_cache(torch.tensor([[1]]))[1]["hook_embed"].mean()
+            embedded = model.run_with_cache(torch.tensor([[seed % 4]]))[1]["hook_embed"].mean()
             traces = [
                 embedded != 0.5,
                 model.compatibility_mode,
@@ -138,3 +139,90 @@ def test_the_hub_is_asked_for_the_commit_that_was_keyed(folder, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         load_model(Pretrained("hub", "owner/model"))
     assert asked == [commit]
+
+
+PATCHED = """
+from transformers.models.gpt2.modeling_gpt2 import GPT2Block
+LM = Pretrained("little", {folder!r})
+
+@pytest.fixture
+def shifted(monkeypatch):
+    monkeypatch.setattr(GPT2Block, "forward", lambda self, stream, *_, **__: 0 * stream + 7)
+
+def stream(model):
+    return model.run_with_cache(torch.tensor([[1]]))[1]["blocks.0.hook_resid_post"].mean()
+
+@claim("t.before", on=LM, expect=below(1))
+def test_before(model):
+    return stream(model)
+
+@claim("t.patched", on=LM, expect=between(7, 7))
+def test_patched(model, shifted):
+    return stream(model)
+
+@claim("t.editing", on=LM, expect=below(1))
+def test_editing(model):
+    value = stream(model)
+    GPT2Block.forward = lambda self, stream, *_, **__: 0 * stream + 9
+    return value
+
+@claim("t.after", on=LM, expect=below(1))
+def test_after(model):
+    return stream(model)
+"""
+
+
+@pytest.mark.parametrize(("selected", "count"), [("t.", 4), ("not before", 3)])
+def test_a_fixtures_patch_reaches_its_own_claim_alone(project, folder, selected, count):
+    forward = GPT2Block.forward
+    load_model(Pretrained("imports", folder))
+    project.write(PATCHED.format(folder=str(folder)))
+    project.run("-k", selected).assert_outcomes(passed=count, deselected=4 - count)
+    assert GPT2Block.forward is forward
+
+
+def test_a_model_from_load_model_is_the_callers_own(folder):
+    source = Pretrained("little", folder)
+    assert load_model(source) is not source.load(0, None)
+
+
+SAMPLES = """
+def data(seed):
+    {seeding}
+    return torch.randint(4, (2, 8))
+
+@claim("t.lm", on=Pretrained("little", {folder!r}), expect=above(0))
+def test_lm(model, seed):
+    return {sign} * model(data(seed)).isfinite().float().mean()
+"""
+
+
+@pytest.fixture
+def sampling(project, folder):
+    load_model(Pretrained("imports", folder))
+
+    def run(*options, seeding="torch.manual_seed(42)", sign=1):
+        project.write(SAMPLES.format(folder=str(folder), seeding=seeding, sign=sign))
+        project.output = project.run("--zoo-seeds=32", *options).stdout.str()
+        return project.claims["t.lm[little]"]
+
+    return run
+
+
+def test_identical_samples_count_as_one(sampling, project):
+    claim = sampling("--claims-settle")
+    assert (claim["held"], claim["usable"], claim["identical"]) == (1, 1, 32)
+    assert claim["settled"] is False
+    assert "all 32 samples gave the same values" in project.output
+    assert "so they count as one" in project.report.read_text(encoding="utf-8")
+
+
+def test_different_samples_that_give_the_same_value_all_count(sampling):
+    assert sampling(seeding="")["held"] == 32
+
+
+@pytest.mark.parametrize("seeding", ["torch.manual_seed(42)", ""], ids=["once", "32 times"])
+def test_identical_samples_still_regress_from_a_baseline_that_counted_them(sampling, seeding):
+    sampling("--claims-record", seeding=seeding)
+    assert sampling()["settled"] is False
+    assert sampling(sign=-1)["regressed"]

@@ -148,7 +148,7 @@ def test_a_regression_is_explained_at_the_top(project, browser, workers):
     assert facts["Then"].startswith("replicated, holds in 32 of 32; 1.0000")
     assert facts["Now"].startswith("not-replicated, holds in 0 of 5; 0.250")
     assert facts["Differs"] == "the claim's code changed"
-    assert facts["To accept"] == "pytest test_study.py -n auto -k 't.sound[tiny]' --claims-record"
+    assert facts["To accept"] == 'pytest test_study.py -n auto -k "t.sound[tiny]" --claims-record'
 
 
 def test_methods_say_where_the_code_is_and_repeat_the_studys_own_options(project, browser):
@@ -168,7 +168,7 @@ def test_methods_say_where_the_code_is_and_repeat_the_studys_own_options(project
     assert methods.locator(".code a").get_attribute("href") == "https://example.org/study"
     install, command = methods.locator("pre").all_inner_texts()
     assert f"pytest=={pytest.__version__}" in install
-    assert "'--ignore-glob=old*' --prompts=9 --quick '--api-token=(hidden)' '--store=" in command
+    assert '"--ignore-glob=old*" --prompts=9 --quick "--api-token=(hidden)" "--store=' in command
     assert "hunter2" not in json.dumps(project.results)
 
 

@@ -462,3 +462,120 @@ def test_options_as_people_type_them(project):
     assert (tiny["steps"], tiny["optimizer"], tiny["weight_decay"]) == (10, "adamw", 0.01)
     assert own == {"rounds": 1500, "tag": "1e4"}
     assert [seed["label"] for seed in project.claims["t.any[own]"]["seeds"]] == ["0", "2", "7"]
+
+
+def measured(source):
+    declared = claim("t.a", on=source, expect=above(0))
+    return evaluate(declared(lambda model: next(model.parameters()).sum()))
+
+
+def test_the_path_of_one_file_takes_a_seed_as_it_always_has(tmp_path):
+    model = save_transformer(tmp_path / "m.safetensors")
+    assert torch.equal(
+        load_model(tmp_path / "m.safetensors", seed=123).W_E, model.weights["embed.W_E"]
+    )
+
+
+@pytest.mark.parametrize(
+    "keep",
+    [
+        lambda model, drawn: setattr(model, "noise", drawn),
+        lambda model, drawn: setattr(model, "_noise", {"all": [drawn.numpy()]}),
+        lambda model, drawn: model.register_buffer("noise", drawn, persistent=False),
+    ],
+    ids=["attribute", "nested", "buffer"],
+)
+def test_a_tensor_that_build_draws_and_the_file_lacks_is_refused(tmp_path, keep):
+    def build(draw):
+        keep(model := linear(), draw(3))
+        return model
+
+    save_weight(tmp_path / "m.pt", 1)
+    assert load_model(Released("theirs", tmp_path, build=partial(build, torch.ones))).weight == 1
+    with pytest.raises(InputError, match=r"build draws _?noise at random"):
+        load_model(Released("theirs", tmp_path, build=partial(build, torch.randn)))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: scrambled(TASK, seed=torch.seed(), **SIZES, norm="ln").lens(),
+        lambda: torch.nn.Sequential(torch.nn.LSTM(2, 2), torch.nn.TransformerEncoderLayer(2, 1, 2)),
+    ],
+    ids=["bridge", "torch"],
+)
+def test_second_names_of_a_modules_own_weights_are_not_taken_for_draws(tmp_path, build):
+    torch.save(state := build().state_dict(), tmp_path / "m.pt")
+    torch.testing.assert_close(load_model(Released("a", tmp_path, build=build)).state_dict(), state)
+
+
+def test_a_build_that_returns_one_module_leaves_it_untrained(tmp_path):
+    save_weight(tmp_path / "m.pt", 5)
+    net = linear()
+    net.weight.data.fill_(-1)
+    (result,) = measured(Released("theirs", tmp_path, build=lambda: net)).claims
+    assert result.seeds[0].values == {"value": 5}
+    assert result.control[0].values == {"value": -1}
+
+
+def test_a_build_that_loads_the_file_itself_gives_no_control(tmp_path):
+    save_weight(tmp_path / "m.pt", 5)
+    net = linear()
+    net.weight.data.fill_(5)
+    results = measured(Released("theirs", tmp_path, build=lambda: net))
+    assert results.claims[0].control_measured == 0
+    assert "build gives the trained weights" in results.run.warnings[0]
+
+
+def test_a_second_name_is_skipped_and_named_and_a_tied_layer_is_not(tmp_path):
+    def build():
+        return torch.nn.Sequential(torch.nn.Linear(2, 2, bias=False))
+
+    source, weight = Released("theirs", tmp_path, build=build), torch.eye(2)
+    save_file({"0.weight": weight, "x_embed": weight.clone()}, tmp_path / "m.safetensors")
+    assert "x_embed (it is a second name for 0.weight)" in repr(measured(source))
+    save_file({"0.weight": weight, "1.weight": weight.clone()}, tmp_path / "m.safetensors")
+    with pytest.raises(InputError, match="Unexpected key"):
+        load_model(source)
+
+
+def test_a_scalar_parameter_in_an_npz(tmp_path):
+    np.savez(tmp_path / "m.npz", temperature=2.0, loss=0.5)
+    scalar = partial(torch.nn.ParameterDict, {"temperature": torch.tensor(1.0)})
+    assert load_model(Released("theirs", tmp_path, build=lambda: scalar())).temperature == 2
+
+
+@pytest.mark.parametrize("task", [None, TASK])
+@pytest.mark.parametrize("names", ["W_E", "W_pos", "1.attn.W_K", "0.attn.W_O", "W_in", "W_U", "W_"])
+def test_a_transposed_matrix_is_named(tmp_path, task, names):
+    weights = scrambled(TASK, seed=0, **SIZES).weights
+    turned = {name: weight.mT for name, weight in weights.items() if names in name}
+    torch.save(weights | turned, file := tmp_path / "m.pt")
+    with pytest.raises(InputError, match=f"{next(iter(turned))} has shape .*transposed.*build="):
+        load_model(Released("theirs", file, task=task) if task else file)
+
+
+def test_addresses_that_differ_only_in_their_query_are_two_files(server):
+    files = [
+        f"{server.address}/files/get?id={n}#sha256={save_weight(server.folder / f'get?id={n}', n)}"
+        for n in (1, 2)
+    ]
+    (result,) = measured(Released("theirs", files, build=linear)).claims
+    assert [seed.values["value"] for seed in result.seeds] == [1, 2]
+    assert "id=" not in result.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("address", "path"),
+    [
+        ("datasets/owner/repo/m.pt", "datasets/owner/repo/resolve/main/m.pt"),
+        ("models/owner/repo/a/m.pt", "owner/repo/resolve/main/a/m.pt"),
+        ("owner/repo@refs/pr/3/m.pt", "owner/repo/resolve/refs%2Fpr%2F3/m.pt"),
+    ],
+)
+def test_the_hubs_own_forms_of_an_address(server, monkeypatch, address, path):
+    on_loopback = partial(huggingface_hub.hf_hub_url, endpoint=server.address)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_url", on_loopback)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    sha256 = save_weight(server.folder / path, 7)
+    assert load_model(Released("a", f"hf://{address}#sha256={sha256}", build=linear)).weight == 7

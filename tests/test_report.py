@@ -13,7 +13,6 @@ from browsing import ATTACK, visit
 from built import CASES
 
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.run.privacy import scrub
 
 HOSTILE = f'''
 TEXT = {ATTACK!r}
@@ -116,19 +115,6 @@ def test_nothing_about_the_machine_is_shared(hostile):
         text = file.read_text(encoding="utf-8")
         for secret in (hostile.path.name, sys.prefix, "private-lab", f"@{socket.gethostname()}"):
             assert secret not in text
-
-
-@pytest.mark.parametrize(
-    ("text", "shared"),
-    [
-        ("no file '/home/ada/My Work/x.pt'", "no file '…/x.pt'"),
-        (r"C:\Users\ada\x.pt is empty", "…/x.pt is empty"),
-        ("404 for https://ada:pw@lab.example/zoo", "404 for (address)"),
-        ("claims/test_a.py: 3/4 </script>", "claims/test_a.py: 3/4 </script>"),
-    ],
-)
-def test_scrubbing(text, shared):
-    assert scrub(text) == shared
 
 
 def test_text_stays_text_in_tables(hostile, command):

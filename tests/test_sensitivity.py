@@ -10,9 +10,12 @@ import pytest
 import torch
 from browsing import ATTACK, printed, squeezed, visit
 
-from circuitclaims import CustomRecipe, Recipe, Released, evaluate
+from circuitclaims import CustomRecipe, Recipe, Released, about, evaluate
+from circuitclaims.judge.fit import Fit
+from circuitclaims.judge.results import ClaimResult
 from circuitclaims.judge.sensitivity import fits_by_study, survivals
 from circuitclaims.judge.sweep import Sweep
+from circuitclaims.judge.verdicts import seed_result, with_verdict
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED, IOI_1L2H, MAX2
 from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -299,3 +302,49 @@ def test_the_bundled_recipes_declare_what_their_sources_leave_open():
         f"ioi-{name}": {"d_model", "steps", "grad_clip", "betas"}
         for name in ("1l1h", "1l2h", "1l2h-nopos", "2l1h")
     }
+
+
+READS_A_HEAD = """
+from circuitclaims.measure import Head
+HEAD = Head(0, {})
+
+@claim("t.head", on=TINY.variant("brief", plausible=dict(steps=[1])), expect=below(1))
+def test_head(model):
+    return HEAD.head
+"""
+
+
+@pytest.mark.parametrize(("head", "status"), [(0, 0), (1, 2)])
+def test_a_sweep_joins_only_while_a_claim_reads_the_same_objects(project, command, head, status):
+    project.write(READS_A_HEAD.format(0))
+    command("sweep", "--claims=.", "--plausible", "--zoo-seeds=50:52")
+    del sys.modules["test_study"]
+    project.write(READS_A_HEAD.format(head))
+    project.run("--zoo-seeds=2")
+    assert command("report", project.results_file, "--with=reports/sweep.json")[0] == status
+
+
+def test_a_baseline_settles_nothing_once_an_object_that_the_claim_reads_has_changed(project):
+    project.write(READS_A_HEAD.format(0).replace("HEAD.head", "HEAD.layer"))
+    project.run("--claims-record")
+    project.write(READS_A_HEAD.format(1).replace("HEAD.head", "HEAD.layer"))
+    project.run()
+    assert project.claims["t.head[brief]"]["differences"] == [
+        "an object that the claim reads changed"
+    ]
+    assert project.claims["t.head[brief]"]["settled"] is False
+
+
+def test_a_published_value_that_two_claims_state_counts_once():
+    def stating(claim_id, **columns):
+        published = dict.fromkeys(columns, about(1, within=0.5, runs=1))
+        blank = ClaimResult(id=f"{claim_id}[m]", published=published)
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        return with_verdict(blank, [seed_result("", row, blank.rule) for row in rows])
+
+    alone, other = stating("k", drop=[1, 0]), stating("other", drop=[1, 2])
+    assert Fit.of([alone, other]) == Fit(matched=2, published=2)
+    # No seed meets both of these, as the one run that they come from did.
+    together = stating("order", q=[0, 1], k=[1, 0])
+    assert Fit.of([together, alone, other]) == Fit(matched=1, published=3)
+    assert Fit.of([stating("a", value=[1, 1]), stating("b", value=[1, 1])]).published == 2

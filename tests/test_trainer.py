@@ -11,6 +11,7 @@ from built import RunningMax
 from plain_loop import plain_loss, plain_steps, trainable_bridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
+from circuitclaims import above, claim, evaluate
 from circuitclaims.model_zoo.architecture import Activation
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
@@ -276,3 +277,16 @@ def test_cuda_matches_the_cpu(recipe):
     on_cpu = train_stack(recipe.task, recipe.settings, starts)[1]
     on_gpu = train_stack(recipe.task, recipe.settings, starts, device="cuda")[1]
     torch.testing.assert_close(on_gpu.weights, on_cpu.weights, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "warning"),
+    [
+        ({"optimizer": "sgd", "schedule": "onecycle"}, "gives SGD momentum"),
+        ({"betas": (0.5, 0.9), "schedule": "onecycle"}, "replaces β₁"),
+        ({"betas": (0.5, 0.9), "optimizer": "sgd"}, "no effect on SGD"),
+    ],
+)
+def test_a_setting_that_does_more_or_less_than_its_name_says_is_shown(tiny, settings, warning):
+    declared = claim("t.a", on=tiny.variant("odd", **settings), expect=above(0))(lambda model: 1)
+    assert warning in str(evaluate(declared, seeds=1).run.warnings)

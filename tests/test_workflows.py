@@ -48,9 +48,9 @@ def test_only_what_is_selected_is_trained_and_the_run_says_it_is_partial(project
     assert [(p.parent.name[:5], p.stem) for p in project.checkpoints] == [
         ("other", "seed-7"), ("other", "seed-8")
     ]  # fmt: skip
-    assert "leaves out 2 of the claims" in project.results["run"]["partial"]
+    assert "leaves out 2 checks of 2 claims" in project.results["run"]["partial"]
     assert "This run is partial" in project.report.read_text(encoding="utf-8")
-    assert project.results["run"]["command"].endswith("-k 't.holds[other]' --zoo-seeds=7:9")
+    assert project.results["run"]["command"].endswith('-k "t.holds[other]" --zoo-seeds=7:9')
 
 
 def test_last_failed_and_single_files_are_partial_too(project):
@@ -294,7 +294,7 @@ def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers, monk
         "def test_plain():\n"
         "    assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)\n"
         "    ours = {name[13:] for name in sys.modules if name.startswith('circuitclaims')}\n"
-        "    assert ours == {'', '.plugin', '.plugin.controller'}\n"
+        "    assert ours == {'', '.plugin', '.plugin.conftests', '.plugin.controller'}\n"
     )
     others_off = [f"-pno:{name}" for name in ("cacheprovider", "hypothesispytest", "jaxtyping")]
     arguments = [sys.executable, "-m", "pytest", f"-n{workers}", *others_off]

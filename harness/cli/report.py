@@ -7,6 +7,7 @@ from circuitclaims.judge.results import Results
 from circuitclaims.judge.sweep import Sweep, holds_sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
+from circuitclaims.model_zoo.privacy import shareable
 from circuitclaims.report.diff import diff
 from circuitclaims.report.latex import latex
 from circuitclaims.report.page import report_page, sweep_page
@@ -31,20 +32,21 @@ def report(arguments: argparse.Namespace) -> int:
         raise InputError(f"--out must name a file other than the results, got {out}")
     if wanted is None:
         raise InputError(f"{out.name} does not end in {', '.join(FORMATS)}; give --format")
+    # Masked again, since an earlier release masked less.
     if not holds_sweep(path):
-        sweep = Sweep.read(arguments.sweep) if arguments.sweep else None
-        text, page_name = _of_results(Results.read(path), sweep, wanted), "report.html"
+        sweep = shareable(Sweep.read(arguments.sweep)) if arguments.sweep else None
+        text, page_name = _of_results(shareable(Results.read(path)), sweep, wanted), "report.html"
     elif arguments.sweep:
         raise InputError(f"{path} holds a sweep; name results.json first, and this after --with")
     else:
-        text, page_name = _of_sweep(Sweep.read(path), wanted), "sweep.html"
+        text, page_name = _of_sweep(shareable(Sweep.read(path)), wanted), "sweep.html"
     if wanted == "html":
         out = out or path.with_name(page_name)
     if out is None:
         _print(text)
         return 0
     require_writable(out.parent, "the report")
-    write_atomically(out, text)
+    write_atomically(out.resolve(), text)
     print(f"Wrote {out}")
     return 0
 
@@ -89,7 +91,9 @@ def _warn(warnings: list[str]) -> None:
 def compare(arguments: argparse.Namespace) -> int:
     for path in filter(holds_sweep, (arguments.first, arguments.second)):
         raise InputError(f"{path} holds a sweep; diff compares the results.json of two runs")
-    table, remarks = diff(Results.read(arguments.first), Results.read(arguments.second))
+    table, remarks = diff(
+        *shareable([Results.read(arguments.first), Results.read(arguments.second)])
+    )
     if arguments.format == "markdown":
         shown, remarks = table.markdown(), [f"- {markdown_text(remark)}" for remark in remarks]
     else:

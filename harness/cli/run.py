@@ -4,9 +4,10 @@ import argparse
 
 import pytest
 
+from circuitclaims.plugin.conftests import BUNDLED_PACKAGE
 from circuitclaims.run.options import usable_cores
 
-BUNDLED = ["--pyargs", "circuitclaims.claims"]
+BUNDLED = ["--pyargs", BUNDLED_PACKAGE]
 
 
 def run(arguments: argparse.Namespace) -> int:

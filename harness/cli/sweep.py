@@ -1,7 +1,6 @@
 """`sweep`, which passes any option that it does not know on to pytest."""
 
 import argparse
-import shlex
 import sys
 from contextlib import AbstractContextManager
 
@@ -12,13 +11,11 @@ from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.plugin.sweep import run_sweep
 from circuitclaims.report.sweep import LEAD, fit_summary
+from circuitclaims.report.wording import command_text
 from circuitclaims.run.options import usable_cores
-from circuitclaims.run.privacy import without_folders
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.sweep import parse_grid
 from circuitclaims.run.workers import Pool, dask_workers, local_workers
-
-MACHINE_OPTIONS = ("--zoo-dir", "--zoo-mirror", "--claims-out")
 
 
 def sweep(arguments: argparse.Namespace) -> int:
@@ -32,7 +29,9 @@ def sweep(arguments: argparse.Namespace) -> int:
             return dask_workers(arguments.scheduler)
         return local_workers(hardware, arguments.workers or usable_cores())
 
-    grid = Sweep(command=_command(arguments), plausible=arguments.plausible, cells=cells)
+    axes = [f"--vary={axis}" for axis in arguments.vary or []] or ["--plausible"]
+    command = command_text(["circuitclaims", "sweep", *axes])
+    grid = Sweep(command=command, plausible=arguments.plausible, cells=cells)
     for_pytest = [*(arguments.claims or BUNDLED), *arguments.for_pytest]
     with display_on(sys.stdout) as display:
         out = run_sweep(grid, for_pytest, workers, display)
@@ -42,21 +41,9 @@ def sweep(arguments: argparse.Namespace) -> int:
     print(
         *fits,
         *lead,
+        *(f"Warning: {warning}" for warning in grid.warnings),
         *faults,
         f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv",
         sep="\n",
     )
     return 1 if faults else 0
-
-
-def _command(arguments: argparse.Namespace) -> str:
-    """Without the options that only say where things lie on this machine."""
-    words = [f"--vary={axis}" for axis in arguments.vary or []] or ["--plausible"]
-    words += [f"--claims={path}" for path in arguments.claims or []]
-    rest = iter(arguments.for_pytest)
-    for word in rest:
-        if word in MACHINE_OPTIONS:
-            next(rest, None)
-        elif word.partition("=")[0] not in MACHINE_OPTIONS:
-            words.append(word)
-    return without_folders(shlex.join(["circuitclaims", "sweep", *words]))

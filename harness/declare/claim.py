@@ -14,13 +14,14 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import pytest
+import torch
 from pydantic import ValidationError
 
 from circuitclaims.declare.figures import Evidence, Plot
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.results import Citation, ClaimResult, Rule
 from circuitclaims.model_zoo.errors import InputError, first_problem
-from circuitclaims.model_zoo.keys.digests import readable_name
+from circuitclaims.model_zoo.keys.digests import objects_digest, readable_name
 from circuitclaims.model_zoo.sources.source import ModelSource
 
 Subject = ModelSource | tuple[ModelSource, ...]
@@ -31,6 +32,7 @@ PerSubject = Bands | Mapping[Any, Bands]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ID_PATTERN = r"\w[\w.+-]*"
+LONGEST_PARAMETER = 200
 SUPPLIED = ("model", "seed")
 JUDGE = "_claim_judge"
 """The keyword, and the fixture, through which a run hands a claim's function to the engine."""
@@ -108,7 +110,12 @@ class Case:
         if not parameters:
             return self
         shown = {name: _shown(value) for name, value in parameters.items()}
-        update = {"id": f"{repr(self)[:-1]}-{suffix}]", "parameters": shown}
+        update = {
+            "id": f"{repr(self)[:-1]}-{suffix}]",
+            "parameters": shown,
+            # An id such as `head0` says only where in the list its value stands.
+            "parameter_digest": objects_digest(sorted(parameters.items()), self.measure),
+        }
         return dataclasses.replace(self, description=self.description.model_copy(update=update))
 
     def skipped_by(self, marks: Iterable[pytest.Mark]) -> "Case":
@@ -290,14 +297,22 @@ def _required(function: Callable[..., Any] | None) -> set[str]:
     return {parameter.name for parameter in named if parameter.default is parameter.empty}
 
 
-def _shown(parameter: object) -> str | int | float | bool | None:
-    """As the results keep it. Any other object's repr could hold an address or a path."""
-    value = parameter.item() if isinstance(parameter, np.generic) else parameter
+def _shown(value: object) -> str | int | float | bool | None:
+    """As the results keep it: `0.1` for a head, and a name for what has no short text."""
+    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
+        return _shown(value.tolist()) if math.prod(value.shape) < LONGEST_PARAMETER else "array"
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
     if isinstance(value, tuple | list):
         return f"({', '.join(str(_shown(item)) for item in value)})"
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    return value if isinstance(value, str | int | float | None) else readable_name(value)
+    if isinstance(value, set | frozenset):
+        return f"{{{', '.join(sorted(str(_shown(item)) for item in value))}}}"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_shown(key)}: {_shown(item)}' for key, item in value.items())}}}"
+    text = str(value)
+    # Python's default text is in angle brackets, and holds an address in memory.
+    is_readable = len(text) <= LONGEST_PARAMETER and not re.search("^<| at 0x|\n", text)
+    return text if is_readable else readable_name(value)
 
 
 def _members(subject: Subject) -> tuple[ModelSource, ...]:

@@ -3,28 +3,51 @@
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any, Self
 
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import compare
-from circuitclaims.judge.results import ClaimResult, Fingerprint, Record, Rule, Sample, code_differs
+from circuitclaims.judge.results import (
+    ClaimResult,
+    Fingerprint,
+    Record,
+    Rule,
+    Sample,
+    asks_otherwise,
+    code_differs,
+)
 from circuitclaims.judge.verdicts import settled_verdict
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import read_versioned, sole_writer, write_atomically
+from circuitclaims.model_zoo.privacy import Name, Written, shareable
 
 FORMAT = 1
 FEWEST_SEEDS_TO_RECORD = 32
+_DECLARED = ("rule", "given_code", "code", "objects_digest", "parameters", "parameter_digest")
+_TABLES = ("models", "values")
 
 
 class Entry(Sample):
     rule: Rule
-    given_code: str | None = None
-    code: str | None = None
+    given_code: Written[str | None] = None
+    code: Written[str | None] = None
+    objects_digest: Written[str | None] = None
+    parameters: Name[dict[str, str | int | float | bool | None]] = {}  # noqa: RUF012
+    parameter_digest: Written[str | None] = None
     models: dict[str, Fingerprint]
     decimals: int | None = 6
     """To which its values were rounded. Only the entries of earlier releases do not say."""
 
-    def fits(self, claim: ClaimResult) -> bool:
-        return self.rule == claim.rule and not code_differs(self.given_code, claim.given_code)
+    @classmethod
+    def of(cls, claim: ClaimResult, models: Mapping[str, Fingerprint]) -> Self:
+        """As it is stored. A baseline is committed, so it is masked as a report is."""
+        fingerprints = {
+            n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
+        }
+        declared = {name: getattr(claim, name) for name in _DECLARED}
+        return shareable(
+            cls(**dict(claim.sample()), **declared, models=fingerprints, decimals=None)
+        )
 
     def as_stored(self, sample: Sample) -> Sample:
         """So that an unchanged value equals the entry's."""
@@ -56,63 +79,62 @@ class Baseline(Record):
 
         `gated` is how many claims share the run's false alarms.
         """
-        entry = self.claims.get(claim.id)
-        if entry is None:
+        if claim.id not in self.claims:
             return
-        if not entry.fits(claim):
+        # An earlier release's entry is not masked yet.
+        entry, ours = shareable(self.claims[claim.id]), Entry.of(claim, models)
+        if asks_otherwise(entry, ours):
             claim.stale_baseline = True
             return
-        claim.baseline = Sample(**entry.model_dump(include=set(Sample.model_fields)))
+        then = claim.comparable(Sample(**entry.model_dump(include=set(Sample.model_fields))))
+        claim.baseline = then
         if not gated or not claim.judged:
             return
-        now, how = entry.as_stored(claim.sample()), {"claims": gated, "looks": claim.looks}
-        claim.change = compare(entry, now, claim.rule, varies=claim.varies_from(entry), **how)
+        now, how = entry.as_stored(ours), {"claims": gated, "looks": claim.looks}
+        claim.change = compare(then, now, ours.rule, varies=claim.varies_from(then), **how)
         claim.regressed = claim.change.kind == "regressed"
-        claim.differences = differences(entry.models, models)
+        claim.differences = differences(entry.models, ours.models)
         if is_edited := code_differs(entry.code, claim.code):
             claim.differences.append("the claim's code changed")
+        elif code_differs(entry.objects_digest, claim.objects_digest):
+            claim.differences.append("an object that the claim reads changed")
         # A library can change what is measured, so the gate must not have seen a change either.
         is_alike = claim.change.kind in ("steady", "noise") and not claim.change.reasons
         if is_alike and is_edited is False and not claim.differences:
-            claim.baseline_settled = settled_verdict(entry.held, entry.usable, claim.rule)
+            claim.baseline_settled = settled_verdict(then.held, then.usable, claim.rule)
             claim.settled = claim.settled or claim.baseline_settled == claim.verdict
-
-    def to_json(self) -> str:
-        """One line for each fact, sorted by claim, so that a diff shows what changed."""
-        entries = []
-        for claim_id, entry in sorted(self.claims.items()):
-            fields = entry.model_dump(exclude_defaults=True)
-            lines = [f"      {_dump(k)}: {_dump(fields[k])}" for k in _SHORT_FIELDS if k in fields]
-            for name in ("models", "values"):
-                inner = [f"        {_dump(k)}: {_dump(v)}" for k, v in fields[name].items()]
-                lines.append(f'      "{name}": {_block(inner, 6)}')
-            entries.append(f"    {_dump(claim_id)}: {_block(lines, 4)}")
-        return f'{{\n  "format": {FORMAT},\n  "claims": {_block(entries, 2)}\n}}\n'
-
-
-_SHORT_FIELDS = ("verdict", "held", "usable", "seeds", "rule", "given_code", "code", "decimals")
 
 
 def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:
-    """Replace these claims' entries, and leave every other entry as it is."""
-    entries = {}
-    for claim in claims:
-        fingerprints = {
-            n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
-        }
-        entries[claim.id] = Entry(
-            **claim.sample().model_dump(),
-            **claim.model_dump(include={"rule", "given_code", "code"}),
-            models=fingerprints,
-            decimals=None,
-        )
+    """Replace these claims' entries, and keep all else, such as a field that was added by hand."""
+    path = path.resolve()
     with sole_writer(path):
-        write_atomically(path, Baseline(claims=Baseline.read(path).claims | entries).to_json())
+        Baseline.read(path)  # It refuses a malformed or newer file.
+        stored: Any = json.loads(path.read_bytes()) if path.exists() else {"claims": {}}
+        entries = stored["claims"]
+        for claim in claims:
+            earlier = entries.get(claim.id, {}).items()
+            added = {name: value for name, value in earlier if name not in Entry.model_fields}
+            entries[claim.id] = added | Entry.of(claim, models).model_dump(exclude_defaults=True)
+        write_atomically(path, to_json({"format": FORMAT} | stored))
+
+
+def to_json(stored: Mapping[str, Any]) -> str:
+    """One line for each fact, sorted by claim, so that a diff shows what changed."""
+    entries = {}
+    for claim_id, entry in sorted(stored["claims"].items()):
+        facts = {name: _dump(value) for name, value in entry.items() if name not in _TABLES}
+        for name in _TABLES:
+            facts[name] = _block({key: _dump(value) for key, value in entry[name].items()}, 6)
+        entries[claim_id] = _block(facts, 4)
+    rest = {name: _dump(value) for name, value in stored.items() if name != "claims"}
+    return _block(rest | {"claims": _block(entries, 2)}, 0) + "\n"
 
 
 def _dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _block(lines: list[str], indent: int) -> str:
+def _block(texts: Mapping[str, str], indent: int) -> str:
+    lines = [f"{' ' * indent}  {_dump(name)}: {text}" for name, text in texts.items()]
     return "{\n" + ",\n".join(lines) + "\n" + " " * indent + "}" if lines else "{}"

@@ -1,10 +1,13 @@
-"""The schema of `results.json`, which holds all that the report needs."""
+"""The schema of `results.json`, which holds all that the report needs.
+
+A plain `str` is masked in every shared file. privacy.py says what the other types keep.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import (
     BaseModel,
@@ -20,6 +23,7 @@ from circuitclaims.judge import stats
 from circuitclaims.judge.band import Band, describe
 from circuitclaims.judge.published import Match, matches
 from circuitclaims.model_zoo.files import read_versioned
+from circuitclaims.model_zoo.privacy import Name, Typed, Written
 
 FORMAT = 1
 WEAK_EVIDENCE_SHARE = 0.2
@@ -40,7 +44,7 @@ class Rule(Record):
     """All that decides a verdict. A baseline entry is stale when this has changed."""
 
     expect: dict[str, Band] = {}
-    given: str | None = None
+    given: Name[str | None] = None
     exists: bool = False
     chance: float | None = None
 
@@ -98,6 +102,14 @@ class Sample(Record):
         interval = stats.mean_interval(numbers, looks)
         return Summary(mean=self.mean(name), sd=stats.deviation(numbers), interval=interval)
 
+    def without_repeats(self) -> Self:
+        """One seed alone, if they all gave the same values."""
+        if self.usable < 2 or any(len(set(column)) > 1 for column in self.values.values()):
+            return self
+        values = {name: column[:1] for name, column in self.values.items()}
+        counts = {"held": min(self.held, 1), "usable": 1, "seeds": 1}
+        return self.model_copy(update=counts | {"values": values})
+
     def not_finite(self, name: str) -> int:
         return self.values.get(name, []).count(None)
 
@@ -115,7 +127,7 @@ class Change(Record):
 
 
 class SeedResult(Record):
-    label: str
+    label: Name[str]
     usable: bool
     held: bool
     values: dict[str, float | None] = {}
@@ -132,37 +144,37 @@ class Snapshot(Record):
 
 
 class Citation(Record):
-    title: str
-    citation: str = ""
-    url: str | None = None
-    caveat: str = ""
+    title: Written[str]
+    citation: Written[str] = ""
+    url: Written[str | None] = None
+    caveat: Written[str] = ""
     extension: bool = False
-    place: str = ""
-    thresholds: str = ""
-    terms: dict[str, str] = {}
+    place: Written[str] = ""
+    thresholds: Written[str] = ""
+    terms: Written[dict[str, str]] = {}
 
 
 class Afterwards(Record):
     """Marks a result on settings that were chosen with other results in view."""
 
-    label: str
-    stated: list[str]
+    label: Written[str]
+    stated: Name[list[str]]
     """The models, as stated, that it stands beside."""
 
 
 class FigureResult(Record):
-    name: str
-    caption: str
-    alt: str
+    name: Name[str]
+    caption: Written[str]
+    alt: Written[str]
     inches: float = 4.6
     """The width."""
-    png: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$", repr=False)] = ""
+    png: Annotated[Written[str], Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$", repr=False)] = ""
     """Base64. Empty when the drawing failed."""
     error: str | None = None
 
 
 class ClaimResult(Record):
-    id: str
+    id: Name[str]
     verdict: Verdict = "not-run"
     regressed: bool = False
     held: NonNegativeInt = 0
@@ -173,9 +185,11 @@ class ClaimResult(Record):
     looks: PositiveInt = 1
     """At how many counts of seeds the run could have stopped. Every level allows for them all."""
     varies: bool = True
+    identical: NonNegativeInt = 0
+    """How many prompt samples were all the same, and so count as one."""
     seeds: list[SeedResult] = []
     control: list[SeedResult] = []
-    own_control: str | None = None
+    own_control: Written[str | None] = None
     """What the claim's own control is. Without one, the control is untrained models."""
     control_error: str | None = None
     history: list[Snapshot] = []
@@ -183,36 +197,39 @@ class ClaimResult(Record):
     """The first step in `history` from which it replicates to the end."""
     history_error: str | None = None
     """Why it has no history, where one was asked for."""
-    statement: str = ""
-    note: str = ""
-    headline: str | None = None
-    caveat: str = ""
-    file: str = ""
+    statement: Written[str] = ""
+    note: Written[str] = ""
+    headline: Written[str | None] = None
+    caveat: Written[str] = ""
+    file: Name[str] = ""
     """The name of the file that declares it."""
     source: Citation | None = None
-    models: list[str] = []
-    parameters: dict[str, str | int | float | bool | None] = {}
+    models: Name[list[str]] = []
+    parameters: Name[dict[str, str | int | float | bool | None]] = {}
     afterwards: Afterwards | None = None
-    replicate: str = "seed"
+    replicate: Name[str] = "seed"
     rule: Rule = Rule()
-    given_text: str = ""
+    given_text: Written[str] = ""
     """The docstring of `given`."""
-    given_code: str | None = None
+    given_code: Written[str | None] = None
     """A digest of the code of `given`."""
-    code: str | None = None
+    code: Written[str | None] = None
     """A digest of the claim's own code."""
+    objects_digest: Written[str | None] = None
+    """Of the objects that its code and its `given` read, which those two know by class alone."""
+    parameter_digest: Written[str | None] = None
     published: dict[str, Band] = {}
     baseline: Sample | None = None
     baseline_settled: Verdict | None = None
     """The verdict on which a baseline with the same rule, settings and code has settled."""
     stale_baseline: bool = False
     change: Change | None = None
-    differences: list[str] = []
+    differences: Typed[list[str]] = []
     """The settings and code that differ from the baseline's."""
     error: str | None = None
     failure: str | None = None
     """Why its test failed, where the claim was judged."""
-    accept: str = ""
+    accept: Typed[str] = ""
     """The command that accepts that failure, where one can."""
     figures: list[FigureResult] = []
     note_error: str | None = None
@@ -259,6 +276,10 @@ class ClaimResult(Record):
     @property
     def is_on_files(self) -> bool:
         return self.replicate in FILE_WORDS
+
+    def comparable(self, earlier: Sample) -> Sample:
+        """An earlier release counted each of these identical samples."""
+        return earlier.without_repeats() if self.identical else earlier
 
     def varies_from(self, earlier: Sample) -> bool:
         """Whether chance could part the two. An earlier form of the claim may have taken seeds."""
@@ -314,26 +335,26 @@ class ClaimResult(Record):
 class Fingerprint(Record):
     """The settings and the digests of the code from which a source makes its models."""
 
-    settings: dict[str, Any] = {}
-    code: dict[str, str] = {}
+    settings: Name[dict[str, Any]] = {}
+    code: Written[dict[str, str]] = {}
 
 
 class ModelFile(Record):
-    label: str
-    sha256: str | None = None
+    label: Name[str]
+    sha256: Written[str | None] = None
     origin: Literal["trained", "downloaded", "outside", "released"] | None = None
-    backend: str | None = None
+    backend: Name[str | None] = None
 
 
 class SourceResult(Fingerprint):
-    kind: str
-    key: str
-    replicate: str = "seed"
-    note: str = ""
-    stated: list[str] = []
-    overridden: list[str] = []
-    plausible: dict[str, list[str]] = {}
-    shown: list[str] = []
+    kind: Name[str]
+    key: Written[str]
+    replicate: Name[str] = "seed"
+    note: Written[str] = ""
+    stated: Name[list[str]] = []
+    overridden: Name[list[str]] = []
+    plausible: Name[dict[str, list[str]]] = {}
+    shown: Name[list[str]] = []
     """The settings that were read from the weights."""
     files: list[ModelFile] = []
     left_out: dict[str, str] = {}
@@ -354,19 +375,19 @@ class SourceResult(Fingerprint):
 
 
 class RunInfo(Record):
-    date: str = ""
-    command: str = ""
-    repository: str | None = None
+    date: Name[str] = ""
+    command: Typed[str] = ""
+    repository: Written[str | None] = None
     bundled: bool = False
     """Whether the claims are those that ship with circuitclaims."""
-    commit: str | None = None
-    versions: dict[str, str] = {}
-    overrides: list[str] = []
+    commit: Name[str | None] = None
+    versions: Name[dict[str, str]] = {}
+    overrides: Typed[list[str]] = []
     partial: str | None = None
     """Why the run does not cover all of its study's claims."""
     problems: list[str] = []
     """Why the run is not complete."""
-    missing: list[str] = []
+    missing: Name[list[str]] = []
     """The baseline's claims that were skipped or are gone."""
     failures: list[str] = []
     """Why the run failed, besides its claims' own errors and failures."""
@@ -406,6 +427,20 @@ def code_differs(then: str | None, now: str | None) -> bool | None:
     if then is None or now is None or then.rpartition("-")[0] != now.rpartition("-")[0]:
         return None
     return then != now
+
+
+class Posed(Protocol):
+    """What a result and a baseline's entry both say of their claim."""
+
+    rule: Rule
+    given_code: str | None
+    parameter_digest: str | None
+
+
+def asks_otherwise(then: Posed, now: Posed) -> bool:
+    """Whether the two answer different questions. An earlier release's may lack a digest."""
+    digests = (then.given_code, now.given_code), (then.parameter_digest, now.parameter_digest)
+    return then.rule != now.rule or any(code_differs(*pair) for pair in digests)
 
 
 def largest_move_first(claims: Iterable[ClaimResult]) -> list[ClaimResult]:

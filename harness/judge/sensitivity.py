@@ -6,8 +6,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from circuitclaims.judge.differences import differences
-from circuitclaims.judge.results import ClaimResult, Results, SourceResult, Verdict, code_differs
-from circuitclaims.judge.sweep import OWN_SETTINGS, Cell, Fit, Sweep, setting_of
+from circuitclaims.judge.fit import Fit, published_values
+from circuitclaims.judge.results import (
+    ClaimResult,
+    Results,
+    SourceResult,
+    Verdict,
+    asks_otherwise,
+    code_differs,
+)
+from circuitclaims.judge.sweep import OWN_SETTINGS, Cell, Sweep, setting_of
 from circuitclaims.model_zoo.errors import InputError
 
 DECIDED = ("replicated", "seed-dependent", "not-replicated")
@@ -165,12 +173,13 @@ def _fit(sweep: Sweep, title: str, claims: dict[str, ClaimResult]) -> Iterator[S
         ranking.append((trial, Fit.of(own)))
         for claim in (claim for claim in own if claim.judged):
             by_id.setdefault(claim.id, []).append((trial, claim))
-    misses = [
-        Miss(name, outcomes)
-        for claim_id, outcomes in by_id.items()
-        for name in claims[claim_id].published
-        if not any(name in claim.matching for _, claim in outcomes)
-    ]
+    matched, unmatched = set(), dict[tuple[str, str], None]()
+    for trial in tried:
+        for value in published_values(c for c in trial.cell.claims if c.id in by_id and c.judged):
+            places = [(claim.id, name) for claim, name in value.statements]
+            matched |= set(places) if value.matches else set()
+            unmatched[places[0]] = None
+    misses = [Miss(name, by_id[i]) for i, name in unmatched if (i, name) not in matched]
     ranking.sort(key=lambda pair: (-pair[1].matched, not pair[0].is_own))
     yield StudyFit(title, ranking, misses)
 
@@ -208,8 +217,12 @@ def _mismatches(
                 continue
             if other.rule != claim.rule or other.given_code != claim.given_code:
                 yield f"{claim.id}: its expectation differs"
+            elif asks_otherwise(other, claim):
+                yield f"{claim.id}: its parameters differ"
             elif (differs := code_differs(other.code, claim.code)) is not False:
                 yield f"{claim.id}: its code {'differs' if differs else 'cannot be compared'}"
+            elif code_differs(other.objects_digest, claim.objects_digest):
+                yield f"{claim.id}: an object that it reads differs"
             elif trial.is_own and _measures_otherwise(claim, results, other, trial.cell):
                 yield f"{claim.id}: the same weights gave other values"
 

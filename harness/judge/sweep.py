@@ -1,39 +1,24 @@
 """The schema of `sweep.json`."""
 
 import json
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, computed_field
 
+from circuitclaims.judge.fit import Fit
 from circuitclaims.judge.results import ClaimResult, Record, Results, RunInfo, SourceResult
 from circuitclaims.model_zoo.files import read_document, read_versioned
+from circuitclaims.model_zoo.privacy import Name, Typed
 
 FORMAT = 1
 OWN_SETTINGS = "the recipe's own settings"
 
 
-class Fit(Record):
-    """How many published figures match."""
-
-    matched: int
-    published: int
-
-    @classmethod
-    def of(cls, claims: Iterable[ClaimResult]) -> "Fit":
-        """Without settings that were found afterwards, which would count each figure again."""
-        stated = [claim for claim in claims if not claim.afterwards]
-        return cls(
-            matched=sum(len(claim.matching) for claim in stated),
-            published=sum(len(claim.published) for claim in stated),
-        )
-
-
 class Cell(Record):
-    settings: dict[str, str]
-    reached: list[str] | None = None
+    settings: Name[dict[str, str]]
+    reached: Name[list[str] | None] = None
     """The sources to which the settings apply. Sweeps of earlier releases do not say."""
     error: str | None = None
     results: Results | None = None
@@ -66,7 +51,7 @@ class Cell(Record):
 class Sweep(Record):
     format: int = FORMAT
     complete: bool = False
-    command: str
+    command: Typed[str]
     plausible: bool = False
     """Whether the cells are the sources' plausible values, one at a time, and not a grid."""
     run: RunInfo | None = None
@@ -82,6 +67,11 @@ class Sweep(Record):
         """A plausible cell holds the claims that it does not reach only to complete its fit."""
         is_narrow = self.plausible and cell.settings
         return [c for c in cell.claims if not is_narrow or any(map(cell.reaches, c.models))]
+
+    @property
+    def warnings(self) -> list[str]:
+        runs = (cell.results.run for cell in self.cells if cell.results)
+        return list(dict.fromkeys(warning for run in runs for warning in run.warnings))
 
     @property
     def axes(self) -> dict[str, list[str]]:

@@ -32,7 +32,7 @@ def with_verdict(claim: ClaimResult, seeds: Sequence[SeedResult]) -> ClaimResult
         interval = stats.wilson_interval(held, usable, claim.looks)
         settled = settled_verdict(held, usable, claim.rule, claim.looks) == verdict
     else:
-        interval, settled = None, verdict != "inconclusive"
+        interval, settled = None, verdict != "inconclusive" and not claim.identical
     counts = {"seeds": list(seeds), "held": held, "usable": usable, "interval": interval}
     return claim.model_copy(update=counts | {"verdict": verdict, "settled": settled})
 

@@ -29,7 +29,8 @@ def head_outputs(model: AnyModel, tokens: Tensor, layer: int = 0, position: int 
     """[example, head, d_model], as the unembedding reads them. b_O belongs to no head."""
     network = transformer_of(model)
     network.require_layer(layer)
-    network.require_fit(tokens, reading_last=position < 0)
+    network.require_fit(tokens)
+    network.require_no_padding_at(tokens, position, f"position {position}")
     network.require_plain_stream()
     return _head_outputs(network, tokens, [layer], position)[0]
 
@@ -108,6 +109,7 @@ def attention_pattern(model: AnyModel, tokens: Tensor, layer: int = 0) -> Tensor
     """[example, head, query position, key position], from the real pass, LayerNorm included."""
     network = transformer_of(model)
     network.require_layer(layer)
+    network.require_fit(tokens)
     return network.activations(tokens, [f"blocks.{layer}.attn.hook_pattern"])[0].double()
 
 

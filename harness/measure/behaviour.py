@@ -7,8 +7,10 @@ from torch import Tensor
 
 from circuitclaims.measure.examples import Examples, are_correct, log_probabilities
 from circuitclaims.measure.networks import AnyModel, network_of, transformer_of
+from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import Hooks, Model
+from circuitclaims.model_zoo.hooks import Hooks, noting_edits
+from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 
 SameKind = TypeVar("SameKind", bound=AnyModel)
@@ -24,7 +26,12 @@ def accuracy(
     """
     network = network_of(model)
     examples = Examples.checked(network, tokens, answers)
-    return float(examples.scores(network, slice(None), hooks).mean())
+    edited: set[str] = set()
+    scores = examples.scores(network, slice(None), noting_edits(hooks, edited))
+    # For some architectures, TransformerLens calls a hook only after the model has moved on.
+    for name in sorted(edited) if isinstance(network, Transformer) else []:
+        network.require_effect(name, examples.inputs)
+    return float(scores.mean())
 
 
 def share_correct(logits: Tensor, answers: Tensor) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -42,14 +43,20 @@ def ov_circuit(
     model: AnyModel, layer: int = 0, head: int = 0, *, tokens: Iterable[int] | None = None
 ) -> Tensor:
     """W_E W_V W_O W_U, as [attended token, output logit]. It ignores biases, LayerNorm and MLPs."""
-    network, tokens = transformer_of(model), None if tokens is None else list(tokens)
+    network, tokens = transformer_of(model), None if tokens is None else _listed(tokens)
     W_E, W_U = network.weight("embed.W_E"), network.weight("unembed.W_U")
     return _rows(W_E, tokens) @ ov_matrix(model, layer, head) @ _rows(W_U.T, tokens).T
 
 
+def _listed(tokens: Iterable[int]) -> list[int]:
+    if len(listed := list(islice(tokens, MOST_TOKENS + 1))) > MOST_TOKENS:
+        raise InputError(f"a table can have at most {MOST_TOKENS:,} tokens; choose fewer")
+    return listed
+
+
 def _rows(table: Tensor, tokens: Iterable[int] | None) -> Tensor:
     if tokens is not None:
-        return table[among("tokens", as_tensor("tokens", list(tokens)), len(table))].double()
+        return table[among("tokens", as_tensor("tokens", _listed(tokens)), len(table))].double()
     if len(table) > MOST_TOKENS:
         raise InputError(
             f"a table of all {len(table):,} tokens is too large; choose some by tokens="

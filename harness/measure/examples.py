@@ -9,7 +9,8 @@ from torch import Tensor
 
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS, Hooks
+from circuitclaims.model_zoo.hooks import Hooks
+from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
 from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 
 NamedMetric = Literal["accuracy", "loss", "logit_difference"]
@@ -45,9 +46,31 @@ class Examples:
         inputs, answers = as_tensor("tokens", tokens), as_tensor("answers", answers).cpu()
         wrong = None if wrong is None else as_tensor("wrong", wrong).cpu()
         examples = cls(inputs, answers, metric, wrong)
-        network.require_fit(inputs, reading_last=not examples.every_position)
+        network.require_fit(inputs)
         examples._require_answers()
+        examples.require_no_answer_in_padding(network, inputs)
         return examples
+
+    def require_no_answer_in_padding(self, network: Network, inputs: Tensor) -> None:
+        if not self.every_position:
+            network.require_no_padding_at(inputs, -1, "the last position")
+        elif (
+            padding := network.padding(inputs)
+        ) is not None and padding.shape == self.answers.shape:
+            # The first of them may be the end of a text, and an answer there is then deliberate.
+            padding = padding & padding.roll(1, 1) if network.pad_is_also_text else padding
+            if (asked := padding & (self.answers != NO_ANSWER)).any():
+                example, position = asked.nonzero()[0].tolist()
+                raise InputError(
+                    f"example {example} has an answer in its padding, at position {position}; "
+                    f"give {NO_ANSWER} there"
+                )
+
+    @property
+    def distinct_answers(self) -> float:
+        """How many there are, where an example that is repeated counts once."""
+        share = len(self.inputs.unique(dim=0)) / len(self.inputs)
+        return share * int((self.answers != NO_ANSWER).sum())
 
     @property
     def every_position(self) -> bool:
@@ -59,7 +82,7 @@ class Examples:
         answers = self.answers[rows]
         are_tokens = logits.shape[:-1] == answers.shape and not answers.is_floating_point()
         if callable(self.metric) and not are_tokens:
-            return _own_scores(self.metric(logits, answers), len(answers))
+            return _own_scores(self.metric, logits, answers)
         if logits.shape[:-1] != answers.shape:
             raise InputError(
                 f"answers of shape {tuple(answers.shape)} do not fit logits of shape "
@@ -68,7 +91,7 @@ class Examples:
         asked = answers != NO_ANSWER
         logits = logits[asked] if self.every_position else logits
         if callable(self.metric):
-            return _own_scores(self.metric(logits, answers[asked]), len(logits))
+            return _own_scores(self.metric, logits, answers[asked])
         answers = among("answers", answers[asked], logits.shape[1])
         if self.wrong is not None:
             pairs = torch.stack([answers, among("wrong", self.wrong[rows][asked], logits.shape[1])])
@@ -120,8 +143,21 @@ def log_probabilities(logits: Tensor, answers: Tensor) -> Tensor:
     return torch.cat([x.double().log_softmax(1).gather(1, y[:, None])[:, 0] for x, y in parts])
 
 
-def _own_scores(returned: object, examples: int) -> Tensor:
+def _own_scores(
+    metric: Callable[[Tensor, Tensor], object], logits: Tensor, answers: Tensor
+) -> Tensor:
+    count = len(answers)
+    if count > 1 and count in (*logits.shape[1:], *answers.shape[1:]):
+        # In a square batch, a score for each token would look like one for each pair of examples.
+        parts = slice(1), slice(1, None)
+        return torch.cat([_own_scores(metric, logits[rows], answers[rows]) for rows in parts])
+    returned = metric(logits, answers)
     # A mean of each batch would weigh a short last batch like a full one.
-    if not isinstance(returned, Tensor) or returned.shape[:1] != (examples,):
+    if not isinstance(returned, Tensor) or returned.shape[:1] != (count,):
         raise InputError("a metric must return a tensor with a row for each answer, not a mean")
+    if count > 1 and count in returned.shape[1:]:
+        raise InputError(
+            f"the metric gave shape {tuple(returned.shape)} for {count} answers, as when [N, 1] is "
+            "broadcast against [N]; squeeze the first, so that each answer gets one score"
+        )
     return returned.double().flatten()

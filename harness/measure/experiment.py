@@ -14,8 +14,8 @@ from circuitclaims.measure.circuit_tests import (
     against_random_sets,
 )
 from circuitclaims.measure.examples import Examples, Metric
-from circuitclaims.measure.interventions import Ablation, Intervening, directly, zeros
-from circuitclaims.measure.networks import AnyModel, network_of
+from circuitclaims.measure.interventions import Ablation, Intervening, Route, directly, zeros
+from circuitclaims.measure.networks import AnyModel, network_of, transformer_of
 from circuitclaims.measure.parts import Head, Part, Parts, heads_and_mlps, listed
 from circuitclaims.measure.paths import along_paths
 from circuitclaims.model_zoo.errors import InputError
@@ -47,9 +47,8 @@ class Experiment:
         metric: Metric = "accuracy",
         wrong: Any = None,
     ) -> None:
-        self._network = network_of(model)
-        self._examples = Examples.checked(self._network, tokens, answers, metric, wrong)
-        self._intervening = Intervening(self._network, self._examples)
+        self._model = model
+        self._examples = Examples.checked(network_of(model), tokens, answers, metric, wrong)
 
     def intact(self) -> float:
         """The metric with nothing changed."""
@@ -57,7 +56,7 @@ class Experiment:
 
     def scores(self) -> Tensor:
         """The metric for each answer, with nothing changed."""
-        return self._intervening.scores([[]], zeros)[0]
+        return self._intervening().scores([[]], zeros)[0]
 
     def ablate(self, parts: Parts, how: Ablation = "mean", *, at: Any = None) -> float:
         """The metric with these parts all set to zero, their mean, or another example's values."""
@@ -105,7 +104,7 @@ class Experiment:
         examples = self._examples
         if examples.wrong is None or examples.every_position:
             raise InputError("direct effects need metric='logit_difference' and answers [example]")
-        model = self._network.as_transformer()
+        model = transformer_of(self._model)
         table = direct_logit_differences(model, examples.inputs, examples.answers, examples.wrong)
         indices = torch.ones_like(table).nonzero().tolist()
         return {Head(layer, head): float(table[layer, head]) for layer, head in indices}
@@ -132,8 +131,13 @@ class Experiment:
         """As `sufficient`, where `score` is the least that the circuit loses with any one part."""
         return self._tested(MINIMAL, circuit, how, random_sets)
 
+    def _intervening(self) -> Intervening:
+        """Anew for each call, since the model may have been put into another mode meanwhile."""
+        return Intervening(network_of(self._model), self._examples)
+
     def _ablated(self, groups: list[list[Part]], how: Ablation, at: Any) -> list[float]:
-        scores = self._intervening.scores(groups, self._intervening.ablating(how), at)
+        intervening = self._intervening()
+        scores = intervening.scores(groups, intervening.ablating(how), at)
         return [float(run.mean()) for run in scores]
 
     def _patched(
@@ -142,16 +146,20 @@ class Experiment:
         receivers = [] if to is None else listed(to)
         if through != "qkv" and not any(isinstance(part, Head) for part in receivers):
             raise InputError("through= names inputs of the heads in to=, and there are none")
-        senders = [part for group in groups for part in group]
-        route = along_paths(senders, receivers, through) if receivers else directly
-        scores = self._intervening.scores(groups, self._intervening.patching(other), at, route)
+        intervening, senders = self._intervening(), [part for group in groups for part in group]
+        route: Route = directly
+        if receivers:
+            inputs = self._examples.inputs
+            route = along_paths(senders, receivers, through, intervening.network, inputs)
+        scores = intervening.scores(groups, intervening.patching(other), at, route)
         return [float(run.mean()) for run in scores]
 
     def _tested(self, test: Test, circuit: Parts, how: Ablation, count: int) -> dict[str, float]:
-        donor, sign = self._intervening.ablating(how), -1 if self._examples.metric == "loss" else 1
+        intervening = self._intervening()
+        donor, sign = intervening.ablating(how), -1 if self._examples.metric == "loss" else 1
 
         def ablated(groups: list[list[Part]]) -> list[Tensor]:
-            return [sign * run for run in self._intervening.scores(groups, donor)]
+            return [sign * run for run in intervening.scores(groups, donor)]
 
-        everything = heads_and_mlps(self._network)
-        return against_random_sets(test, listed(circuit), everything, count, ablated)
+        everything, answers = heads_and_mlps(intervening.network), self._examples.distinct_answers
+        return against_random_sets(test, listed(circuit), everything, count, ablated, answers)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, Literal, get_args
 
 import torch
@@ -67,7 +68,9 @@ class Intervening:
             return zeros
         if (inputs == inputs[:1]).all():
             raise InputError(f"{how} ablation changes nothing unless the examples differ")
-        self.network.require_one_length(inputs, f"{how} ablation")
+        if (padding := self.network.padding(inputs)) is not None:
+            uneven = padding.any(0) & ~padding.all(0)
+            self.network.require_no_padding_at(inputs, uneven, f"{how} ablation")
         if how == "resample":
             # One cycle through all the examples, so that none draws itself.
             order = torch.randperm(len(inputs))
@@ -85,7 +88,8 @@ class Intervening:
         if other.shape != inputs.shape:
             shapes = f"{tuple(inputs.shape)}, got {tuple(other.shape)}"
             raise InputError(f"other must have the tokens' shape, {shapes}")
-        self.network.require_fit(other, reading_last=not self.examples.every_position)
+        self.network.require_fit(other)
+        self.examples.require_no_answer_in_padding(self.network, other)
         return lambda rows, hooks: self._recorded(other[rows], hooks)
 
     def _recorded(self, inputs: Tensor, hooks: list[str]) -> dict[str, Tensor]:
@@ -108,21 +112,17 @@ class Intervening:
         return {hook: total / len(inputs) for hook, total in totals.items()}
 
     def _require_editable(self, name: str, *, by_example: bool, by_position: bool) -> None:
-        """A name can stand for anything, and an edit that is ignored looks like no effect."""
+        """A name can stand for anything."""
         if by_position and name.endswith("hook_pattern"):
             raise InputError(f"{name} has two axes of positions, so at= is ambiguous")
-        first = self.examples.inputs[:1]
-
-        def spoil(activation: Tensor) -> Tensor:
-            if not activation.is_floating_point():
-                raise InputError(f"{name} gives {activation.dtype}, and not activations")
-            if by_example or by_position:
-                _require_axes(name, activation, first.shape[:1])
-            return torch.full_like(activation, torch.nan)
-
-        run = partial(self.network.logits, first, every_position=True)
-        if torch.equal(run({name: spoil}), run()):
-            raise InputError(f"an edit of {name} never reaches the model's output")
+        first, seen = self.examples.inputs[:1], list[Tensor]()
+        self.network.logits(first, {name: seen.append})
+        activation = seen[0]
+        if not activation.is_floating_point():
+            raise InputError(f"{name} gives {activation.dtype}, and not activations")
+        if by_example or by_position:
+            _require_axes(name, activation, first.shape[:1])
+        self.network.require_effect(name, first)
 
 
 def zeros(_: slice, hooks: list[str]) -> Activations:
@@ -174,7 +174,8 @@ def _position_mask(at: Any, network: Network, inputs: Tensor) -> Tensor:
             mask |= torch.as_tensor(at).cpu()
         else:
             several = isinstance(at, list | tuple | range | set)
-            positions = [operator.index(position) for position in (at if several else [at])]
+            listed = islice(at, mask.shape[1] + 1) if several else [at]
+            positions = [operator.index(position) for position in listed]
             mask[:, positions] = True
     except (IndexError, TypeError, RuntimeError) as error:
         raise usage from error
@@ -182,6 +183,7 @@ def _position_mask(at: Any, network: Network, inputs: Tensor) -> Tensor:
         raise usage
     if not mask.any():
         raise InputError("at names no position, so nothing would change")
-    if min(positions, default=0) < 0:
-        network.require_one_length(inputs, f"at={min(positions)}")
+    # A negative position is meant to count from a prompt's end, and an edit past that does nothing.
+    for position in positions if len(positions) == 1 else [p for p in positions if p < 0]:
+        network.require_no_padding_at(inputs, position, f"at={position}")
     return mask

@@ -9,17 +9,30 @@ from torch import Tensor
 from circuitclaims.measure.examples import Examples
 from circuitclaims.measure.interventions import Edits, Route, replacing
 from circuitclaims.measure.networks.base import Network
-from circuitclaims.measure.parts import KINDS, Head, Part, heads_and_mlps, site_of
+from circuitclaims.measure.parts import KINDS, MLP, Head, Part, heads_and_mlps, site_of
 from circuitclaims.model_zoo.errors import InputError
 
 
-def along_paths(senders: Sequence[Part], receivers: Sequence[Part], through: str) -> Route:
+def along_paths(
+    senders: Sequence[Part],
+    receivers: Sequence[Part],
+    through: str,
+    network: Network,
+    inputs: Tensor,
+) -> Route:
     if not isinstance(through, str) or not through or set(through) - set("qkv"):
         raise InputError(f"through takes some of the letters q, k and v, got {through!r}")
     first, last = min(senders, key=_depth), max(receivers, key=_depth)
-    for start, end in [*((s, last) for s in senders), *((first, r) for r in receivers)]:
+    pairs = [*((s, last) for s in senders), *((first, r) for r in receivers)]
+    for start, end in pairs:
         if _depth(start) >= _depth(end):
             raise InputError(f"no path leads from {start!r} to {end!r}, which is not after it")
+    for layer in {s.layer for s, end in pairs if isinstance(s, Head) and end == MLP(s.layer)}:
+        if not network.as_transformer().mlp_reads_heads(layer, inputs):
+            raise InputError(
+                f"no path leads from the heads of layer {layer} to its MLP, since this model runs "
+                "them in parallel; name a receiver in a later layer"
+            )
     return partial(_Paths, receivers, through)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import pytest
 
+from circuitclaims.plugin.conftests import before_loading
 from circuitclaims.plugin.controller import CONTROLLER, PASSED_BY, Controller, PassedBy
 
 
@@ -63,7 +64,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addini("claims_html", "write pytest.html beside the report", type="bool", default=False)
 
 
-def pytest_load_initial_conftests(args: list[str]) -> None:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> None:
+    _keep_paths_from_bare_options(args)
+    before_loading(early_config, parser, args)
+
+
+def _keep_paths_from_bare_options(args: list[str]) -> None:
     """In `pytest --claims-settle claims/`, the option would take the folder for its value."""
     for place in reversed(range(len(args) - 1)):
         following = args[place + 1]

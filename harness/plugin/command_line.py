@@ -1,20 +1,20 @@
 """pytest's command line: reading it, and writing those that repeat a run or accept a change."""
 
+import argparse
 import os
 import re
-import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.privacy import HIDDEN, SECRET_OPTION, SECRET_SETTING, shareable
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
+from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
+from circuitclaims.report.wording import command_text
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
-from circuitclaims.run.privacy import TELLING_VARIABLE, scrub
 
-BUNDLED_PACKAGE = "circuitclaims.claims"
 # What -k can read. A parameter may put anything into an id.
 KEYWORD = r"[\w:+.\[\]\\/-]+"
 
@@ -65,20 +65,39 @@ def out_folder(config: pytest.Config) -> Path:
 def relative(path: Path, config: pytest.Config) -> str:
     """A path as the user would type it from where they ran pytest."""
     here = config.invocation_params.dir
-    return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
+    return Path(os.path.relpath(path, here) if path.is_relative_to(here) else path).as_posix()
 
 
 def repeating_command(config: pytest.Config, options: Options) -> str:
-    """Only what shapes the results: where the zoo and the report lie is this machine's business."""
-    option = config.option
-    words = _runner(config) or ["pytest", *(_portable(arg, config) for arg in config.args)]
-    words += ["-n", "auto"] if words[0] == "pytest" else []
+    paths = [_portable(argument, config) for argument in config.args]
+    start = _runner(config) or ["pytest", *paths, "-n", "auto"]
+    return command_text([*start, *_shaping_options(config, options)])
+
+
+def sweep_command(config: pytest.Config, options: Options, start: str) -> str:
+    paths = [] if _runner(config) else [f"--claims={_portable(a, config)}" for a in config.args]
+    return f"{start} {command_text([*paths, *_shaping_options(config, options)])}".strip()
+
+
+def secrets_of(config: pytest.Config) -> list[str]:
+    """The values that the command line gives under a secret's name. An error may repeat them."""
+    settings = (text.partition("=") for text in config.option.zoo_set or [])
+    secrets = [value for name, _, value in settings if SECRET_SETTING.search(name)]
+    for action, values in studys_options(config).items():
+        secrets += map(str, values) if _is_secret(action) else []
+    return secrets
+
+
+def _shaping_options(config: pytest.Config, options: Options) -> list[str]:
+    """Those that shape the results. Where the zoo and the report lie is this machine's business."""
+    option, words = config.option, list[str]()
     for flag, expression in (("-k", option.keyword), ("-m", option.markexpr)):
         words += [flag, expression] if expression else []
     words += [f"--deselect={node}" for node in option.deselect or []]
     words += [f"--ignore={_portable(path, config)}" for path in option.ignore or []]
     words += [f"--ignore-glob={pattern}" for pattern in option.ignore_glob or []]
-    words += _studys_options(config)
+    for action, values in studys_options(config).items():
+        words += _as_typed(action, values)
     words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
     words += [f"--zoo-set={override}" for override in options.overrides]
     for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
@@ -91,7 +110,7 @@ def repeating_command(config: pytest.Config, options: Options) -> str:
     words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")
-    return shlex.join(words + (["--claims-record"] if option.claims_record else []))
+    return words + (["--claims-record"] if option.claims_record else [])
 
 
 def accepting_command(item: pytest.Item, claim_id: str) -> str:
@@ -105,27 +124,21 @@ def accepting_command(item: pytest.Item, claim_id: str) -> str:
         words.append(f"--claims-baseline={option.claims_baseline}")
         words += [f"--zoo-set={text}" for text in option.zoo_set or []]
     elif option.zoo_set:
-        return f"put the overrides into the recipe, then: {shlex.join(words)}"
-    return shlex.join(words)
+        return f"put the overrides into the recipe, then: {command_text(words)}"
+    return command_text(words)
 
 
-def _studys_options(config: pytest.Config) -> Iterator[str]:
-    """Those that a conftest.py adds, since its fixtures may pass them on to a claim."""
-    # pytest has no public list of options.
-    for added in config._parser.getgroup("_anonymous").options:
-        name, value, kind = added.names()[-1], config.getoption(added.dest), added.attrs()
-        # Like an error's text, a value may hold an address with a password.
-        texts = [scrub(str(item)) for item in (value if isinstance(value, list) else [value])]
-        if value == added.default:
-            continue
-        if kind["nargs"] == 0:
-            yield from [name] if value == kind["const"] else []
-        elif TELLING_VARIABLE.search(added.dest.upper()):
-            yield f"{name}=(hidden)"
-        elif kind["nargs"] in (None, "?"):
-            yield from (f"{name}={text}" for text in texts)
-        else:
-            yield from (name, *texts)
+def _is_secret(action: argparse.Action) -> bool:
+    return any(map(SECRET_OPTION.search, [action.dest, *action.option_strings]))
+
+
+def _as_typed(action: argparse.Action, values: list[object]) -> list[str]:
+    name = max(action.option_strings, key=len)
+    if action.nargs == 0:
+        return [name] if values == [action.const] else []
+    # Unlike our own options, these may name the user or the host.
+    texts = [HIDDEN] if _is_secret(action) else shareable(list(map(str, values)))
+    return [f"{name}={text}" for text in texts] if action.nargs in (None, "?") else [name, *texts]
 
 
 def _path(text: str, config: pytest.Config) -> Path:

@@ -13,10 +13,16 @@ import pytest
 
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.model_zoo.errors import InputError, visible
-from circuitclaims.plugin.command_line import options_of, out_folder, relative, repeating_command
+from circuitclaims.plugin.command_line import (
+    options_of,
+    out_folder,
+    relative,
+    repeating_command,
+    secrets_of,
+)
 from circuitclaims.plugin.html import NAME as PYTEST_PAGE
 from circuitclaims.report.terminal import WIDTH, summary_lines
-from circuitclaims.report.wording import plural
+from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Event, Planned, decode
 from circuitclaims.run.ledger import ALL_SKIPPED, Ledger
 from circuitclaims.run.outputs import write_baselines, write_report
@@ -115,7 +121,10 @@ class Reporting:
         with suppress(OSError):
             (out_folder(self._config) / PYTEST_PAGE).unlink(missing_ok=True)
             if unfinished := self.results("is still going, or was killed,"):
-                write_report(unfinished, out_folder(self._config))
+                self._write_report(unfinished)
+
+    def _write_report(self, results: Results) -> Path:
+        return write_report(results, out_folder(self._config), secrets_of(self._config))
 
     def _write(self, results: Results) -> tuple[bool, list[str]]:
         """Whether the run may exit with 0, and the lines that say what was written."""
@@ -124,7 +133,7 @@ class Reporting:
         is_aside = results.run.problems == [ALL_SKIPPED] and self._others_passed and not recording
         passes = (results.sound or is_aside) and not results.run.failures
         try:
-            lines = [f"Report: {relative(write_report(results, out_folder(config)), config)}"]
+            lines = [f"Report: {relative(self._write_report(results), config)}"]
         except OSError as error:
             return False, [f"ERROR: could not write this run's files: {error}"]
         if not recording:
@@ -136,14 +145,14 @@ class Reporting:
             ]
         assert self._ledger.plan is not None
         try:
-            counts = write_baselines(results, self._ledger.plan.baselines).items()
+            recorded = write_baselines(results, self._ledger.plan.baselines).items()
         except (InputError, OSError) as error:
             results.run.failures.append(f"The baseline could not be recorded: {error}")
             with suppress(OSError):
-                write_report(results, out_folder(config))
+                self._write_report(results)
             return False, lines
         return passes, [
-            *(f"Recorded {plural(n, 'claim')} in {relative(path, config)}" for path, n in counts),
+            *(f"Recorded {checks(ids)} in {relative(path, config)}" for path, ids in recorded),
             *lines,
         ]
 

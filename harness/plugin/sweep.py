@@ -15,7 +15,13 @@ from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.sources.trainable import Hardware
-from circuitclaims.plugin.command_line import options_of, out_folder, repeating_command
+from circuitclaims.plugin.command_line import (
+    options_of,
+    out_folder,
+    repeating_command,
+    secrets_of,
+    sweep_command,
+)
 from circuitclaims.plugin.controller import CONTROLLER
 from circuitclaims.plugin.coverage import coverage
 from circuitclaims.plugin.items import case_of, selected_cases
@@ -25,7 +31,6 @@ from circuitclaims.run.engine import Engine
 from circuitclaims.run.ledger import Ledger, origin
 from circuitclaims.run.outputs import write_sweep
 from circuitclaims.run.plan import Coverage, Plan
-from circuitclaims.run.privacy import without_folders
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
 from circuitclaims.run.sweep import SweepPlan
@@ -35,7 +40,10 @@ Workers = Callable[[Hardware], AbstractContextManager[Pool]]
 
 
 def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display: Display) -> Path:
-    """`arguments` are pytest's. Returns the output folder, written however the sweep ends."""
+    """`arguments` are pytest's, and complete the sweep's command.
+
+    Returns the output folder, which is written however the sweep ends.
+    """
     loop, output = _Loop(sweep, workers, display), io.StringIO()
     # Capturing at the file descriptors would take the progress too.
     quiet = ["-n0", "-qq", "--capture=sys", "--tb=short", "--disable-warnings", "--color=no"]
@@ -87,19 +95,21 @@ class _Loop:
         scheduler = Scheduler(options, self._display)
         self._display.say(plan.request(scheduler))
         self._origin = origin(next(iter(cases.values())).file)
-        overrides = [without_folders(str(override)) for override in options.overrides]
+        overrides = list(map(str, options.overrides))
         self._sweep.run = RunInfo(
             **self._origin, overrides=overrides, repository=options.repository
         )
+        self._sweep.command = sweep_command(session.config, options, self._sweep.command)
+        write = partial(write_sweep, self._sweep, self.out, secrets_of(session.config))
         judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
         with self._workers(scheduler.hardware) as pool:
             # Before any training: a sweep that is killed leaves this, which says it did not finish.
-            write_sweep(self._sweep, self.out)
+            write()
             try:
                 with training_on(pool, scheduler):
                     plan.run(judge, self._display.say)
             finally:
-                write_sweep(self._sweep, self.out)
+                write()
 
     def _judge(
         self, session: pytest.Session, covered: Coverage, scheduler: Scheduler, plan: Plan

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuitclaims.judge.fit import published_values
 from circuitclaims.judge.published import matches
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report.wording import Comparison, comparisons_by_name
@@ -64,7 +65,10 @@ class Finding:
 
 def findings(results: Results) -> list[Finding]:
     by_label: dict[str, Finding] = {}
-    for label, stated, found in _counterparts(results):
+    twins = list(_counterparts(results))
+    values = published_values({stated.id: stated for _, stated, _ in twins}.values())
+    repeats = {(claim.id, name) for value in values for claim, name in value.statements[1:]}
+    for label, stated, found in twins:
         finding = by_label.setdefault(label, Finding(label, [], []))
         notes = (results.models[name].note for name in found.models if name not in stated.models)
         finding.notes[:] = dict.fromkeys([*finding.notes, *notes])
@@ -73,6 +77,7 @@ def findings(results: Results) -> list[Finding]:
             Pair(stated, then[name], now, found)
             for name, now in comparisons_by_name(found).items()
             if name in then and stated.published[name] == found.published[name]
+            if (stated.id, name) not in repeats
         )
     return [finding for finding in by_label.values() if finding.pairs]
 

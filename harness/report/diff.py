@@ -3,39 +3,39 @@
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare
-from circuitclaims.judge.results import ClaimResult, Results, code_differs
+from circuitclaims.judge.results import ClaimResult, Results, asks_otherwise
 from circuitclaims.report.tables import Table
 from circuitclaims.report.terminal import moves_table
-from circuitclaims.report.wording import plural
+from circuitclaims.report.wording import checks
 
 
 def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
     """The claims that differ, largest change first, and remarks on the two runs."""
     before, after = ({claim.id: claim for claim in run.claims} for run in (first, second))
     moved: list[tuple[float, ClaimResult]] = []
-    apart, same = [], 0
+    apart, same = [], []
     for claim_id in before | after:
         old, new = before.get(claim_id), after.get(claim_id)
         if old is None or new is None:
             why = f"only in {'A' if new is None else 'B'}"
-        elif old.rule != new.rule or code_differs(old.given_code, new.given_code):
-            why = "expectation differs"
+        elif asks_otherwise(old, new):
+            why = "expectation differs" if old.rule != new.rule else "given or parameters differ"
         elif not old.judged or not new.judged:
             why = "not judged"
         elif old.sample() == new.sample():
-            same += 1
+            same.append(claim_id)
             continue
         else:
             how = {"claims": len(before.keys() & after.keys()), "looks": old.looks * new.looks}
-            varies = new.varies_from(old.sample())
-            change = compare(old.sample(), new.sample(), new.rule, varies=varies, **how)
-            update = {"baseline": old.sample(), "change": change}
+            then = new.comparable(old.sample())
+            change = compare(then, new.sample(), new.rule, varies=new.varies_from(then), **how)
+            update = {"baseline": then, "change": change}
             moved.append((change.size, new.model_copy(update=update)))
             continue
         apart.append([claim_id, why, old.verdict if old else "", new.verdict if new else ""])
 
     rows = moves_table([claim for _, claim in sorted(moved, key=lambda pair: -pair[0])]).rows
-    remarks = [f"Identical in both runs: {plural(same, 'claim')}."]
+    remarks = [f"Identical in both runs: {checks(same)}."]
     remarks += [f"Differs: {text}" for text in differences(first.models, second.models)]
     remarks += [
         f"Run {n} is not complete." for n, r in (("A", first), ("B", second)) if not r.complete

@@ -17,6 +17,8 @@ MATH = {
 }  # fmt: skip
 # The others look like Latin letters, and have no command.
 GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+# LaTeX knows these, but its default font encoding lacks them.
+ONLY_IN_T1 = "«»‹›‚„ÐðÞþĐđŊŋĄąĘęĮįǪǫŲų˛"  # noqa: RUF001
 SIDES = {"higher": " ↑", "lower": " ↓", "apart": " ≠"}
 WIDTHS = {"Claim": 18, "Verdict": 21, "Holds in": 15, "Number": 17, "Published": 17, "Ours": 12}
 """In hundredths of the line."""
@@ -42,6 +44,7 @@ MACROS = r"""% Input this in the preamble. Input in the body, it needs booktabs,
 % pdfTeX stops at a letter that it does not know, so it gets the code point instead.
 \protected\def\circuitclaimsletter#1#2{\ifdefined\Umathcode#1\else
   \ifcsname u8:\detokenize{#1}\endcsname#1\else[U+#2]\fi\fi}%
+\protected\def\circuitclaimswide#1{\ifdefined\Umathcode#1\else{\fontencoding{T1}\selectfont#1}\fi}%
 """
 ENDING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \claimstable
@@ -94,6 +97,8 @@ def _letter(letter: str) -> str:
         return rf"\ensuremath{{\{name.title() if letter.isupper() else name.lower()}}}"
     if form in ("<sub>", "<super>") and " " not in code:
         return rf"\text{form[1:-1]}script{{{_letter(chr(int(code, 16)))}}}"
+    if letter in ONLY_IN_T1:
+        return rf"\circuitclaimswide{{{letter}}}"
     return letter if letter.isascii() else rf"\circuitclaimsletter{{{letter}}}{{{ord(letter):04X}}}"
 
 

@@ -23,12 +23,12 @@ TRANSFORMER = {
     "(lens), PyTorch's defaults (torch), or normal with this standard deviation.",
     "steps": "The number of optimiser steps.",
     "batch_size": "The number of examples in a step.",
-    "optimizer": "Adam, AdamW or plain SGD.",
+    "optimizer": "Adam, AdamW or SGD. SGD has no momentum, unless the schedule is onecycle.",
     "lr": "The learning rate, or its peak under a schedule.",
     "betas": "Adam's decay rates β₁ and β₂, for the gradient and its square.",
     "weight_decay": "The optimiser's weight decay.",
-    "schedule": "How the learning rate changes. onecycle is PyTorch's, which also cycles β₁; "
-    "onecycle-lr does not.",
+    "schedule": "How the learning rate changes. onecycle is PyTorch's, which also cycles β₁, or "
+    "SGD's momentum, between 0.95 and 0.85; onecycle-lr does not.",
     "warmup": "The share of the steps over which the learning rate rises.",
     "grad_clip": "The norm to which gradients are clipped, if they are.",
     "d_vocab": "The number of different tokens.",

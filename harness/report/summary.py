@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from circuitclaims.judge.fit import published_values
 from circuitclaims.judge.results import Citation, ClaimResult
-from circuitclaims.judge.sweep import Fit
 from circuitclaims.report import wording
 
 # What a sceptic looks for comes first.
@@ -47,10 +47,10 @@ class Study:
     @property
     def figures(self) -> dict[str, int]:
         """How many of the published ones match, and how many do not."""
-        fit = Fit.of(self.claims)
-        compared = sum(len(claim.matches) for claim in self.counted if claim.judged)
-        unmeasured = fit.published - compared
-        counts = {"match": fit.matched, "miss": compared - fit.matched}
+        values = published_values(self.counted)
+        compared, matched = sum(v.is_measured for v in values), sum(v.matches for v in values)
+        unmeasured = len(values) - compared
+        counts = {"match": matched, "miss": compared - matched}
         return (counts if compared else {}) | ({"not measured": unmeasured} if unmeasured else {})
 
     @property

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuitclaims.judge.fit import Fit
 from circuitclaims.judge.results import Citation, ClaimResult, SourceResult
 from circuitclaims.judge.sensitivity import StudyFit, Survival, Trial, survivals, trials
-from circuitclaims.judge.sweep import Cell, Fit, Sweep, setting_of
+from circuitclaims.judge.sweep import Cell, Sweep, setting_of
 from circuitclaims.report import plots, settings
 from circuitclaims.report.wording import plural
 

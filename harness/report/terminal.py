@@ -105,8 +105,8 @@ def _open_questions(results: Results) -> list[str]:
     if not known:
         return []
     settled = f"Settled verdicts: {sum(bool(c.settled) for c in known)} of {len(known)}."
-    if undecided := sum("gate" in claim.open_questions for claim in known):
-        settled += f" The gate could have missed a fall in {wording.plural(undecided, 'claim')}."
+    if undecided := [claim.id for claim in known if "gate" in claim.open_questions]:
+        settled += f" The gate could have missed a fall in {wording.checks(undecided)}."
     can_settle = any(claim.open_questions and claim.looks == 1 for claim in known)
     return [settled + " --claims-settle adds seeds where they are needed." * can_settle]
 
@@ -150,8 +150,8 @@ def caveats(results: Results) -> list[str]:
         lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
     if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
         lines.append(
-            f"The baseline is stale for {', '.join(stale)}: the rule has been edited since. "
-            "Such a claim is not gated until it is recorded again."
+            f"The baseline is stale for {', '.join(stale)}: the rule or the parameters have "
+            "changed since. Such a claim is not gated until it is recorded again."
         )
     return [*lines, *about_files(results), *(f"Warning: {warning}" for warning in run.warnings)]
 

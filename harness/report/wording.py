@@ -1,9 +1,10 @@
 """How numbers and counts are written, the same in the terminal and on the page."""
 
 import math
+import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -84,6 +85,12 @@ def claims_and_checks(claims: Sequence[ClaimResult]) -> str:
     return plural(names, "claim") + f" in {len(claims)} checks" * (names < len(claims))
 
 
+def checks(ids: Collection[str]) -> str:
+    """Called claims only where each is a claim of its own."""
+    names = len({claim_id.partition("[")[0] for claim_id in ids})
+    return f"{len(ids)} checks of " * (names < len(ids)) + plural(names, "claim")
+
+
 def expectation(rule: Rule) -> str:
     return describe({name.replace("_", " "): band for name, band in rule.expect.items()})
 
@@ -91,7 +98,20 @@ def expectation(rule: Rule) -> str:
 def install_command(versions: Mapping[str, str]) -> str:
     """circuitclaims itself is in no package index."""
     pins = [f"{n}=={v.partition('+')[0]}" for n, v in versions.items() if n not in UNPINNED]
-    return shlex.join(["pip", "install", "path/to/circuitclaims[fast]", *pins])
+    return command_text(["pip", "install", "path/to/circuitclaims[fast]", *pins])
+
+
+def command_text(words: Iterable[str]) -> str:
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """In double quotes where every shell reads them alike, since cmd.exe knows no others."""
+    if shlex.quote(word) == word:
+        return word
+    if os.name == "nt" or not re.search(r'["$`!\\]', word):
+        return '"' + word.replace('"', r"\"") + '"'
+    return shlex.quote(word)
 
 
 def interval(claim: ClaimResult) -> str:
@@ -249,6 +269,7 @@ def remarks(claim: ClaimResult) -> list[str]:
         CHANGES[claim.change.kind] if claim.change else "",
         "" if settledness(claim) == "settled" else settledness(claim),
         AFTERWARDS if claim.afterwards else "",
+        f"{claim.identical} identical samples count as one" if claim.identical else "",
         "stale baseline" if claim.stale_baseline else "",
         "weak evidence" if claim.weak_evidence else "",
         "no control" if claim.control and not claim.control_measured else "",

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
@@ -37,6 +37,7 @@ class Engine:
         self._as_trained: dict[str, str] = {}
         self._usable: dict[tuple[object, ...], bool] = {}
         self._distinct: set[tuple[str, int]] = set()
+        self._prompts: dict[int, object] = {}
         self._reported: set[tuple[str, int]] = set()
 
     def judge(self, case: Case, measure: Measure) -> tuple[ClaimResult, Exception | None]:
@@ -51,8 +52,11 @@ class Engine:
             return known, None
         blank = result = self._gated(case, plan.blank_result(case))
         measured: dict[int, Measurement | None] = {}
-        seeds = plan.seeds(case)
+        seeds, lent = plan.seeds(case), ExitStack()
+        self._prompts.clear()
         try:
+            for source in plan.sources_of(case):
+                lent.enter_context(source.lending())
             for seeds in plan.looks(case):
                 # source + seed → checkpoint
                 self._provide(case, result, seeds)
@@ -61,8 +65,11 @@ class Engine:
                     unmeasured = seeds[len(measured) :]
                     measured |= {seed: self._measure(case, measure, seed) for seed in unmeasured}
                 # measurement → verdict → gate
+                if identical := self._identical_samples(case, measured):
+                    seeds, measured = identical[:1], {identical[0]: measured[identical[0]]}
+                    blank = blank.model_copy(update={"identical": len(identical), "varies": False})
                 result = self._gated(case, with_verdict(blank, self._seed_results(case, measured)))
-                if not result.open_questions:
+                if identical or not result.open_questions:
                     break
             if not plan.options.verdicts_only:
                 with reusing(self._memory):
@@ -70,6 +77,8 @@ class Engine:
         except Exception as error:
             text = " ".join([one_line(error), *getattr(error, "__notes__", [])])
             cause, result = error, blank.model_copy(update={"verdict": "error", "error": text})
+        finally:
+            lent.close()
         result.failure = self._failure(result)
         if plan.options.verdicts_only and result.judged:
             plan.shared.judged[subject] = result.model_copy()
@@ -130,7 +139,27 @@ class Engine:
         return result
 
     def _measure(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
-        return self._measure_at(case, measure, seed, None, partial(self._load, case, seed))
+        values = self._measure_at(case, measure, seed, None, partial(self._load, case, seed))
+        self._prompts[seed] = [source.prompts_seen() for source in self.plan.sources_of(case)]
+        return values
+
+    def _identical_samples(
+        self, case: Case, measured: Mapping[int, Measurement | None]
+    ) -> list[int]:
+        """The usable seeds, if they all put the same prompts to one model, with the same values."""
+        # By their text, in which NaN equals NaN.
+        found = {s: (repr(values), self._prompts[s]) for s, values in measured.items() if values}
+        first, *others = found.values() or [None]
+        is_one_model = all(source.has_one_model for source in self.plan.sources_of(case))
+        if not is_one_model or not others or any(other != first for other in others):
+            return []
+        self._emit(
+            Warned(
+                text=f"{case!r}: all {len(found)} samples gave the same values from the same "
+                "prompts, so they count as one; draw the prompts from seed, and fix no other seed"
+            )
+        )
+        return list(found)
 
     def _measure_at(
         self, case: Case, measure: Measure, seed: int, step: int | None, load: Callable[[], Any]

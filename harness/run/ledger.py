@@ -15,6 +15,7 @@ from typing import Any
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
+from circuitclaims.report.wording import checks
 from circuitclaims.run.events import (
     Acceptable,
     CutShort,
@@ -88,7 +89,7 @@ class Ledger:
         claims = [claim.model_copy() for claim in self.claims.values()]
         problems, failures = list(dict.fromkeys(self.problems)), list(self.failures)
         if unreached := [c for c in claims if c.verdict == "not-run" and c.error is None]:
-            count = f"{len(unreached)} of {len(claims)} claims"
+            count = f"{len(unreached)} of {checks(self.claims)}"
             problems.append(f"The run {ending or 'stopped'} with {count} not yet measured.")
         elif ending and not problems:
             problems.append(f"The run {ending}.")

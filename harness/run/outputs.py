@@ -1,41 +1,41 @@
 """The files that a run writes."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from circuitclaims.judge import baseline
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.files import printable, sole_writer, write_together
+from circuitclaims.model_zoo.privacy import shareable
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import sweep_table
-from circuitclaims.run.privacy import shareable
 
 
-def write_report(results: Results, folder: Path) -> Path:
-    shared = shareable(results)
+def write_report(results: Results, folder: Path, secrets: Sequence[str] = ()) -> Path:
+    shared = shareable(results, secrets)
     _write(folder, {"results.json": shared.to_json(), "report.html": report_page(shared)})
     return folder / "report.html"
 
 
-def write_sweep(sweep: Sweep, folder: Path) -> None:
-    sweep = Sweep.model_validate(printable(sweep.model_dump()))
+def write_sweep(sweep: Sweep, folder: Path, secrets: Sequence[str]) -> None:
+    sweep = Sweep.model_validate(printable(shareable(sweep, secrets).model_dump()))
     data, table = sweep.model_dump_json() + "\n", sweep_table(sweep).csv()
     _write(folder, {"sweep.json": data, "sweep.csv": table, "sweep.html": sweep_page(sweep)})
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
     with sole_writer(folder / next(iter(files))):
-        write_together({folder / name: text for name, text in files.items()})
+        write_together({(folder / name).resolve(): text for name, text in files.items()})
 
 
-def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, int]:
-    """`paths` is by claim id. Returns how many claims went into each file."""
+def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, list[str]]:
+    """`paths` is by claim id. Returns the ids that went into each file."""
     by_file: dict[Path, list[ClaimResult]] = defaultdict(list)
     for claim in results.claims:
         if claim.judged:
             by_file[paths[claim.id]].append(claim)
     for path, claims in by_file.items():
         baseline.record(path, claims, results.models)
-    return {path: len(claims) for path, claims in by_file.items()}
+    return {path: [claim.id for claim in claims] for path, claims in by_file.items()}

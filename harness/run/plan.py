@@ -24,7 +24,6 @@ from circuitclaims.model_zoo.store.zoo import zoo_folder
 from circuitclaims.run.downloading import download
 from circuitclaims.run.events import Emit, Planned, Warned
 from circuitclaims.run.options import Options
-from circuitclaims.run.privacy import without_folders
 
 
 class Coverage(NamedTuple):
@@ -45,6 +44,7 @@ class Shared:
     """By name and overrides."""
     memory: Memory = field(default_factory=dict)
     code: dict[int, str] = field(default_factory=dict)
+    objects: dict[Case, str | None] = field(default_factory=dict)
     judged: dict[tuple[str, ...], ClaimResult] = field(default_factory=dict)
     """By claim id and the identities of its models."""
 
@@ -128,7 +128,8 @@ class Plan:
         return self.models[name]
 
     def announce(self, emit: Emit, coverage: Coverage, tests: dict[str, str]) -> None:
-        for text in self._size_warnings():
+        about = [f"{name}: {text}" for name, s in self._sources.items() for text in s.warnings]
+        for text in [*about, *self._size_warnings()]:
             emit(Warned(text=text))
         recorded = {claim_id for file in self.baselines.values() for claim_id in file.claims}
         recorded |= coverage.recorded_elsewhere
@@ -154,6 +155,7 @@ class Plan:
         sources, result = self.sources_of(case), case.description.model_copy(deep=True)
         result.replicate = sources[0].replicate
         result.given_code = self.code_digest(case.given) if case.given else None
+        result.objects_digest = self._objects_digest(case)
         result.looks, result.varies = len(self.looks(case)), self._varies(case)
         if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
             stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
@@ -165,6 +167,15 @@ class Plan:
             describer = digests.describer_for(function, code_only=True)
             known[id(function)] = digests.code_digest(function, describer)
         return known[id(function)]
+
+    def _objects_digest(self, case: Case) -> str | None:
+        """From before any claim has run, since one may fill a cache or advance a generator."""
+        if case not in self.shared.objects:
+            with reusing(self.shared.memory):
+                self.shared.objects[case] = digests.objects_digest(
+                    (case.measure, case.given), case.measure
+                )
+        return self.shared.objects[case]
 
     def _require_within_limits(self, case: Case) -> None:
         for source in self.sources_of(case) if case.skip is None else []:
@@ -254,7 +265,7 @@ def _describe(source: ModelSource, options: Options) -> SourceResult:
         settings=source.setting_values(),
         code=code,
         stated=sorted(source.stated),
-        plausible={k: sorted(map(without_folders, v)) for k, v in source.plausible.items()},
+        plausible={setting: sorted(values) for setting, values in source.plausible.items()},
         shown=sorted(source.shown),
         left_out=dict(source.left_out),
         overridden=sorted({o.key for o in options.overrides if o.applies_to(source)}),

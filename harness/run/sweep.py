@@ -13,17 +13,14 @@ from circuitclaims.judge.results import Results
 from circuitclaims.judge.sweep import Cell, Sweep
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
-from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.source import MOST_CELLS, ModelSource
 from circuitclaims.model_zoo.sources.trainable import TrainableSource
 from circuitclaims.report.terminal import tally
-from circuitclaims.report.wording import plural
+from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan, Shared, distinct_sources
-from circuitclaims.run.privacy import scrub, shareable, shareable_source, without_folders
 from circuitclaims.run.scheduler import Scheduler
-
-MOST_CELLS = 10_000
 
 
 class SweepPlan:
@@ -40,7 +37,7 @@ class SweepPlan:
         self._waiting: deque[tuple[Cell, Plan]] = deque()
         if sweep.plausible:
             varied = plausible_cells(self._sources)
-            sweep.cells += [Cell(settings={key: without_folders(value)}) for key, value in varied]
+            sweep.cells += [Cell(settings={key: value}) for key, value in varied]
             self._varied = [[], *varied.values()]
         else:
             self._varied = [[*map(_override, cell.settings.items())] for cell in sweep.cells]
@@ -58,7 +55,7 @@ class SweepPlan:
             ]
         seeds = {s: len(s.choose_seeds(self._options.seeds)) for s in self._sources}
         models = sum(seeds[source] for source, _ in recipes if isinstance(source, TrainableSource))
-        cells, claims = plural(len(self._sweep.cells), "cell"), plural(len(self._cases), "claim")
+        cells, claims = plural(len(self._sweep.cells), "cell"), checks([*map(repr, self._cases)])
         return f"{cells} × {claims}, on at most {plural(models, 'trained model')}"
 
     def request(self, scheduler: Scheduler) -> str:
@@ -66,8 +63,7 @@ class SweepPlan:
         self._plan_cells()
         # A grid may supply a setting without which its files cannot be read.
         with suppress(InputError):
-            models = self._plan([]).models
-            self._sweep.models = {name: shareable_source(model) for name, model in models.items()}
+            self._sweep.models = self._plan([]).models
         self._shared.sources.clear()
         lacking = sum(scheduler.request(plan.chunks) for _, plan in self._waiting)
         # Cells often share models, as when a setting reaches only some of the recipes.
@@ -86,7 +82,7 @@ class SweepPlan:
             try:
                 self._waiting.append((cell, self._plan(varied)))
             except Exception as error:  # The user's task may refuse the settings.
-                cell.error = scrub(with_place(error))
+                cell.error = with_place(error)
         # A value that fails in every cell is a typing mistake. One bad combination is only a cell.
         working = {item for cell, _ in self._waiting for item in cell.settings.items()}
         for cell in self._sweep.cells:
@@ -97,7 +93,7 @@ class SweepPlan:
         while self._waiting:
             # Let go of each plan, since it may hold a pretrained model.
             cell, plan = self._waiting.popleft()
-            cell.results = shareable(judge(plan))
+            cell.results = judge(plan)
             reached = cell.results.model_copy(update={"claims": self._sweep.claims_of(cell)})
             say(f"{cell.label}: {tally(reached)}")
         self._sweep.complete = True

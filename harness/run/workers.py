@@ -1,6 +1,7 @@
 """Train chunks elsewhere. Checkpoints come back as bytes, so workers need no shared disk."""
 
 import functools
+import io
 import multiprocessing
 import os
 import pickle
@@ -14,7 +15,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 import torch
+from numpy.lib.npyio import NpzFile
+from rich.console import Console
 
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.keys import digests
@@ -157,7 +161,10 @@ def _set_aside(source: TrainableSource, file: Path) -> Path | str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle sends a cached function by name, so a worker would read its file again."""
+    """cloudpickle sends a cached function by name, so a worker would read its file again.
+
+    It cannot send an open archive or a console at all.
+    """
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CACHED_FUNCTION and is_own(value.__module__):
@@ -165,7 +172,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if type(value) is functools.cached_property:
             # Before Python 3.12 it holds a lock, which cannot be pickled.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if isinstance(value, NpzFile):
+            return _archive, (dict(value),)
+        if isinstance(value, Console):
+            return Console, ()
         return super().reducer_override(value)
+
+
+def _archive(arrays: dict[str, Any]) -> Any:
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return np.load(io.BytesIO(buffer.getvalue()))
 
 
 def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:

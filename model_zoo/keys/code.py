@@ -28,6 +28,8 @@ Import = ast.Import | ast.ImportFrom
 
 # The other flags say where a function was compiled, and not what it does.
 SIGNATURE_FLAGS = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+BY_NAME = ("__import__", "import_module")
+BY_FILE = ("run_path", "spec_from_file_location")
 
 
 class Code(NamedTuple):
@@ -36,6 +38,8 @@ class Code(NamedTuple):
     dotted_names: list[tuple[str, ...]]
     """Every `name` and `name.attribute` that it reads, local ones included."""
     imports: list[Import]
+    lookups: list[tuple[str, str | None]]
+    """Each way in which it finds code by a string, with the package, where that is written out."""
 
 
 def digest(value: Any) -> str:
@@ -66,13 +70,17 @@ def _read(code: CodeType, file: str) -> Code:
             arguments = [type(node).__name__, inspect.getargs(code), code.co_kwonlyargcount]
             imports = [n for part in body for n in ast.walk(part) if isinstance(n, Import)]
             names = sorted({name for part in body for name in _dotted_names(part)})
-            return Code(digest([arguments, canonical(body)]), global_names, names, imports)
+            lookups = [lookup for part in body for lookup in _lookups(part)]
+            return Code(digest([arguments, canonical(body)]), global_names, names, imports, lookups)
     imports = [found for inner in _nested(code) for found in _imports_in_bytecode(inner)]
     bound = {alias.name.partition(".")[0] for found in imports for alias in found.names}
     names = sorted((name,) for name in {*global_names, *code.co_freevars, *bound})
     names += [("sys", "modules")] if {"sys", "modules"} <= set(code.co_names) else []
     names += [("importlib", "import_module")] if "import_module" in code.co_names else []
-    return Code(digest([sys.implementation.cache_tag, loaded]), global_names, names, imports)
+    lookups = [(way, None) for name in names if _finds_code(way := ".".join(name))]
+    return Code(
+        digest([sys.implementation.cache_tag, loaded]), global_names, names, imports, lookups
+    )
 
 
 @functools.lru_cache(maxsize=64)
@@ -135,6 +143,28 @@ def _dotted_names(node: ast.AST) -> Iterator[tuple[str, ...]]:
         yield (node.id, *attributes)
     for child in ast.iter_child_nodes(node):
         yield from _dotted_names(child)
+
+
+def _lookups(tree: ast.AST) -> Iterator[tuple[str, str | None]]:
+    nodes = list(ast.walk(tree))
+    given = {node.func: node.args[0] for node in nodes if isinstance(node, ast.Call) and node.args}
+    given |= {node.value: node.slice for node in nodes if isinstance(node, ast.Subscript)}
+    for node in (node for node in nodes if isinstance(node, ast.Name | ast.Attribute)):
+        if _finds_code(way := ast.unparse(node)):
+            yield way, None if way.endswith(BY_FILE) else _package_in(given.get(node))
+
+
+def _finds_code(dotted: str) -> bool:
+    return dotted == "sys.modules" or dotted.rpartition(".")[2] in BY_NAME + BY_FILE
+
+
+def _package_in(name: ast.expr | None) -> str | None:
+    match name:
+        case ast.Constant(str(text)):
+            return text.partition(".")[0]
+        case ast.JoinedStr([ast.Constant(str(start)), *_]) if "." in start:
+            return start.partition(".")[0]
+    return None
 
 
 def canonical(node: Any) -> Any:

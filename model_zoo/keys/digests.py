@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,13 @@ def code_digest(value: Any, describer: Describer | None = None) -> str:
         return METHOD + digest((describer or describer_for(value)).describe(value))
     except RecursionError:
         raise Unkeyable("it reads a value that is nested too deeply to be keyed") from None
+
+
+def objects_digest(value: Any, beside: Any) -> str | None:
+    """Of as much as can be read of the objects that it reaches. Nothing is stored under it."""
+    with suppress(Exception):  # The user's objects may refuse to be read in any way.
+        return code_digest(value, describer_for(beside, lenient=True))
+    return None
 
 
 def listed(inputs: Inputs) -> list[str]:

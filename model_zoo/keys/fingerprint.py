@@ -24,11 +24,11 @@ from circuitclaims.model_zoo.randomness import Generator, seeded
 
 # One of their classes may serve as `build`, which does not make them the user's code.
 MODEL_LIBRARIES = ("torch", "transformers", "transformer_lens")
+PRETRAINED = ("transformers.", "transformer_lens.", "tokenizers")
 # What Python and its libraries note about a class or a module.
 BOOKKEEPING = re.compile(r"_abc_impl|_is_protocol|__(?!pydantic_fields__|getattr__)\w+__|\W.*")
 METHOD_MAKERS = re.compile(r"dataclasses|reprlib|collections|typing|namedtuple_.*")
 READS_NAMESPACE = {"globals", "eval", "exec"}
-IMPORTS_BY_STRING = {"__import__", "import_module", "run_path", "spec_from_file_location"}
 
 
 class Unkeyable(InputError):
@@ -38,11 +38,15 @@ class Unkeyable(InputError):
 class Describer:
     """`home` is the module of the code to be keyed, and its package is followed even if installed.
 
-    With `code_only`, an object counts by its class alone.
+    With `code_only`, an object counts by its class alone. With `lenient`, only one that cannot be
+    read does, as does a pretrained model or its tokenizer, and nothing is imported.
     """
 
-    def __init__(self, home: str, *, has_inputs: bool = False, code_only: bool = False) -> None:
-        self._home, self._has_inputs, self._code_only = home, has_inputs, code_only
+    def __init__(
+        self, home: str, *, has_inputs: bool = False, code_only: bool = False, lenient: bool = False
+    ) -> None:
+        self._home, self._code_only, self._lenient = home, code_only, lenient
+        self._needs_inputs = not (has_inputs or code_only or lenient)
         # The objects are kept, so that no id is used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._trail: list[str] = []
@@ -124,11 +128,13 @@ class Describer:
         # A module's name depends on how it was imported.
         names = (code.global_names & namespace.keys()) - {"__name__"}
         named = [(name, namespace[name]) for name in sorted(names)]
-        bound = [*named, *closure.items(), *self._imported_inside(code, namespace)]
+        imported = () if self._lenient else self._imported_inside(code, namespace)
+        bound = [*named, *closure.items(), *imported]
+        for way, package in code.lookups:
+            if not (package and exists(package)) or self._is_followed(package):
+                self._require_inputs(way)
         found = {}
         for dotted in code.dotted_names:
-            if IMPORTS_BY_STRING & set(dotted) or dotted[:2] == ("sys", "modules"):
-                self._require_inputs(".".join(dotted))
             # One name may be global here, and local to a function inside.
             for place, value in enumerate(value for name, value in bound if name == dotted[0]):
                 depth = 1
@@ -181,9 +187,14 @@ class Describer:
             self.generators.append(value)
         if hasattr(type(value), "cache_clear") and hasattr(value, "__wrapped__"):
             self.caches.append(value)
-        inside = code_inside(value, is_library=not self._follows(type(value)))
+        kind = type(value)
+        inside = code_inside(value, is_library=not self._follows(kind))
         if inside or self._code_only:
             return inside
+        if self._lenient:
+            with suppress(Exception):
+                return None if kind.__module__.startswith(PRETRAINED) else state_of(value)
+            return None
         try:
             state, outdated = state_of(value), self._outdated_properties(value)
             return (state, outdated) if outdated else state
@@ -245,7 +256,7 @@ class Describer:
         return str(path)
 
     def _require_inputs(self, call: str) -> None:
-        if not self._has_inputs and not self._code_only:
+        if self._needs_inputs:
             raise self._refusal(
                 f"{call} finds code by a string",
                 "use an import statement, or name the module's file in inputs=",

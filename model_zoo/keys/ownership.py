@@ -1,11 +1,10 @@
 """Which modules are the user's own, and which belong to a library."""
 
-import functools
 import importlib.util
 import sys
-import sysconfig
-from importlib.metadata import distributions
 from pathlib import Path
+
+from circuitclaims.model_zoo.installed import is_installed
 
 PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "pytest.ini")
 
@@ -18,7 +17,7 @@ def is_own(module: str) -> bool:
     place = _place_of(package)
     if place is None:
         return package not in sys.stdlib_module_names
-    return not _is_installed(place)
+    return not is_installed(place)
 
 
 def exists(package: str) -> bool:
@@ -51,15 +50,3 @@ def _place_of(package: str) -> Path | None:
         return None
     place = next(iter(folders or []), file)
     return Path(place).absolute() if isinstance(place, str) else None
-
-
-@functools.cache
-def _is_installed(place: Path) -> bool:
-    if {"site-packages", "dist-packages"} & set(place.parts):
-        return True
-    if any(place.is_relative_to(sysconfig.get_path(name)) for name in ("stdlib", "platstdlib")):
-        return True
-    # `pip install --target`, Nix and cluster modules use other folders, and leave a RECORD there.
-    records = (found.read_text("RECORD") or "" for found in distributions(path=[str(place.parent)]))
-    starts = (f"{place.name}/", f"{place.name},")
-    return any(line.startswith(starts) for record in records for line in record.splitlines())

@@ -15,11 +15,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.lib.npyio import NpzFile
+from safetensors import safe_open
 
 from circuitclaims.model_zoo import randomness
 
 # These hold nothing that training could read.
 INERT = (Logger, random.SystemRandom, type(threading.Lock()), type(threading.RLock()))
+# Nor do these, which show progress or lend threads. They go by name, so that none is imported.
+INERT_NAMES = {
+    *("rich.console.Console", "rich.live.Live", "rich.progress.Progress", "rich.status.Status"),
+    *("torch.utils.tensorboard.writer.SummaryWriter", "tensorboardX.writer.SummaryWriter"),
+    "concurrent.futures.thread.ThreadPoolExecutor",
+}
 WRAPPED = ("__wrapped__", "_torchdynamo_orig_callable", "_torchdynamo_inline")
 # transformers keeps a config's `hash()` in it, which differs in every process.
 OWN_HASH = "_original_object_hash"
@@ -55,6 +63,14 @@ def state_of(value: Any) -> Any:
     """Raises whatever the object raises, if it cannot be pickled."""
     if isinstance(value, INERT) or randomness.is_global(value) or _is_surroundings(value):
         return None
+    if INERT_NAMES & (kinds := {f"{c.__module__}.{c.__name__}" for c in type(value).__mro__}):
+        return None
+    if "tqdm.std.tqdm" in kinds:
+        return value.iterable, value.total
+    if isinstance(value, NpzFile):
+        return dict(value)
+    if isinstance(value, safe_open):
+        return {name: value.get_tensor(name) for name in value.keys()}  # noqa: SIM118
     if isinstance(value, randomness.Generator):
         return randomness.state_of(value)
     if isinstance(value, Keyed):

@@ -140,7 +140,6 @@ class CustomRecipe(TrainableSource):
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         _require_new_weights(self.untrained(seed), self.untrained(seed))
         with _no_draws_from(self._keying.generators), seeded(seed), torch.enable_grad():
-            torch.cuda.manual_seed_all(seed)
             model = self._new_model(seed, device).to(device).train()
             watcher = ModuleWatcher(model, snapshots)
             arguments = self._arguments(self._fit, seed, device)
@@ -151,7 +150,6 @@ class CustomRecipe(TrainableSource):
             values = _losses_in(self._fit(model, **arguments), model)
         weights = storable(model.state_dict())
         with seeded(seed):
-            torch.cuda.manual_seed_all(seed)
             require_whole(model, weights, self._new_model(seed, device).to(device))
         kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
         curve = [(int(index) + 1, values[index]) for index in kept]

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, cast
@@ -16,7 +17,7 @@ from circuitclaims.model_zoo.errors import InputError, first_problem
 from circuitclaims.model_zoo.limits import MOST_LAYERS
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
-from circuitclaims.model_zoo.sources.loaders import Loader, Reading
+from circuitclaims.model_zoo.sources.loaders import OTHER_LAYOUT, Loader, Reading
 from circuitclaims.model_zoo.sources.overrides import checked_value
 from circuitclaims.model_zoo.sources.state_dicts import StateDict
 from circuitclaims.model_zoo.tasks.task import Task
@@ -70,7 +71,7 @@ class LensLoader(Loader):
     def read(self, state: StateDict) -> Reading:
         if state.metadata.get("kind") == "custom":
             state = state._replace(metadata={})  # Its own code made it, so it shows no settings.
-        saved = _by_hooked_name(state.entries)
+        saved, second_names = _by_hooked_name(state.entries)
         shown, d_vocab, d_vocab_out = self._sizes(saved)
         own = vars(Operations.of_checkpoint(state.metadata)) if state.metadata else {}
         settings, operations = self._settings(shown | own, saved)
@@ -94,6 +95,7 @@ class LensLoader(Loader):
             frozenset(known),
             partial(Model, weights, task, loss_curve=curve, operations=operations),
             partial(_untrained, task, settings, operations, d_vocab_out),
+            second_names,
         )
 
     def _pass(self, setting: str, value: object) -> str:
@@ -106,11 +108,11 @@ class LensLoader(Loader):
         tensors = {name: tensor for name, (_, tensor) in saved.items()}
         for name in ("embed.W_E", "blocks.0.attn.W_Q", "unembed.W_U"):
             if name not in tensors or tensors[name].ndim < 2 or not tensors[name].numel():
-                raise InputError(f"it lacks the matrix {name}")
+                raise InputError(f"it lacks the matrix {name}; {OTHER_LAYOUT}")
         W_E, W_Q = tensors["embed.W_E"], tensors["blocks.0.attn.W_Q"]
-        d_vocab = self.task.d_vocab if self.task else len(W_E)
         # Sizes that still hold for a transposed matrix, so that it is named as one.
-        d_model = len(W_E) if W_E.shape[1] == d_vocab != len(W_E) else W_E.shape[1]
+        d_model = _stream_width(tensors)
+        d_vocab = self.task.d_vocab if self.task else W_E.numel() // d_model
         W_in = tensors.get("blocks.0.mlp.W_in", torch.zeros(0))
         shown = {
             "n_layers": sum(name.endswith("W_Q") for name in tensors),
@@ -154,7 +156,8 @@ class LensLoader(Loader):
     ) -> Weights:
         """Exactly the model's weights, in float32 and under `HookedTransformer`'s names."""
         weights: Weights = {}
-        for name, (saved_name, tensor) in saved.items():
+        # Matrices first: the sizes come from them, so a bias that does not fit is not at fault.
+        for name, (saved_name, tensor) in sorted(saved.items(), key=lambda x: not is_matrix(x[0])):
             if name in shapes:
                 weights[name] = self._converted(saved_name, tensor, name, shapes[name])
             elif ".mlp." not in name or settings.d_mlp or tensor.any():
@@ -162,7 +165,7 @@ class LensLoader(Loader):
         # A gain without its bias is how RMS norm is saved, so that bias cannot count as zero.
         optional = {name for name in shapes if ".b_" in name or is_frozen(name, settings)}
         if missing := [name for name in shapes if name not in weights and name not in optional]:
-            advice = ""
+            advice = f"; {OTHER_LAYOUT}"
             if all(map(LAYER_NORM.search, missing)):
                 advice = f"; if it has another norm, {self._pass('norm', 'lnpre')}, rms or none"
             elif missing == ["pos_embed.W_pos"]:
@@ -184,7 +187,7 @@ class LensLoader(Loader):
                 f"it has MLP weights ({name}), and is being read as attention-only; "
                 f"{self._pass('d_mlp', '…')}, and act_fn"
             )
-        return f"it has a tensor that the model does not: {name!r}"
+        return f"it has a tensor that the model does not: {name!r}; {OTHER_LAYOUT}"
 
     def _converted(
         self, saved_name: str, tensor: Tensor, name: str, shape: tuple[int, ...]
@@ -202,10 +205,11 @@ class LensLoader(Loader):
         if (found := tuple(tensor.shape)) != expected:
             advice = "--zoo-set can describe a model of another size"
             if found == (*expected[:-2], *expected[:-3:-1]):
-                advice = "it is transposed, so load it into a module of your own, with build="
+                advice = "it is transposed"
             elif not self.recipe:
-                advice = "check the task and the settings, or load it with build="
-            raise InputError(f"{saved_name} has shape {found}, and {expected} is needed; {advice}")
+                advice = "check the task and the settings"
+            shapes = f"{saved_name} has shape {found}, and {expected} is needed"
+            raise InputError(f"{shapes}: {advice}; {OTHER_LAYOUT}")
         if not tensor.is_floating_point():
             raise InputError(f"{saved_name} holds {tensor.dtype}, not floating-point numbers")
         tensor = tensor.detach().to(torch.float32, copy=True)
@@ -231,8 +235,10 @@ def require_known(settings: Iterable[str], known: Collection[str] = FILE_SETTING
         raise InputError(f"unknown setting {min(unknown)!r}; those of files are {listed}")
 
 
-def _by_hooked_name(entries: Mapping[str, Any]) -> Saved:
+def _by_hooked_name(entries: Mapping[str, Any]) -> tuple[Saved, dict[str, str]]:
+    """Also the second names that were skipped."""
     saved: Saved = {}
+    second_names = {}
     for saved_name, value in entries.items():
         if saved_name.endswith(".mask") and torch.is_tensor(value) and value.ndim == 2:
             sees = value.bool()
@@ -242,10 +248,20 @@ def _by_hooked_name(entries: Mapping[str, Any]) -> Saved:
             continue
         if not isinstance(value, Tensor) or value.is_meta or value.layout != torch.strided:
             raise InputError(f"its entry {saved_name!r} is not a dense tensor")
-        if (name := _hooked_name(saved_name)) in saved:
-            raise InputError(f"it holds {name} twice, under different names")
-        saved[name] = saved_name, value
-    return saved
+        first_name, first = saved.setdefault(_hooked_name(saved_name), (saved_name, value))
+        if first_name != saved_name:
+            if not torch.equal(first, value):
+                raise InputError(f"its {first_name} and {saved_name} name one weight, and differ")
+            second_names[saved_name] = first_name
+    return saved, second_names
+
+
+def _stream_width(tensors: Mapping[str, Tensor]) -> int:
+    """The size that most of the tensors on the residual stream have, and W_E's where that ties."""
+    W_E = tensors["embed.W_E"]
+    ends = ("W_pos", "W_Q", "W_K", "W_V", "W_O", "b_O", "W_in", "W_out", "b_out", "W_U", ".w", ".b")
+    votes = Counter(size for n, t in tensors.items() if n.endswith(ends) for size in set(t.shape))
+    return max(W_E.shape[1], *filter(None, votes), key=votes.__getitem__)
 
 
 def _hooked_name(name: str) -> str:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
@@ -65,6 +66,30 @@ def require_whole(trained: nn.Module, weights: Weights, fresh: nn.Module) -> Non
             f"train changed {lost[0]}, which is not in the state dict and would be lost; "
             "keep it with register_buffer, or set it in build"
         )
+
+
+def differing_data(first: nn.Module, second: nn.Module) -> str | None:
+    """The name of an attribute or a buffer in which two builds of one module differ."""
+    ours, theirs = (
+        {
+            f"{path}.{name}".lstrip("."): code_digest(plain)
+            for path, part in model.named_modules()
+            for name, value in (vars(part) | part._buffers).items()
+            if name not in ("_parameters", "_buffers") and (plain := _data_in(value)) is not None
+        }
+        for model in (first, second)
+    )
+    return next((name for name in ours if ours[name] != theirs.get(name)), None)
+
+
+def _data_in(value: Any) -> Any:
+    """Its tensors, arrays and numbers."""
+    if isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        return [data for item in items if (data := _data_in(item)) is not None]
+    if isinstance(value, Tensor):
+        return value.detach()
+    return value if isinstance(value, np.ndarray | np.number | int | float) else None
 
 
 def _derive_weights(model: nn.Module) -> None:

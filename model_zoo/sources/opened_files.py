@@ -13,7 +13,7 @@ from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.sources import state_dicts
-from circuitclaims.model_zoo.sources.loaders import Loader, Reading
+from circuitclaims.model_zoo.sources.loaders import OTHER_LAYOUT, Loader, Reading
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.weight_files import SUFFIXES, Found
 from circuitclaims.model_zoo.store.checkpoint import checksum
@@ -53,7 +53,9 @@ class OpenedFiles(ModelSource):
         if not self._files:
             reasons = [f"{label}: {why}" for label, why in self.left_out.items()][:5]
             endings = f"weight files end in {', '.join(SUFFIXES)}"
-            raise InputError(f"no file holds the model ({'; '.join([*reasons, endings])})")
+            raise InputError(
+                f"no file holds the model ({'; '.join([*reasons, endings])}); {OTHER_LAYOUT}"
+            )
         self._code = {"files": digests.METHOD + digest(sorted(f.sha256 for f in self._files))}
         super().__init__("files", 1, 1, (), f"{TRAINING_UNKNOWN} {loader.note}")
         if declared:
@@ -72,13 +74,15 @@ class OpenedFiles(ModelSource):
                 sha256, state, reading = self._read(file.path)
             except state_dicts.NoWeights as error:
                 if file.is_named:
-                    raise
+                    raise InputError(f"{error}; {OTHER_LAYOUT}") from error
                 return str(error)
         identity = self._require_new(label, reading.weights)
         for other in state.others:
             self.left_out[f"{label}: {other}"] = (
                 f"the file's {state.place or 'top level'} is judged"
             )
+        for name, first in {**state.second_names, **reading.second_names}.items():
+            self.left_out[f"{label}: {name}"] = f"it is a second name for {first}"
         if not self._files:
             self._settings, self._untrained = reading.settings, reading.untrained
             self.shown = reading.shown

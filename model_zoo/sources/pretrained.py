@@ -1,6 +1,7 @@
 """A pretrained language model, through TransformerLens."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,7 @@ import torch
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
-from circuitclaims.model_zoo.sources.restorable import Restorable
+from circuitclaims.model_zoo.sources.restorable import Restorable, keeping_classes, undo_class_edits
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.store.zoo import Zoo
 
@@ -75,6 +76,15 @@ class Pretrained(ModelSource):
     def load(self, seed: int, zoo: Zoo) -> Any:
         return self._bridge(trained=True)
 
+    def take(self, seed: int, zoo: Zoo) -> Any:
+        return self._boot(trained=True).eval()
+
+    def lending(self) -> AbstractContextManager[None]:
+        return keeping_classes()
+
+    def prompts_seen(self) -> frozenset[int]:
+        return frozenset(self._bridges[True].prompts if True in self._bridges else ())
+
     def untrained(self, seed: int) -> Any:
         return self._bridge(trained=False)
 
@@ -102,6 +112,7 @@ class Pretrained(ModelSource):
         return Path(config).parent.name
 
     def _bridge(self, trained: bool) -> Any:
+        undo_class_edits()
         if trained not in self._bridges or not self._bridges[trained].restore():
             # Dropped first, so that two copies never fill the memory.
             self._bridges.pop(trained, None)

@@ -69,7 +69,8 @@ class Recipe(TrainableSource):
         steps=1000, batch_size=128
         optimizer="adam": or "adamw", "sgd".
         lr=0.001, betas=(0.9, 0.999), weight_decay=0
-        schedule="constant": or "cosine", "onecycle", "onecycle-lr".
+        schedule="constant": or "cosine", "onecycle-lr", and "onecycle", which also cycles β₁ or
+            gives SGD momentum.
         warmup=0: the share of the steps over which the rate rises.
         grad_clip=None: the largest gradient norm, for each seed.
     """
@@ -106,6 +107,18 @@ class Recipe(TrainableSource):
 
     def setting_values(self) -> dict[str, Any]:
         return self._trainer_values() | self._task_values()
+
+    @property
+    def warnings(self) -> list[str]:
+        settings, usual = self.settings, Settings().betas
+        is_sgd, found = settings.optimizer == "sgd", []
+        if settings.schedule == "onecycle" and (is_sgd or settings.betas[0] != usual[0]):
+            effect = "gives SGD momentum" if is_sgd else "replaces β₁ with a momentum"
+            found.append(
+                f"schedule=onecycle {effect} that cycles between 0.95 and 0.85, as PyTorch's "
+                "OneCycleLR does; onecycle-lr cycles only the learning rate"
+            )
+        return found + ["betas has no effect on SGD"] * (is_sgd and settings.betas != usual)
 
     def _trainer_values(self) -> dict[str, Any]:
         return self.settings.model_dump(mode="json") | {
@@ -206,13 +219,15 @@ class Recipe(TrainableSource):
         self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
     ) -> list[tuple[Trained, Snapshots]]:
         starts = [(seed, self.untrained(seed).weights) for seed in seeds]
+        if is_fused := self._can_fuse and hardware.prefers_fused:
+            fused.repair_cache()
         train = partial(
             train_stack,
             self.task,
             self.settings,
             starts,
             device=hardware.device,
-            backend="fused" if self._can_fuse and hardware.prefers_fused else "autograd",
+            backend="fused" if is_fused else "autograd",
             compiled=hardware.compiled,
             on_progress=on_progress,
         )

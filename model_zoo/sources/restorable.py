@@ -1,18 +1,56 @@
 """Loading a pretrained model takes seconds, so one bridge is put back between measurements."""
 
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 PLAIN = (bool, int, float, str, type(None))
 
+# A method that is replaced on its class would outlive even a new load.
+_METHODS_BEFORE_THE_CLAIM: dict[type, dict[str, object]] = {}
+
+
+@contextmanager
+def keeping_classes() -> Iterator[None]:
+    """What is done to a model's classes meanwhile is undone. A fixture's earlier patch stays."""
+    _note_classes()
+    try:
+        yield
+    finally:
+        undo_class_edits()
+
+
+def undo_class_edits() -> None:
+    for cls, before in _METHODS_BEFORE_THE_CLAIM.items():
+        now = _methods(cls)
+        for name in now.keys() - before.keys():
+            delattr(cls, name)
+        for name in (name for name in before if now.get(name) is not before[name]):
+            setattr(cls, name, before[name])
+
+
+def _note_classes(more: Iterable[type] = ()) -> None:
+    _METHODS_BEFORE_THE_CLAIM.update({c: _methods(c) for c in [*_METHODS_BEFORE_THE_CLAIM, *more]})
+
+
+def _methods(cls: type) -> dict[str, object]:
+    return {name: member for name, member in vars(cls).items() if callable(member)}
+
 
 class Restorable:
     def __init__(self, bridge: Any) -> None:
         self.bridge = bridge.eval()
+        self.prompts = prompts = set[int]()
+        """Hashes of those that it has read since it was last put back."""
+        bridge.original_model.get_input_embeddings().register_forward_pre_hook(
+            lambda _, inputs: prompts.update(hash(str(row)) for x in inputs for row in x.tolist())
+        )
         self._first_checksums = self._checksums()
-        self._classes = {type(part): dict(vars(type(part))) for part in self._parts()}
+        self._classes = {type(part): _methods(type(part)) for part in self._parts()}
+        _note_classes(self._classes)
         self._attributes = [(vars(part), dict(vars(part))) for part in self._parts()]
         # The objects are kept, so that no id is used again.
         self._first_objects: list[object] = []
@@ -20,7 +58,10 @@ class Restorable:
 
     def restore(self) -> bool:
         """Undo a claim's hooks and gradients. False when it changed more than those."""
-        self._restore_classes()
+        # The bridge may hold on to methods that a fixture had patched when it was loaded.
+        if any(_methods(cls) != first for cls, first in self._classes.items()):
+            return False
+        self.prompts.clear()
         self.bridge.reset_hooks(including_permanent=True)
         self.bridge.eval()
         self._restore_private_attributes()
@@ -33,15 +74,6 @@ class Restorable:
         """A copy to put back would double the memory that a model takes."""
         flat = (tensor.detach().contiguous().view(-1) for tensor in self._tensors())
         return [zlib.crc32(values.view(torch.uint8).numpy().data) for values in flat]
-
-    def _restore_classes(self) -> None:
-        """A method that is replaced on its class would outlive even a new load."""
-        for cls, members in self._classes.items():
-            for name, now in list(vars(cls).items()):
-                if callable(now) and name not in members:
-                    delattr(cls, name)
-                elif callable(now) and now is not members[name]:
-                    setattr(cls, name, members[name])
 
     def _restore_private_attributes(self) -> None:
         """TransformerLens keeps notes there during any pass, which must not cost a new load."""

@@ -4,7 +4,7 @@ import copy
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from numbers import Real
 from pathlib import PurePath
@@ -16,11 +16,13 @@ import numpy as np
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys.digests import readable_name
 from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
-from circuitclaims.model_zoo.seeds import first_seeds
+from circuitclaims.model_zoo.privacy import Text, shareable
+from circuitclaims.model_zoo.seeds import MOST_SEEDS, first_seeds
 from circuitclaims.model_zoo.sources.weight_files import Download
 from circuitclaims.model_zoo.store.zoo import Zoo
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
+MOST_CELLS = 10_000
 
 Plausible = Mapping[str, Sequence[Any]]
 """By setting: the other values that a reader of the write-up could fairly choose."""
@@ -59,8 +61,10 @@ class ModelSource(Keyed):
         if not re.fullmatch(NAME_PATTERN, name):
             raise InputError(f"a model's name takes letters, digits, - and _, got {name!r}")
         for label, number in (("seeds", seeds), ("baseline_seeds", baseline_seeds)):
-            if not isinstance(number, int) or number < 1:
-                raise InputError(f"{name}: {label} must be a count of 1 or more, got {number!r}")
+            if not isinstance(number, int) or not 1 <= number <= MOST_SEEDS:
+                raise InputError(
+                    f"{name}: {label} must be a count from 1 to {MOST_SEEDS:,}, got {number!r}"
+                )
         self.name = name
         self.note = note
         self._counts = {False: seeds, True: baseline_seeds}
@@ -114,7 +118,9 @@ class ModelSource(Keyed):
         after = changed.setting_values()
         kept = [key for key in self.stated if key not in settings and after[key] == before[key]]
         changed.afterwards = (afterwards, self.name) if afterwards else None
-        differing = ", ".join(f"{key}={after[key]}" for key in settings) or "the same settings"
+        # A note is published as it stands.
+        shown = shareable(after, kind=Text.NAME)
+        differing = ", ".join(f"{key}={shown[key]}" for key in settings) or "the same settings"
         ModelSource.__init__(
             changed,
             name,
@@ -183,6 +189,23 @@ class ModelSource(Keyed):
     def load(self, seed: int, zoo: Zoo) -> Any:
         """A model that no earlier caller's edits have touched."""
 
+    def take(self, seed: int, zoo: Zoo) -> Any:
+        """As `load`, for a caller who keeps the model while others are loaded."""
+        return self.load(seed, zoo)
+
+    def lending(self) -> AbstractContextManager[None]:
+        """Surrounds all that one claim does with its models, and none of its fixtures' work."""
+        return nullcontext()
+
+    def prompts_seen(self) -> frozenset[int]:
+        """Hashes of what the model that was last loaded has read, where all seeds share it."""
+        return frozenset()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Where its settings do something that their names do not say."""
+        return []
+
     @abstractmethod
     def untrained(self, seed: int) -> Any:
         """The control: the same architecture before training."""
@@ -211,6 +234,10 @@ class ModelSource(Keyed):
             raise InputError('takes a dict of lists, such as {"init": ["torch", 0.02]}')
         by_setting: dict[str, dict[str, Any]] = {}
         for key, listed in given.items():
+            # A sweep also has a cell for the source's own settings.
+            room = MOST_CELLS - 1 - sum(map(len, by_setting.values()))
+            if isinstance(listed, Sequence | np.ndarray) and len(listed[room : room + 1]):
+                raise InputError(f"has too many values: a sweep's limit is {MOST_CELLS:,} cells")
             values = listed.tolist() if isinstance(listed, np.ndarray) else listed
             if key not in self.setting_values():
                 known = ", ".join(self.setting_values()) or "none"

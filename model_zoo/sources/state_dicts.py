@@ -8,6 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,9 @@ PREFERRED_WRAPPERS = ("state_dict", "model_state_dict", "model")
 PLAIN_DATA = (
     *("argparse.Namespace", "types.SimpleNamespace", "torch.torch_version.TorchVersion"),
     *(f"datetime.{name}" for name in ("date", "datetime", "timedelta", "timezone")),
-    *("numpy.dtype", "numpy.ndarray"),
+    *("decimal.Decimal", "fractions.Fraction", "uuid.UUID", "numpy.dtype", "numpy.ndarray"),
+    # The types are what a defaultdict makes.
+    *(f"builtins.{n}" for n in ("range", "slice", "frozenset", "int", "float", "list", "dict")),
     *(f"numpy.{c}.multiarray.{n}" for c in ("core", "_core") for n in ("scalar", "_reconstruct")),
     *(
         f"{module}.{pure}{system}Path"
@@ -34,6 +37,11 @@ PLAIN_DATA = (
         for system in ("Posix", "Windows")
     ),
 )
+# torch's safe reader fills no other kinds of container.
+CONTAINERS: dict[str, Callable[..., object]] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
 
 Place = tuple[str, ...]
 """The keys that lead to an entry."""
@@ -52,6 +60,8 @@ class StateDict(NamedTuple):
     place: str = ""
     others: Sequence[str] = ()
     """The file's entries that hold further models."""
+    second_names: Mapping[str, str] = MappingProxyType({})
+    """Those that were skipped, each with the tensor that it repeats."""
 
 
 class Skipped:
@@ -83,7 +93,7 @@ def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
         saved: Any = _read_safetensors(contents)
         metadata = Checkpoint.from_bytes(contents).metadata if is_checkpoint(contents) else {}
     else:
-        saved = _read_archive(contents)
+        saved = _read_archive(contents, knows)
     found = _search(saved, knows, (), set())
     if not found:
         names = list(saved)[:3] if isinstance(saved, Mapping) else []
@@ -95,7 +105,10 @@ def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
         both = f"{'/'.join(chosen)} and {'/'.join(rivals[0])}"
         raise InputError(f"it holds several models, as {both}; save one by itself")
     others = dict.fromkeys(place[0] for place in found if place != chosen)
-    return StateDict(_plain_names(found[chosen], knows), metadata, "/".join(chosen), [*others])
+    entries = _plain_names(found[chosen], knows)
+    repeats = _second_names(entries, knows)
+    kept = {name: value for name, value in entries.items() if name not in repeats}
+    return StateDict(kept, metadata, "/".join(chosen), [*others], repeats)
 
 
 def _search(saved: Any, knows: Knows, place: Place, seen: set[int]) -> dict[Place, dict[Any, Any]]:
@@ -154,6 +167,31 @@ def _plain_names(entries: Mapping[Any, Any], knows: Knows) -> dict[str, Any]:
     return kept
 
 
+def _second_names(entries: Mapping[str, Any], knows: Knows) -> dict[str, str]:
+    tensors = {name: value for name, value in entries.items() if _is_dense(value)}
+    known = [name for name in tensors if knows(name)]
+    # `layers.1.weight` that equals `layers.0.weight` is a further layer, which shares its weights.
+    layers = {re.sub("[0-9]+", "", name) for name in known}
+    return {
+        name: first
+        for name, tensor in tensors.items()
+        if not knows(name) and re.sub("[0-9]+", "", name) not in layers
+        for first in reversed(known)
+        if _is_same(tensor, tensors[first])
+    }
+
+
+def _is_dense(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
+
+
+def _is_same(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    """Two different weights can both be all zeros or ones, so those must share their memory."""
+    if tensor.dtype != other.dtype or not torch.equal(tensor, other):
+        return False
+    return tensor.data_ptr() == other.data_ptr() or bool((tensor != tensor.flatten()[:1]).any())
+
+
 def _is_note(name: str, value: object) -> bool:
     """Such as the epoch. A lone float tensor could be a weight, and so is none."""
     if not isinstance(value, torch.Tensor):
@@ -173,17 +211,18 @@ def _read_safetensors(contents: bytes) -> dict[str, torch.Tensor]:
         raise InputError(f"the file is truncated or damaged ({error})") from error
 
 
-def _read_archive(contents: bytes) -> Any:
+def _read_archive(contents: bytes, knows: Knows) -> Any:
     """PyTorch's or NumPy's."""
     try:
         if contents.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(contents)) as archive:
                 _require_small(sum(entry.file_size for entry in archive.infolist()))
                 if all(name.endswith(".npy") for name in archive.namelist()):
-                    return _read_arrays(archive)
+                    return _read_arrays(archive, knows)
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                     raise InputError("it is TorchScript, which is code; save model.state_dict()")
         stand_ins: Any = [(Skipped, name) for name in PLAIN_DATA]
+        stand_ins += [(make, name) for name, make in CONTAINERS.items()]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
             return torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)
     except InputError:
@@ -192,7 +231,7 @@ def _read_archive(contents: bytes) -> Any:
         raise InputError(_why_unreadable(error, contents)) from error
 
 
-def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _read_arrays(archive: zipfile.ZipFile, knows: Knows) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     for member in archive.namelist():
         name = member.removesuffix(".npy")
@@ -203,7 +242,7 @@ def _read_arrays(archive: zipfile.ZipFile) -> dict[str, Any]:
                 if "allow_pickle" not in str(error):
                     raise
                 array = np.array(None)
-        is_tensor = array.dtype.kind in "biuf" and (array.ndim or "." in name)
+        is_tensor = array.dtype.kind in "biuf" and (array.ndim or "." in name or knows(name))
         arrays[name] = torch.tensor(array) if is_tensor else Skipped()
     return arrays
 

@@ -15,11 +15,12 @@ from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
-from circuitclaims.model_zoo.randomness import Generator
+from circuitclaims.model_zoo.privacy import Text, shareable
+from circuitclaims.model_zoo.randomness import Generator, repeatable_on
 from circuitclaims.model_zoo.sources.loaders import Loader
 from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
 from circuitclaims.model_zoo.store.history import bundled, history_entry, read_history
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.training import fused
@@ -175,7 +176,13 @@ class TrainableSource(ModelSource):
 
     def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
         by_step = read_history(zoo, self.entry(seed), count)
-        curve = _loss_curve(zoo.read(self.entry(seed)))
+        final = zoo.read(self.entry(seed))
+        curve = _loss_curve(final)
+        if by_step and checksum(by_step[max(by_step)], {}) != checksum(final.weights, {}):
+            zoo.warn(
+                f"{self.name}: train changed the weights after its last snapshot, so the history "
+                "does not end in the model that was judged; call snapshot after the last change"
+            )
 
         def load(step: int) -> Any:
             weights = {name: weight.clone() for name, weight in by_step[step].items()}
@@ -239,7 +246,8 @@ class TrainableSource(ModelSource):
         while self._keying.caches:
             self._keying.caches.pop().cache_clear()
         outcomes: dict[int, tuple[Checkpoint | str, Snapshots]] = {}
-        runs = self._train(seeds, hardware, on_progress, count)
+        with repeatable_on(hardware.device):
+            runs = self._train(seeds, hardware, on_progress, count)
         for seed, (trained, snapshots) in zip(seeds, runs, strict=True):
             if sign := self._sign_of_divergence(trained):
                 outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}", {}
@@ -252,7 +260,9 @@ class TrainableSource(ModelSource):
                     "compiled": hardware.compiled and trained.backend == "autograd",
                 }
                 described = self._describe_model(trained.weights)
-                outcomes[seed] = Checkpoint(trained.weights, common | own | described), snapshots
+                # Checkpoints are published to mirrors.
+                metadata = shareable(common | own | described, kind=Text.NAME)
+                outcomes[seed] = Checkpoint(trained.weights, metadata), snapshots
         if self.inputs and digests.inputs_digest(self.inputs) != self.code_digests["inputs"]:
             raise InputError("its inputs are no longer what they were when the run began")
         return outcomes

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from urllib.parse import unquote
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.store.transports import HUB_FILE, Unavailable, fetch_file
+from circuitclaims.model_zoo.store.transports import Unavailable, fetch_file, on_the_hub
 
 FOLDER = "released"
 
@@ -19,7 +19,8 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         url, _, fragment = text.strip().partition("#")
-        if not re.fullmatch(rf"https?://[^/\s]+/.+|{HUB_FILE}", url):
+        is_on_the_hub = url.startswith("hf://") and on_the_hub(url).path_in_repo
+        if not is_on_the_hub and not re.fullmatch(r"https?://[^/\s]+/.+", url):
             raise InputError(
                 f"an address is https://host/file or hf://owner/repo[@revision]/file, got {url}"
             )
@@ -29,8 +30,9 @@ class Address(NamedTuple):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """Of its path. The host and the query may hold secrets."""
-        return tuple(map(unquote, self.url.partition("?")[0].rstrip("/").split("/")[3:]))
+        """Of its path. The host and the query may hold secrets, so its hash stands for them."""
+        path = self.url.partition("?")[0].rstrip("/").split("/")[3:]
+        return self.sha256[:8], *map(unquote, path)
 
     @property
     def entry(self) -> str:

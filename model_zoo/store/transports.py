@@ -1,6 +1,6 @@
 """Three ways to fetch a file: from a folder, a web server or Hugging Face."""
 
-import re
+import dataclasses
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -8,17 +8,20 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import httpx
 
 from circuitclaims.model_zoo.errors import InputError, one_line
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
 
 ATTEMPTS = 3
 SECONDS_OF_SILENCE = 10.0
 SECONDS_BEFORE_RETRY = 0.5
 LONGEST_WAIT = 30
 SLOWEST_BYTES_PER_SECOND = 10_000
-HUB_FILE = r"hf://([\w.-]+/[\w.-]+)(?:@([^/\s]+))?/(.+)"
 
 OnProgress = Callable[[float], None]
 Fetch = Callable[[str, int], bytes]
@@ -35,12 +38,12 @@ class NotFound(Unavailable):
 
 def transport_for(address: str) -> Fetch:
     if address.startswith("hf://"):
-        match = re.fullmatch(r"hf://([\w.-]+/[\w.-]+)/?(?:@(\S+))?", address)
-        if not match:
-            raise InputError(
-                f"write a Hugging Face mirror as hf://owner/repo[@revision]: {address}"
-            )
-        return partial(_from_hub, match[1], match[2])
+        place = on_the_hub(address.replace("/@", "@"))
+        if place.path_in_repo and not place.revision:
+            raise InputError(f"a mirror is a whole repository, with no folder in it: {address}")
+        # With no file to name, all that follows the @ is the revision.
+        revision = f"{place.revision or ''}/{place.path_in_repo}".strip("/")
+        return partial(_from_hub, dataclasses.replace(place, revision=revision or None))
     if address.startswith(("http://", "https://")):
         try:
             return partial(_from_web, httpx.URL(address))
@@ -52,16 +55,29 @@ def transport_for(address: str) -> Fetch:
     return partial(_from_folder, Path(address).expanduser().absolute())
 
 
+def on_the_hub(address: str) -> "HfUri":
+    from huggingface_hub import parse_hf_uri
+
+    try:
+        place = parse_hf_uri(address)
+    except ValueError as error:
+        raise InputError(f"{error} Write hf://[datasets/]owner/repo[@revision][/file]") from error
+    if place.is_bucket:
+        raise InputError(f"{address} is a bucket; name a repository of models or data sets")
+    return place
+
+
 def fetch_file(address: str, limit: int, on_progress: OnProgress) -> bytes:
     """One file by its whole address, on the web or the hub."""
-    if not (match := re.fullmatch(HUB_FILE, address)):
+    if not address.startswith("hf://"):
         return _with_retries(partial(_get, address, limit, on_progress), "it")
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-    repository, revision, name = match.groups()
-    with _hub_errors(repository, name):
-        url = hf_hub_url(repository, name, revision=revision)
+    place = on_the_hub(address)
+    name = place.path_in_repo
+    with _hub_errors(place.id, name):
+        url = hf_hub_url(place.id, name, repo_type=place.type, revision=place.revision)
         # For the client's own account of a gated or missing repository.
         get_hf_file_metadata(url)
     return _with_retries(partial(_get, url, limit, on_progress, build_hf_headers()), name)
@@ -78,12 +94,14 @@ def _from_folder(folder: Path, name: str, limit: int) -> bytes:
         raise Unavailable(one_line(error)) from error
 
 
-def _from_hub(repository: str, revision: str | None, name: str, limit: int) -> bytes:
+def _from_hub(place: "HfUri", name: str, limit: int) -> bytes:
     from huggingface_hub import hf_hub_download
 
     # The client has its own timeouts and retries. A fresh cache cannot keep a bad copy.
-    with tempfile.TemporaryDirectory() as scratch, _hub_errors(repository, name):
-        path = hf_hub_download(repository, name, revision=revision, cache_dir=scratch)
+    with tempfile.TemporaryDirectory() as scratch, _hub_errors(place.id, name):
+        path = hf_hub_download(
+            place.id, name, repo_type=place.type, revision=place.revision, cache_dir=scratch
+        )
         return _read_at_most(Path(path), limit)
 
 
@@ -167,9 +185,11 @@ def _get(
     with _client().stream("GET", url, headers=headers, timeout=SECONDS_OF_SILENCE) as response:
         response.raise_for_status()
         size = int(response.headers.get("Content-Length", 0))
+        # That is the size as sent, and compression can make a small file larger.
+        promised = 0 if "Content-Encoding" in response.headers else size
         for piece in response.iter_bytes():
             body += piece
-            if max(size, len(body)) > limit:
+            if max(promised, len(body)) > limit:
                 raise Unavailable(f"the server's file is larger than {limit:,} bytes")
             on_progress(response.num_bytes_downloaded / size if size else 0)
             # A trickle would never trip the timeout, which starts again at every byte.

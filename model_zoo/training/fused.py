@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import forward, kernel
-from circuitclaims.model_zoo.training.init import is_frozen
+from circuitclaims.model_zoo.training.init import initial_weights, is_frozen
 from circuitclaims.model_zoo.training.stack import Stack, Step
 
 # In the order of `kernel.Weights`.
@@ -57,6 +57,21 @@ def make_step(stack: Stack, settings: Settings) -> Step:
         return torch.from_numpy(losses)
 
     return step
+
+
+@functools.cache
+def repair_cache() -> None:
+    """Numba raises at a damaged cache file, and would never replace it."""
+    settings, batch = Settings(d_model=2), torch.zeros(1, 1, 1, dtype=torch.long)
+    weights = initial_weights(settings, d_vocab=2, length=1, seed=0)
+    try:
+        for dtype in (torch.float64, torch.float32):
+            stack = Stack([{name: weight.to(dtype) for name, weight in weights.items()}], settings)
+            make_step(stack, settings)(batch, batch)
+    except Exception:  # A damaged pickle can raise anything.
+        # This empties the cache. Training meets any other fault again, and reports it.
+        with suppress(Exception):
+            _compiled().recompile()
 
 
 @contextmanager

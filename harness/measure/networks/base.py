@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from circuitclaims.measure.norms import Norm
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import (
-    EXAMPLES_PER_PASS,
-    Hooks,
-    activations_of,
-)
+from circuitclaims.model_zoo.hooks import Hooks, activations_of
+from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
 
 
 class Network(ABC):
+    pad_is_also_text = False
+    """Whether the padding token also begins or ends a text, as GPT-2's does."""
+
     @abstractmethod
     def logits(
         self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
@@ -38,12 +39,28 @@ class Network(ABC):
     def held_out(self) -> tuple[Tensor, Tensor]:
         raise InputError("only a Model has held-out examples of its own; give tokens and answers")
 
-    def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
+    def require_fit(self, inputs: Tensor) -> None:
         if not inputs.ndim or not len(inputs):
             raise InputError("there are no examples; they lie along the first axis")
 
-    def require_one_length(self, inputs: Tensor, purpose: str) -> None:  # noqa: B027
-        """Only a tokenizer pads."""
+    def padding(self, inputs: Tensor) -> Tensor | None:
+        """[example, position]: where prompts have ended, if any has. Only a tokenizer pads."""
+        return None
+
+    def require_no_padding_at(self, inputs: Tensor, positions: Any, what: str) -> None:
+        if (padding := self.padding(inputs)) is not None and padding[:, positions].any():
+            raise InputError(
+                f"some prompts end in padding, which would be used for {what}; give prompts of "
+                "one length without it, or answers [example, position] with -100 at the padding"
+            )
+
+    def require_effect(self, name: str, inputs: Tensor) -> None:
+        """An edit that the model ignores would look like one that does not matter."""
+        run = partial(self.logits, inputs[:1], every_position=True)
+        if torch.equal(run({name: lambda x: torch.full_like(x, torch.nan)}), run()):
+            raise InputError(
+                f"an edit of {name} never reaches the model's output; edit what follows it"
+            )
 
     @abstractmethod
     def as_transformer(self) -> "Transformer": ...
@@ -93,8 +110,15 @@ class Transformer(Network):
         if not 0 <= layer < self.n_layers:
             raise InputError(f"the model has n_layers={self.n_layers}, so no layer {layer}")
 
-    def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
-        super().require_fit(inputs, reading_last=reading_last)
+    def mlp_reads_heads(self, layer: int, inputs: Tensor) -> bool:
+        """Not in a parallel block, as Pythia and GPT-J have."""
+        block, seen = f"blocks.{layer}", list[Tensor]()
+        spoil = {f"{block}.attn.hook_z": lambda z: torch.full_like(z, torch.nan)}
+        self.logits(inputs[:1], {**spoil, f"{block}.hook_mlp_out": seen.append})
+        return bool(seen[0].isnan().any())
+
+    def require_fit(self, inputs: Tensor) -> None:
+        super().require_fit(inputs)
         if inputs.ndim != 2 or inputs.is_floating_point():
             raise InputError(
                 "tokens must be integers [example, position], "

@@ -12,11 +12,8 @@ from torch import Tensor, nn
 from circuitclaims.measure.networks.base import Transformer, evaluating, in_training
 from circuitclaims.measure.norms import Norm
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import (
-    EXAMPLES_PER_PASS,
-    Hooks,
-    hooked_logits,
-)
+from circuitclaims.model_zoo.hooks import Attached, Hooks, hooked_logits
+from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
 
 LOGITS_PER_PASS = 2**25
 
@@ -29,20 +26,25 @@ class BridgeNetwork(Transformer):
         self.n_layers, self.n_heads, self.d_vocab = config.n_layers, config.n_heads, config.d_vocab
         self.has_mlps = not config.attn_only
         self.is_shortformer = config.positional_embedding_type == "shortformer"
+        self._device = next(bridge.original_model.parameters()).device
+        self._pad, *ends = (
+            getattr(bridge.tokenizer, f"{kind}_token_id", None) for kind in ("pad", "bos", "eos")
+        )
+        self.pad_is_also_text = self._pad in ends
 
     def logits(
         self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
     ) -> Tensor:
-        batches = [inputs[rows] for rows in self.batches(inputs)]
+        batches = [inputs[rows].to(self._device) for rows in self.batches(inputs)]
         return hooked_logits(self._hooked, batches, hooks, every_position).cpu()
 
     def examples_per_pass(self, inputs: Tensor) -> int:
         return min(EXAMPLES_PER_PASS, LOGITS_PER_PASS // (inputs.shape[1] * self.d_vocab) or 1)
 
     @contextmanager
-    def _hooked(self, hooks: Hooks) -> Iterator[Any]:
+    def _hooked(self, hooks: Attached) -> Iterator[Any]:
         with evaluating(self._in_training), ExitStack() as undo:
-            for name, hook in hooks.items():
+            for name, hook in hooks:
                 if name not in self._hook_points:
                     raise InputError(f"the model has no hook {name}; model.hook_dict lists them")
                 # A level of its own lets this hook go, and leaves those that were there.
@@ -74,27 +76,36 @@ class BridgeNetwork(Transformer):
                 own.update(replay)
             yield
 
-    def require_fit(self, inputs: Tensor, *, reading_last: bool) -> None:
-        super().require_fit(inputs, reading_last=reading_last)
-        if len(self._is_pad(inputs).cumprod(1).sum(1).unique()) > 1:
-            raise InputError("some prompts are padded on the left, which the model would read")
-        if reading_last:
-            self.require_one_length(inputs, "the last position (give answers [example, position])")
+    def require_fit(self, inputs: Tensor) -> None:
+        super().require_fit(inputs)
+        leading = self._is_pad(inputs).cumprod(1).sum(1)
+        if leading.min() != leading.max() or leading.max() > self.pad_is_also_text:
+            raise InputError(
+                "some prompts are padded on the left, which the model would read; "
+                "pad on the right, or give prompts of one length"
+            )
+        if self._bridge.cfg.attention_dir != "causal" and self.padding(inputs) is not None:
+            raise InputError("this model would read the padding; give prompts of one length")
 
-    def require_one_length(self, inputs: Tensor, purpose: str) -> None:
-        if len(self._is_pad(inputs)[:, -1].unique()) > 1:
-            raise InputError(f"some prompts end in padding, which would be used for {purpose}")
+    def padding(self, inputs: Tensor) -> Tensor | None:
+        trailing = self._is_pad(inputs).flip(1).cumprod(1).flip(1).bool().cpu()
+        trailing[:, 0] = False
+        return trailing if trailing.any() else None
 
     def _is_pad(self, inputs: Tensor) -> Tensor:
-        """The padding token often begins every prompt too, so only a difference shows padding."""
-        pad = getattr(self._bridge.tokenizer, "pad_token_id", None)
-        return (inputs == (-1 if pad is None else pad)).int()
+        return (inputs == (-1 if self._pad is None else self._pad)).int()
 
     def weight(self, name: str) -> Tensor:
         # The bridge's own properties give every layer's, with the heads split.
         first, *middle, last = name.split(".")
         whole: Tensor = getattr(self._bridge, last).detach()
         if first != "blocks":
+            if (width := whole.shape[0 if last == "W_U" else 1]) != self._bridge.cfg.d_model:
+                raise InputError(
+                    f"{last} has a width of {width}, and the residual stream of "
+                    f"{self._bridge.cfg.d_model}. This instrument would leave out the projection "
+                    "between them; ablation and patching apply"
+                )
             return whole
         # Under grouped-query attention, neighbouring heads share their keys and values.
         own = whole[int(middle[0])]
@@ -116,6 +127,7 @@ class BridgeNetwork(Transformer):
 
     def require_plain_stream(self) -> None:
         """Architectures vary too much to tell by name, so the sums are tried on a few tokens."""
+        W_U = self.weight("unembed.W_U")
         tokens = torch.arange(min(4, self._bridge.cfg.n_ctx))[None] % self.d_vocab
         hooks = ["hook_resid_pre", "attn.q.hook_in", "attn.hook_z", "hook_resid_post"]
         hooks += ["hook_mlp_out"] if self.has_mlps else []
@@ -128,7 +140,7 @@ class BridgeNetwork(Transformer):
             if not self.is_shortformer:
                 normalised = self.norm(f"blocks.{layer}.ln1")(before)
                 _require_alike(read, normalised, f"layer {layer}'s input")
-        logits = self.norm("ln_final")(after) @ self.weight("unembed.W_U")
+        logits = self.norm("ln_final")(after) @ W_U
         _require_alike(self.logits(tokens, every_position=True), logits.cpu(), "the logits")
 
 

@@ -1,6 +1,6 @@
 """Any module, for the instruments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,10 +10,7 @@ from torch import Tensor, nn
 
 from circuitclaims.measure.networks.base import Network, Transformer, evaluating, in_training
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.model import (
-    Hooks,
-    adapted_hooks,
-)
+from circuitclaims.model_zoo.hooks import Hooks, adapted_hooks
 
 
 class ModuleNetwork(Network):
@@ -38,7 +35,7 @@ class ModuleNetwork(Network):
             returned = self._module(inputs.clone())
         if silent := set(hooks or ()) - fired:
             raise InputError(f"the submodule {min(silent)} was never called")
-        logits = _main_output("the model", getattr(returned, "logits", returned))
+        logits = _main_output("the model", _logits_in(returned))
         if logits.shape[:1] != inputs.shape[:1]:
             raise InputError(
                 f"the model's output has shape {tuple(logits.shape)}, and its first axis must be "
@@ -61,6 +58,16 @@ class ModuleNetwork(Network):
             f"{type(self._module).__name__}; an Experiment can ablate or patch its submodules, "
             "by their names"
         )
+
+
+def _logits_in(returned: object) -> object:
+    if isinstance(returned, Mapping) and "logits" not in returned:
+        raise InputError(f"the model returns a dict without 'logits'; it has {[*returned]}")
+    return (
+        returned["logits"]
+        if isinstance(returned, Mapping)
+        else getattr(returned, "logits", returned)
+    )
 
 
 def _edit_output(

@@ -4,10 +4,8 @@ from torch import Tensor
 
 from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.measure.norms import Norm
-from circuitclaims.model_zoo.model import (
-    Hooks,
-    Model,
-)
+from circuitclaims.model_zoo.hooks import Hooks
+from circuitclaims.model_zoo.model import Model
 
 
 class RecipeNetwork(Transformer):
@@ -33,6 +31,9 @@ class RecipeNetwork(Transformer):
 
     def with_embedding(self, W_E: Tensor) -> Model:
         return self._model.edited({"embed.W_E": W_E})
+
+    def require_effect(self, name: str, inputs: Tensor) -> None:
+        """In a `Model`, every hook that fires takes effect."""
 
     def require_plain_stream(self) -> None:
         """Every `Model` has one."""

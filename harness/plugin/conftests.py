@@ -1,0 +1,32 @@
+"""The user's conftest.py files: when they are loaded, and the options that they add."""
+
+import argparse
+from collections.abc import Collection
+
+import pytest
+
+BUNDLED_PACKAGE = "circuitclaims.claims"
+_KNOWN_BEFORE = pytest.StashKey[Collection[str]]()
+
+
+def before_loading(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    known = config.known_args_namespace
+    config.stash[_KNOWN_BEFORE] = set(vars(known))
+    # pytest would load ./conftest.py and ./tests/conftest.py, whatever they import or patch.
+    # The bundled claims do without them, unless one has to explain an option.
+    if known.file_or_dir == [BUNDLED_PACKAGE] and not parser.parse_known_and_unknown_args(args)[1]:
+        known.noconftest = True
+        config.pluginmanager.import_plugin(f"{BUNDLED_PACKAGE}.conftest")
+
+
+def studys_options(config: pytest.Config) -> dict[argparse.Action, list[object]]:
+    """Those that a conftest.py adds and this run sets, since a fixture may pass them to a claim."""
+    # pytest has no public list of options, and its own record of one differs between versions.
+    parser, values = config._parser, vars(config.option)
+    added = values.keys() - config.stash.get(_KNOWN_BEFORE, values)
+    added |= {option.dest for option in parser.getgroup("_anonymous").options}
+    return {
+        action: value if isinstance(value, list) else [value]
+        for action in parser.optparser._actions
+        if action.dest in added and (value := values[action.dest]) != action.default
+    }

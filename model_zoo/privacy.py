@@ -1,0 +1,158 @@
+"""The one boundary that text crosses on its way into a file that people share.
+
+`shareable` masks every string of a record as it would an error message. A field that must lose
+less says so in its type, with `Written`, `Typed` or `Name`.
+"""
+
+import getpass
+import hashlib
+import os
+import re
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from enum import Enum, auto
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+
+from pydantic import BaseModel
+
+T = TypeVar("T")
+
+
+class Text(Enum):
+    MESSAGE = auto()
+    TYPED = auto()
+    NAME = auto()
+    WRITTEN = auto()
+
+
+Written = Annotated[T, Text.WRITTEN]
+"""An author's own words, or a digest. It loses only the password of an address."""
+Typed = Annotated[T, Text.TYPED]
+"""It loses folders, addresses and secrets. The user's name stays, since it may be `max`."""
+Name = Annotated[T, Text.NAME]
+"""As `Typed`. One that loses something gains a short hash, so that two names never become one."""
+
+HIDDEN = "(hidden)"
+SECRET_OPTION = re.compile(
+    r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|(?:^|[_-]|api)(?:key|auth|pat)$"
+)
+"""The name of an option or an environment variable."""
+# Narrower, because in a study a `token` or a `key` is usually the model's.
+_SECRET = (
+    r"(?i:secret|passw(?:or)?d|passphrase|credentials?|"
+    r"(?:api|access|auth|secret|private|hf|hub|wandb)[_-]?(?:token|key))"
+)
+SECRET_SETTING = re.compile(f"{_SECRET}$")
+CI_VARIABLE = re.compile(r"^(?:CI_|GITHUB_|GITLAB_|RUNNER_|BUILD|JENKINS_|CIRCLE_|SLURM_)")
+# Shorter values, such as "true" or "main", would match ordinary words.
+SHORTEST_SECRET, SHORTEST_VARIABLE = 6, 8
+
+# A quote or a bracket may be part of a password, so only those at the very end are left.
+_TO_THE_END = r"\S*[^\s'\")\]>,.;]"
+_ADDRESS = rf"\b[A-Za-z][A-Za-z0-9+]*://{_TO_THE_END}"
+# ada:password@host, and git@host:folder
+_LOGIN = rf"(?<![\w.-])\w[\w.-]*(?::[^\s@/:,]+@[\w.-]|@[\w.-]+:[\w~/]){_TO_THE_END}"
+_QUERY = rf"(?<=\w\?)[\w-]+={_TO_THE_END}"
+# password=x, and 'password': 'x'
+_NAMED_SECRET = rf"({_SECRET}(?:=|['\"]?: ))(?!['\"]?\(hidden)(?:'.*?'|[^\s'\"]+)"
+_TOKEN = r"\bBearer [\w.~+/=-]{8,}|\b(?:hf_|gh[pousr]_|glpat-|sk-)[\w-]*[A-Za-z0-9]{20}\w*"
+_USER_OF_AN_ADDRESS = re.compile(r"(?<=://)(?!git@)[^\s/]+@")
+
+# /, ~ada/, C:\ or \\server, where it does not go on from a word, a tag or an earlier mask
+_ROOT = r"(?:(?<![\w.<)\]…*/\\])|(?<=\\[nt]))(?:(?:~\w*)?/+|[A-Za-z]:[/\\]+|\\\\+(?=[\w.$-]{2,}\\))"
+_WORD = r"(?:[^\s/\\'\":]|(?<=\w)[':](?=\w))+"
+# A folder has up to five words. One with a dot is more likely a file, which a sentence follows.
+_FOLDER = rf"(?:{_WORD}(?: {_WORD})?|(?![^\s/\\]*\.){_WORD}(?: {_WORD}){{2,4}})[/\\]+"
+# The last name of a path stays, unless it is a user's.
+_HOME = r"(?:(?<=/home/)|(?<=\WUsers\W))\w[\w-]*"
+_FOLDERS = f"(?:{_ROOT}|/(?=home/|Users/))(?:{_FOLDER})+(?:{_HOME})?"
+MASKS = {
+    re.compile(_ADDRESS): "(address)",
+    re.compile(_LOGIN): "(address)",
+    re.compile(_QUERY): HIDDEN,
+    re.compile(_NAMED_SECRET): rf"\1{HIDDEN}",
+    re.compile(_TOKEN): HIDDEN,
+    re.compile(_FOLDERS): "…/",
+}
+
+
+def shareable(data: T, secrets: Iterable[str] = (), *, kind: Text = Text.MESSAGE) -> T:
+    """A copy of a record, or of JSON data, without what could identify this machine or its user.
+
+    `secrets` are hidden wherever they occur, as are those in the environment.
+    """
+    return cast(T, _Masker(secrets).masked(data, kind))
+
+
+class _Masker:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        self._secrets = [text for text in secrets if len(text) >= SHORTEST_SECRET]
+        self._secrets += _variables(SECRET_OPTION)
+        self._secrets.sort(key=len, reverse=True)
+        # The start of a path or an address must stay, for the rest to be masked with it.
+        self._about_ci = [v for v in _variables(CI_VARIABLE) if not re.match(r"/|\w+:[/\\]", v)]
+        self._owners = {socket.gethostname(): "(host)"}
+        with suppress(KeyError, OSError):
+            self._owners[getpass.getuser()] = "(user)"
+        # A large sweep repeats the same few strings a million times.
+        self._masked_text = cache(self._mask_text)
+
+    def masked(self, data: Any, kind: Text) -> Any:
+        if isinstance(data, str):
+            return self._masked_text(data, kind)
+        if isinstance(data, BaseModel):
+            kinds = _kinds_of(type(data)).items()
+            return data.model_copy(update={n: self.masked(getattr(data, n), k) for n, k in kinds})
+        if isinstance(data, list | tuple):
+            return type(data)(self.masked(item, kind) for item in data)
+        if isinstance(data, dict):
+            return dict(self._masked_item(name, value, kind) for name, value in data.items())
+        return data
+
+    def _masked_item(self, name: Any, value: Any, kind: Text) -> tuple[Any, Any]:
+        if kind is Text.WRITTEN:
+            return self.masked(name, kind), self.masked(value, kind)
+        if SECRET_SETTING.search(str(name)):
+            value = _hidden(value)
+        return self.masked(name, Text.NAME), self.masked(value, kind)
+
+    def _mask_text(self, whole: str, kind: Text) -> str:
+        if kind is Text.WRITTEN:
+            return _USER_OF_AN_ADDRESS.sub("", whole)
+        text = whole
+        for secret in self._secrets + (self._about_ci if kind is Text.MESSAGE else []):
+            text = text.replace(secret, HIDDEN)
+        for pattern, stand_in in MASKS.items():
+            text = pattern.sub(stand_in, text)
+        if kind is not Text.MESSAGE:
+            return _told_apart(text, whole) if kind is Text.NAME and text != whole else text
+        for owner, stand_in in self._owners.items():
+            text = re.sub(rf"\b{re.escape(owner)}\b", stand_in, text) if owner[1:] else text
+        return text
+
+
+@cache
+def _kinds_of(record: type[BaseModel]) -> dict[str, Text]:
+    """By field, without those that can only hold one of a few fixed words."""
+    return {
+        name: next((mark for mark in field.metadata if isinstance(mark, Text)), Text.MESSAGE)
+        for name, field in record.model_fields.items()
+        if Literal not in map(get_origin, (field.annotation, *get_args(field.annotation)))
+    }
+
+
+def _variables(named: re.Pattern[str]) -> list[str]:
+    values = (value for name, value in os.environ.items() if named.search(name))
+    return sorted((v for v in values if len(v) >= SHORTEST_VARIABLE), key=len, reverse=True)
+
+
+def _hidden(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_hidden(item) for item in value]
+    return _told_apart(HIDDEN, value) if isinstance(value, str) and HIDDEN not in value else value
+
+
+def _told_apart(masked: str, whole: str) -> str:
+    return f"{masked} ({hashlib.sha256(whole.encode(errors='replace')).hexdigest()[:8]})"
