@@ -144,12 +144,14 @@ def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(
 
 
 @needs_numba
-def test_the_compiled_code_needs_no_compiler_and_rounds_alike_once_kept_or_repaired(tmp_path):
+def test_a_damaged_cache_is_built_again_without_a_compiler_and_rounds_alike_once_kept(tmp_path):
     program = """
-import hashlib, json
+import hashlib, json, pathlib
 from circuitclaims.model_zoo.recipes import IOI_1L1H, MAX6_LN
 from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.training import fused
+# The first process finds it empty, as a full disk would leave it.
+pathlib.Path(fused._compiled()._cache._cache_file._index_path).touch()
 models = [r.variant("brief", steps=50).train([0], Hardware())[0] for r in (IOI_1L1H, MAX6_LN)]
 hashes = [hashlib.sha256(model.to_bytes()).hexdigest() for model in models]
 stats = fused._compiled().stats
@@ -162,10 +164,6 @@ print(json.dumps([len(stats.cache_hits), len(stats.cache_misses), hashes]))
     )
     assert (first[:2], second[:2]) == ([0, 2], [2, 0])
     assert first[2] == second[2]
-
-    max(tmp_path.rglob("*.nbc")).write_bytes(b"")
-    repaired = json.loads(subprocess.check_output([sys.executable, "-c", program], env=bare))
-    assert repaired[2] == first[2]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")

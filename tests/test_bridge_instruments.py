@@ -243,7 +243,7 @@ def test_prompts_that_are_all_padded_are_never_scored_at_the_padding(bridge):
 @pytest.mark.parametrize("second", [[0, 3, 4, 5], [0, 0, 4, 5]])
 def test_attention_is_not_read_from_prompts_padded_on_the_left(bridge, second):
     with pytest.raises(InputError, match="padded on the left"):
-        attention_pattern(bridge, torch.tensor([[0, 0, 1, 2], second]))
+        attention_pattern(bridge, [[0, 0, 1, 2], second])
 
 
 @pytest.mark.parametrize("name", ["GPT2", "Llama", "Gemma2", "Olmo2"])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from circuitclaims.measure.examples import among
+from circuitclaims.measure.examples import among, as_tensor
 from circuitclaims.measure.networks import AnyModel, transformer_of
 from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.measure.norms import Norm
@@ -27,7 +27,7 @@ class Decomposition(NamedTuple):
 
 def head_outputs(model: AnyModel, tokens: Tensor, layer: int = 0, position: int = -1) -> Tensor:
     """[example, head, d_model], as the unembedding reads them. b_O belongs to no head."""
-    network = transformer_of(model)
+    network, tokens = transformer_of(model), as_tensor("tokens", tokens)
     network.require_layer(layer)
     network.require_fit(tokens)
     network.require_no_padding_at(tokens, position, f"position {position}")
@@ -107,7 +107,7 @@ def decompose_logit(model: Model, tokens: Tensor, outputs: Tensor) -> Decomposit
 
 def attention_pattern(model: AnyModel, tokens: Tensor, layer: int = 0) -> Tensor:
     """[example, head, query position, key position], from the real pass, LayerNorm included."""
-    network = transformer_of(model)
+    network, tokens = transformer_of(model), as_tensor("tokens", tokens)
     network.require_layer(layer)
     network.require_fit(tokens)
     return network.activations(tokens, [f"blocks.{layer}.attn.hook_pattern"])[0].double()
