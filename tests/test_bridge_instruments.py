@@ -284,6 +284,7 @@ def test_an_embedding_that_is_narrower_than_the_stream_is_refused(bridge):
     for measure in (qk_circuit, ov_circuit, lambda model: head_logits(model, TOKENS)):
         with pytest.raises(InputError, match="width of 8, and the residual stream of 16"):
             measure(bridge)
+    assert torch.equal(*averaged_embeddings(bridge, [1, 2]).W_E[1:3])
 
 
 def test_tokens_go_to_the_device_of_the_bridge():

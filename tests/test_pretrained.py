@@ -193,7 +193,7 @@ def data(seed):
 
 @claim("t.lm", on=Pretrained("little", {folder!r}), expect=above(0))
 def test_lm(model, seed):
-    return {sign} * model(data(seed)).isfinite().float().mean()
+    return {sign} * (1 + {spread} * data(seed).sum()) * model(data(seed)).isfinite().all()
 """
 
 
@@ -201,8 +201,8 @@ def test_lm(model, seed):
 def sampling(project, folder):
     load_model(Pretrained("imports", folder))
 
-    def run(*options, seeding="torch.manual_seed(42)", sign=1):
-        project.write(SAMPLES.format(folder=str(folder), seeding=seeding, sign=sign))
+    def run(*options, seeding="torch.manual_seed(42)", sign=1, spread=0):
+        project.write(SAMPLES.format(folder=str(folder), seeding=seeding, sign=sign, spread=spread))
         project.output = project.run("--zoo-seeds=32", *options).stdout.str()
         return project.claims["t.lm[little]"]
 
@@ -221,8 +221,17 @@ def test_different_samples_that_give_the_same_value_all_count(sampling):
     assert sampling(seeding="")["held"] == 32
 
 
-@pytest.mark.parametrize("seeding", ["torch.manual_seed(42)", ""], ids=["once", "32 times"])
-def test_identical_samples_still_regress_from_a_baseline_that_counted_them(sampling, seeding):
-    sampling("--claims-record", seeding=seeding)
-    assert sampling()["settled"] is False
-    assert sampling(sign=-1)["regressed"]
+FIXED, SATURATED, VARYING = {}, {"seeding": ""}, {"seeding": "", "spread": 1}
+
+
+@pytest.mark.parametrize(
+    ("then", "now"), [(FIXED, FIXED), (SATURATED, FIXED), (VARYING, FIXED), (FIXED, VARYING)]
+)
+def test_counting_samples_as_one_hides_no_regression(sampling, then, now):
+    sampling("--claims-record", **then)
+    assert sampling(sign=-1, **now)["regressed"]
+
+
+def test_a_baseline_that_counted_identical_samples_is_read_as_one(sampling):
+    sampling("--claims-record", **SATURATED)
+    assert sampling()["baseline"]["seeds"] == 1

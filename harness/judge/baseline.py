@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import NonNegativeInt
+
 from circuitclaims.judge.differences import differences
-from circuitclaims.judge.gate import compare
+from circuitclaims.judge.gate import compare_claim
 from circuitclaims.judge.results import (
     ClaimResult,
     Fingerprint,
@@ -28,6 +30,7 @@ _TABLES = ("models", "values")
 
 
 class Entry(Sample):
+    identical: NonNegativeInt = 0
     rule: Rule
     given_code: Written[str | None] = None
     code: Written[str | None] = None
@@ -44,7 +47,7 @@ class Entry(Sample):
         fingerprints = {
             n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
         }
-        declared = {name: getattr(claim, name) for name in _DECLARED}
+        declared = {name: getattr(claim, name) for name in ("identical", *_DECLARED)}
         return shareable(
             cls(**dict(claim.sample()), **declared, models=fingerprints, decimals=None)
         )
@@ -86,12 +89,12 @@ class Baseline(Record):
         if asks_otherwise(entry, ours):
             claim.stale_baseline = True
             return
-        then = claim.comparable(Sample(**entry.model_dump(include=set(Sample.model_fields))))
+        then = claim.as_counted(Sample(**entry.model_dump(include=set(Sample.model_fields))))
         claim.baseline = then
         if not gated or not claim.judged:
             return
         now, how = entry.as_stored(ours), {"claims": gated, "looks": claim.looks}
-        claim.change = compare(then, now, ours.rule, varies=claim.varies_from(then), **how)
+        claim.change = compare_claim(claim, then, now, entry.identical, **how)
         claim.regressed = claim.change.kind == "regressed"
         claim.differences = differences(entry.models, ours.models)
         if is_edited := code_differs(entry.code, claim.code):

@@ -70,6 +70,15 @@ def compare(
     )
 
 
+def compare_claim(
+    claim: ClaimResult, then: Sample, now: Sample, identical_then: int, *, claims: int, looks: int
+) -> Change:
+    """Beside samples that vary, identical ones count in full: a single one could never regress."""
+    if varies := claim.varies_from(then):
+        then, now = then.repeated(identical_then or 1), now.repeated(claim.identical or 1)
+    return compare(then, now, claim.rule, claims=claims, looks=looks, varies=varies)
+
+
 def level_of_each_test(rule: Rule, claims: int, looks: int) -> float:
     """The tests are of the held count, of the ranks and, with `given`, of the usable count."""
     return FALSE_ALARMS / claims / looks / (3 if rule.given else 2)

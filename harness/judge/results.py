@@ -110,6 +110,11 @@ class Sample(Record):
         counts = {"held": min(self.held, 1), "usable": 1, "seeds": 1}
         return self.model_copy(update=counts | {"values": values})
 
+    def repeated(self, times: int) -> Self:
+        values = {name: column * times for name, column in self.values.items()}
+        counts = {name: getattr(self, name) * times for name in ("held", "usable", "seeds")}
+        return self.model_copy(update=counts | {"values": values})
+
     def not_finite(self, name: str) -> int:
         return self.values.get(name, []).count(None)
 
@@ -277,9 +282,9 @@ class ClaimResult(Record):
     def is_on_files(self) -> bool:
         return self.replicate in FILE_WORDS
 
-    def comparable(self, earlier: Sample) -> Sample:
-        """An earlier release counted each of these identical samples."""
-        return earlier.without_repeats() if self.identical else earlier
+    def as_counted(self, earlier: Sample) -> Sample:
+        """An earlier release counted each of the identical samples of a pretrained model."""
+        return earlier if self.varies or self.is_on_files else earlier.without_repeats()
 
     def varies_from(self, earlier: Sample) -> bool:
         """Whether chance could part the two. An earlier form of the claim may have taken seeds."""

@@ -173,13 +173,11 @@ def _fit(sweep: Sweep, title: str, claims: dict[str, ClaimResult]) -> Iterator[S
         ranking.append((trial, Fit.of(own)))
         for claim in (claim for claim in own if claim.judged):
             by_id.setdefault(claim.id, []).append((trial, claim))
-    matched, unmatched = set(), dict[tuple[str, str], None]()
-    for trial in tried:
-        for value in published_values(c for c in trial.cell.claims if c.id in by_id and c.judged):
-            places = [(claim.id, name) for claim, name in value.statements]
-            matched |= set(places) if value.matches else set()
-            unmatched[places[0]] = None
-    misses = [Miss(name, by_id[i]) for i, name in unmatched if (i, name) not in matched]
+    judged = ([c for c in trial.cell.claims if c.id in by_id and c.judged] for trial in tried)
+    values = [value for own in judged for value in published_values(own)]
+    matched = {(c.id, name) for value in values if value.matches for c, name in value.statements}
+    firsts = dict.fromkeys((c.id, name) for value in values for c, name in value.statements[:1])
+    misses = [Miss(name, by_id[i]) for i, name in firsts if (i, name) not in matched]
     ranking.sort(key=lambda pair: (-pair[1].matched, not pair[0].is_own))
     yield StudyFit(title, ranking, misses)
 

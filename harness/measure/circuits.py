@@ -35,7 +35,9 @@ def qk_circuit(
     model: AnyModel, layer: int = 0, head: int = 0, *, tokens: Iterable[int] | None = None
 ) -> Tensor:
     """W_E W_Q W_Kᵀ W_Eᵀ, as [query token, key token]. It ignores biases, LayerNorm and MLPs."""
-    W_E = _rows(transformer_of(model).weight("embed.W_E"), tokens)
+    network = transformer_of(model)
+    network.require_one_width()
+    W_E = _rows(network.weight("embed.W_E"), tokens)
     return W_E @ qk_matrix(model, layer, head) @ W_E.T
 
 
@@ -44,6 +46,7 @@ def ov_circuit(
 ) -> Tensor:
     """W_E W_V W_O W_U, as [attended token, output logit]. It ignores biases, LayerNorm and MLPs."""
     network, tokens = transformer_of(model), None if tokens is None else _listed(tokens)
+    network.require_one_width()
     W_E, W_U = network.weight("embed.W_E"), network.weight("unembed.W_U")
     return _rows(W_E, tokens) @ ov_matrix(model, layer, head) @ _rows(W_U.T, tokens).T
 

@@ -52,11 +52,10 @@ class Examples:
         return examples
 
     def require_no_answer_in_padding(self, network: Network, inputs: Tensor) -> None:
+        padding = network.padding(inputs)
         if not self.every_position:
             network.require_no_padding_at(inputs, -1, "the last position")
-        elif (
-            padding := network.padding(inputs)
-        ) is not None and padding.shape == self.answers.shape:
+        elif padding is not None and padding.shape == self.answers.shape:
             # The first of them may be the end of a text, and an answer there is then deliberate.
             padding = padding & padding.roll(1, 1) if network.pad_is_also_text else padding
             if (asked := padding & (self.answers != NO_ANSWER)).any():

@@ -2,7 +2,7 @@
 
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.differences import differences
-from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare
+from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare_claim
 from circuitclaims.judge.results import ClaimResult, Results, asks_otherwise
 from circuitclaims.report.tables import Table
 from circuitclaims.report.terminal import moves_table
@@ -27,8 +27,8 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
             continue
         else:
             how = {"claims": len(before.keys() & after.keys()), "looks": old.looks * new.looks}
-            then = new.comparable(old.sample())
-            change = compare(then, new.sample(), new.rule, varies=new.varies_from(then), **how)
+            then = new.as_counted(old.sample())
+            change = compare_claim(new, then, new.sample(), old.identical, **how)
             update = {"baseline": then, "change": change}
             moved.append((change.size, new.model_copy(update=update)))
             continue

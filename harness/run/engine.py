@@ -53,7 +53,6 @@ class Engine:
         blank = result = self._gated(case, plan.blank_result(case))
         measured: dict[int, Measurement | None] = {}
         seeds, lent = plan.seeds(case), ExitStack()
-        self._prompts.clear()
         try:
             for source in plan.sources_of(case):
                 lent.enter_context(source.lending())
@@ -140,18 +139,18 @@ class Engine:
 
     def _measure(self, case: Case, measure: Measure, seed: int) -> Measurement | None:
         values = self._measure_at(case, measure, seed, None, partial(self._load, case, seed))
-        self._prompts[seed] = [source.prompts_seen() for source in self.plan.sources_of(case)]
+        self._prompts[seed] = tuple(source.prompts_seen() for source in self.plan.sources_of(case))
         return values
 
     def _identical_samples(
         self, case: Case, measured: Mapping[int, Measurement | None]
     ) -> list[int]:
         """The usable seeds, if they all put the same prompts to one model, with the same values."""
+        if not all(source.has_one_model for source in self.plan.sources_of(case)):
+            return []
         # By their text, in which NaN equals NaN.
         found = {s: (repr(values), self._prompts[s]) for s, values in measured.items() if values}
-        first, *others = found.values() or [None]
-        is_one_model = all(source.has_one_model for source in self.plan.sources_of(case))
-        if not is_one_model or not others or any(other != first for other in others):
+        if len(found) < 2 or len(set(found.values())) > 1:
             return []
         self._emit(
             Warned(

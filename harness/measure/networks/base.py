@@ -110,6 +110,9 @@ class Transformer(Network):
         if not 0 <= layer < self.n_layers:
             raise InputError(f"the model has n_layers={self.n_layers}, so no layer {layer}")
 
+    def require_one_width(self) -> None:
+        """That the embedding is as wide as the residual stream, as every `Model`'s is."""
+
     def mlp_reads_heads(self, layer: int, inputs: Tensor) -> bool:
         """Not in a parallel block, as Pythia and GPT-J have."""
         block, seen = f"blocks.{layer}", list[Tensor]()

@@ -79,7 +79,8 @@ class BridgeNetwork(Transformer):
     def require_fit(self, inputs: Tensor) -> None:
         super().require_fit(inputs)
         leading = self._is_pad(inputs).cumprod(1).sum(1)
-        if leading.min() != leading.max() or leading.max() > self.pad_is_also_text:
+        # Where the padding token also begins a text, every prompt may start with one.
+        if leading.min() != leading.max() or leading.max() > int(self.pad_is_also_text):
             raise InputError(
                 "some prompts are padded on the left, which the model would read; "
                 "pad on the right, or give prompts of one length"
@@ -100,12 +101,6 @@ class BridgeNetwork(Transformer):
         first, *middle, last = name.split(".")
         whole: Tensor = getattr(self._bridge, last).detach()
         if first != "blocks":
-            if (width := whole.shape[0 if last == "W_U" else 1]) != self._bridge.cfg.d_model:
-                raise InputError(
-                    f"{last} has a width of {width}, and the residual stream of "
-                    f"{self._bridge.cfg.d_model}. This instrument would leave out the projection "
-                    "between them; ablation and patching apply"
-                )
             return whole
         # Under grouped-query attention, neighbouring heads share their keys and values.
         own = whole[int(middle[0])]
@@ -125,9 +120,20 @@ class BridgeNetwork(Transformer):
         bridge.embed.original_component.weight = nn.Parameter(W_E)
         return bridge
 
+    def require_one_width(self) -> None:
+        width, stream = (
+            self._bridge.embed.original_component.weight.shape[1],
+            self._bridge.cfg.d_model,
+        )
+        if width != stream:
+            raise InputError(
+                f"the embedding has a width of {width}, and the residual stream of {stream}. This "
+                "instrument would leave out the projection between them; use ablation or patching"
+            )
+
     def require_plain_stream(self) -> None:
         """Architectures vary too much to tell by name, so the sums are tried on a few tokens."""
-        W_U = self.weight("unembed.W_U")
+        self.require_one_width()
         tokens = torch.arange(min(4, self._bridge.cfg.n_ctx))[None] % self.d_vocab
         hooks = ["hook_resid_pre", "attn.q.hook_in", "attn.hook_z", "hook_resid_post"]
         hooks += ["hook_mlp_out"] if self.has_mlps else []
@@ -140,7 +146,7 @@ class BridgeNetwork(Transformer):
             if not self.is_shortformer:
                 normalised = self.norm(f"blocks.{layer}.ln1")(before)
                 _require_alike(read, normalised, f"layer {layer}'s input")
-        logits = self.norm("ln_final")(after) @ W_U
+        logits = self.norm("ln_final")(after) @ self.weight("unembed.W_U")
         _require_alike(self.logits(tokens, every_position=True), logits.cpu(), "the logits")
 
 
