@@ -57,7 +57,7 @@ _LOGIN = rf"(?<![\w.-])\w[\w.-]*(?::[^\s@/:,]+@[\w.-]|@[\w.-]+:[\w~/]){_TO_THE_E
 _QUERY = rf"(?<=\w\?)[\w-]+={_TO_THE_END}"
 # password=x, and 'password': 'x'
 _NAMED_SECRET = rf"({_SECRET}(?:=|['\"]?: ))(?!['\"]?\(hidden)(?:'.*?'|[^\s'\"]+)"
-_TOKEN = r"\bBearer [\w.~+/=-]{8,}|\b(?:hf_|gh[pousr]_|glpat-|sk-)[\w-]*[A-Za-z0-9]{20}\w*"
+_TOKEN = r"\bBearer [\w.~+/=-]{8,}|\b(?:hf_|gh[pousr]_|glpat-|sk-)[\w-]{0,20}[A-Za-z0-9]{20}[\w-]*"
 _USER_OF_AN_ADDRESS = re.compile(r"(?<=://)(?!git@)[^\s/]+@")
 
 # /, ~ada/, C:\ or \\server, where it does not go on from a word, a tag or an earlier mask
