@@ -25,6 +25,7 @@ def is_in_a_library_folder(file: Path) -> bool:
     return not _standard_folders().isdisjoint(folder.resolve() for folder in file.parents)
 
 
+@functools.cache
 def _standard_folders() -> set[Path]:
     outside_any_venv = {"platbase": sys.base_exec_prefix}
     folders = [sysconfig.get_path(n, vars=outside_any_venv) for n in ("stdlib", "platstdlib")]

@@ -11,7 +11,7 @@ from circuitclaims.judge.baseline import Baseline
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin.controller import PASSED_BY
 from circuitclaims.plugin.items import IDS
-from circuitclaims.report.wording import plural
+from circuitclaims.report.wording import claims_among, plural
 from circuitclaims.run.plan import Coverage
 
 
@@ -34,7 +34,7 @@ def coverage(session: pytest.Session, selected: Sequence[Case]) -> Coverage:
         for sibling in folder.glob(pattern)
         if sibling not in files and b"claim(" in (text := sibling.read_bytes())
     }
-    of_claims = plural(len({claim_id.partition("[")[0] for claim_id in left_out}), "claim")
+    of_claims = plural(claims_among(left_out), "claim")
     some = f"{plural(len(left_out), 'check')} of {of_claims} in the files that it ran"
     omissions = [some] if left_out else []
     if names := sorted(file.name for file in unread if file.parent in folders):

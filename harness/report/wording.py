@@ -81,13 +81,17 @@ def counted(counts: ClaimResult | Sample, unit: str = "") -> str:
 
 def claims_and_checks(claims: Sequence[ClaimResult]) -> str:
     """A claim is checked once on each of its models."""
-    names = len({claim.name for claim in claims})
+    names = claims_among(claim.id for claim in claims)
     return plural(names, "claim") + f" in {len(claims)} checks" * (names < len(claims))
+
+
+def claims_among(ids: Iterable[str]) -> int:
+    return len({claim_id.partition("[")[0] for claim_id in ids})
 
 
 def checks(ids: Collection[str]) -> str:
     """Called claims only where each is a claim of its own."""
-    names = len({claim_id.partition("[")[0] for claim_id in ids})
+    names = claims_among(ids)
     return f"{len(ids)} checks of " * (names < len(ids)) + plural(names, "claim")
 
 

@@ -19,7 +19,7 @@ from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
 from circuitclaims.model_zoo.sources.loaders import OTHER_LAYOUT, Loader, Reading
 from circuitclaims.model_zoo.sources.overrides import checked_value
-from circuitclaims.model_zoo.sources.state_dicts import StateDict
+from circuitclaims.model_zoo.sources.state_dicts import StateDict, is_dense
 from circuitclaims.model_zoo.tasks.task import Task
 from circuitclaims.model_zoo.training.init import (
     Weights,
@@ -246,7 +246,7 @@ def _by_hooked_name(entries: Mapping[str, Any]) -> tuple[Saved, dict[str, str]]:
                 raise InputError(f"{saved_name} is neither causal nor full; load it with build=")
         if saved_name.endswith(MASK_BUFFERS):
             continue
-        if not isinstance(value, Tensor) or value.is_meta or value.layout != torch.strided:
+        if not is_dense(value):
             raise InputError(f"its entry {saved_name!r} is not a dense tensor")
         first_name, first = saved.setdefault(_hooked_name(saved_name), (saved_name, value))
         if first_name != saved_name:

@@ -76,9 +76,9 @@ class ModuleLoader(Loader):
         weights = storable(model.state_dict())
         if broken := [name for name, weight in weights.items() if weight.isnan().any()]:
             raise InputError(f"{broken[0]} holds NaN")
-        if checksum(weights, {}) not in self._checksums:
+        if (digest := checksum(weights, {})) not in self._checksums:
             self._require_nothing_drawn(model, weights, state.metadata.get("seed"))
-            self._checksums.add(checksum(weights, {}))
+            self._checksums.add(digest)
 
         def trained(seed: int) -> nn.Module:
             return loaded(self._build(seed), weights)

@@ -168,7 +168,7 @@ def _plain_names(entries: Mapping[Any, Any], knows: Knows) -> dict[str, Any]:
 
 
 def _second_names(entries: Mapping[str, Any], knows: Knows) -> dict[str, str]:
-    tensors = {name: value for name, value in entries.items() if _is_dense(value)}
+    tensors = {name: value for name, value in entries.items() if is_dense(value)}
     known = [name for name in tensors if knows(name)]
     # `layers.1.weight` that equals `layers.0.weight` is a further layer, which shares its weights.
     layers = {re.sub("[0-9]+", "", name) for name in known}
@@ -181,7 +181,7 @@ def _second_names(entries: Mapping[str, Any], knows: Knows) -> dict[str, str]:
     }
 
 
-def _is_dense(value: object) -> bool:
+def is_dense(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
 
 

@@ -61,13 +61,11 @@ class ModuleNetwork(Network):
 
 
 def _logits_in(returned: object) -> object:
-    if isinstance(returned, Mapping) and "logits" not in returned:
+    if not isinstance(returned, Mapping):
+        return getattr(returned, "logits", returned)
+    if "logits" not in returned:
         raise InputError(f"the model returns a dict without 'logits'; it has {[*returned]}")
-    return (
-        returned["logits"]
-        if isinstance(returned, Mapping)
-        else getattr(returned, "logits", returned)
-    )
+    return returned["logits"]
 
 
 def _edit_output(
