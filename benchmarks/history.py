@@ -61,7 +61,7 @@ def timed(owner: object, name: str, applies: Callable[..., bool] = lambda *_: Tr
 
 
 def time_the_snapshots() -> None:
-    for name in ("__init__", "_after_step", "of_member"):
+    for name in ("__call__", "of_member"):
         timed(StackWatcher, name)
     for name in ("__call__", "taken"):
         timed(ModuleWatcher, name)
@@ -74,12 +74,12 @@ def seconds(source: TrainableSource, backend: str, snapshots: int) -> tuple[floa
     """In all, and for the snapshots."""
     with tempfile.TemporaryDirectory() as folder:
         scheduler = Scheduler(Options(zoo_dir=folder, backend=backend), lambda event: None)
-        chunks = source.chunks(source.choose_seeds(None), snapshots)
+        chunks = (models := source.open()).chunks(source.default_seeds(), snapshots)
         INSIDE.clear()
         started = time.perf_counter()
         scheduler.provide(chunks)
         took = time.perf_counter() - started
-        if snapshots and not source.snapshots(chunks[0].seeds[0], scheduler.zoo, snapshots):
+        if snapshots and not models.snapshots(chunks[0].seeds[0], scheduler.zoo, snapshots):
             sys.exit(f"{source.name} stored no snapshots")
         return took, sum(INSIDE)
 

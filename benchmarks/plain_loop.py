@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim.lr_scheduler import CosineAnnealingLR, LRScheduler, OneCycleLR
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.lens import new_bridge
 from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.tasks.task import blocks
-from circuitclaims.model_zoo.training.init import Weights
 
 
 def trainable_bridge(recipe: Recipe, weights: Weights) -> Any:

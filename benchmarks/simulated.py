@@ -48,7 +48,7 @@ def draw(
 
 
 def judge(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
-    """One claim, as `Engine.judge` takes it from look to look."""
+    """One claim, as `Engine.verdict` takes it from look to look."""
     blank = ClaimResult(id="c", rule=study.rule, code="same")
     baseline = Baseline(claims={})
     if recorded is not None:
@@ -58,8 +58,7 @@ def judge(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
         )
     blank.looks = len(study.looks)
     for count in study.looks:
-        result = _measured(blank, fresh[:count])
-        baseline.attach(result, {}, gated=study.claims)
+        result = baseline.compared(_measured(blank, fresh[:count]), {}, gated=study.claims)
         if not result.open_questions:
             break
     return result

@@ -24,9 +24,10 @@ from statistics import median
 import torch
 from plain_loop import plain_steps, trainable_bridge
 
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.sources.trainable import Chunk, Status
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 SORTING = Path(__file__).parent.parent / "examples" / "sorting"
@@ -58,24 +59,25 @@ def stacked_rate(recipe: Recipe, seeds: int, hardware: Hardware) -> float:
     """Of the real training's start, with its batches and its comparisons with autograd."""
     marks: list[tuple[float, float]] = []
 
-    def note(share: float) -> None:
-        marks.append((share * recipe.settings.steps, time.perf_counter()))
+    def note(status: Status) -> None:
+        if status.step:
+            marks.append((status.step, time.perf_counter()))
         if marks[2:] and marks[-1][1] - marks[1][1] > SECONDS:
             raise Enough
 
     with suppress(Enough):
-        recipe.train(range(seeds), hardware, note)
+        recipe.train(Chunk(recipe.open(), range(seeds)), hardware, note)
     (first, started), (last, ended) = marks[1], marks[-1]
     return seeds * (last - first) / (ended - started)
 
 
 def measure(recipe: Recipe, device: str, compiled: bool) -> dict[str, float]:
-    usual = partial(stacked_rate, recipe, len(recipe.choose_seeds(None)))
+    usual = partial(stacked_rate, recipe, len(recipe.default_seeds()))
     contenders: dict[str, Callable[[], float]] = {
         "plain loop": partial(plain_rate, recipe),
         "autograd": partial(usual, Hardware(device, backend="autograd")),
         "default": partial(usual, Hardware(device)),
-        "full stack": partial(stacked_rate, recipe, recipe.chunk_size, Hardware(device)),
+        "full stack": partial(stacked_rate, recipe, recipe.workload().chunk_size, Hardware(device)),
     }
     if compiled:
         contenders["compiled"] = partial(usual, Hardware(device, compiled=True))
@@ -90,9 +92,10 @@ def measure(recipe: Recipe, device: str, compiled: bool) -> dict[str, float]:
 
 def profile(recipe: Recipe) -> None:
     """The shares of a default training by the fused step."""
-    recipe.overridden({"steps": "1"}).train([0], Hardware())
+    Chunk(recipe.overridden({"steps": "1"}).open(), [0]).train(Hardware())
+    chunk = Chunk(recipe.open(), recipe.default_seeds())
     with cProfile.Profile() as profiler:
-        recipe.train(recipe.choose_seeds(None), Hardware())
+        chunk.train(Hardware())
     stats = vars(pstats.Stats(profiler))
     seconds = {(Path(file).name, name): row[3] for (file, _, name), row in stats["stats"].items()}
     shares = {part: seconds.get(place, 0) / stats["total_tt"] for part, place in PARTS.items()}
@@ -131,7 +134,7 @@ def main() -> None:
             print("| recipe |", " | ".join(COLUMNS), "|")
         print(row(recipe.name, rates), flush=True)
     if measured:
-        work = {r: r.settings.steps * len(r.choose_seeds(None)) for r in measured}
+        work = {r: r.settings.steps * len(r.default_seeds()) for r in measured}
         overall = {
             name: sum(work.values()) / sum(work[r] / measured[r][name] for r in measured)
             for name in COLUMNS

@@ -11,13 +11,13 @@ from circuitclaims.claims.drawing import draw_loss_curves
 from circuitclaims.claims.ioi_measures import (
     ORDERINGS,
     PUBLISHED_DROPS,
+    ROLES,
     Attention,
     logit_lens,
     orderings,
     with_averaged_names,
 )
 from circuitclaims.measure import ov_circuit, qk_circuit, spectrum
-from circuitclaims.model_zoo.tasks.ioi import ROLES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,28 +1,36 @@
 """The measurements of the IOI study. docs/methods.md defines each."""
 
 from itertools import permutations
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from circuitclaims import Evidence, Model
+from circuitclaims.claims.weights import through_norm
 from circuitclaims.measure import (
     accuracy,
     attention_by_role,
     attention_pattern,
     averaged_embeddings,
+    composition_drop,
 )
-from circuitclaims.measure.activations import head_outputs
-from circuitclaims.measure.behaviour import without_composition
-from circuitclaims.model_zoo.reuse import reused
-from circuitclaims.model_zoo.tasks.ioi import NAMES, ROLES, ROWS
+
+NAMES = range(6)
+ROLES = {
+    "BAAB": {"BOS": 0, "IO": 1, "S1": 2, "S2": 3, "MID": 4},
+    "BABA": {"BOS": 0, "IO": 2, "S1": 1, "S2": 3, "MID": 4},
+}
+"""The position of each role in each template."""
+ROWS = {"BAAB": slice(0, 30), "BABA": slice(30, 60)}
+"""Where each template's sequences stand in the data."""
 
 ORDERINGS = [" > ".join(order) for order in permutations("QVK")] + ["tie"]
 PUBLISHED_DROPS = {"q": 1.0, "v": 0.9333, "k": 0.2667}
 GUESSING = 0.5
+
+Path = Literal["q", "k", "v"]
+PATHS: tuple[Path, ...] = ("q", "k", "v")
 
 
 def solves_task(model: Model) -> bool:
@@ -39,21 +47,19 @@ def in_the_other_template(rows: Tensor) -> Tensor:
     return torch.cat([rows[ROWS["BABA"]], rows[ROWS["BAAB"]]])
 
 
-@reused
-def _mean_patterns(model: Model, layer: int) -> NDArray[np.float64]:
-    """[template, head, query position, key position]"""
-    pattern = attention_pattern(model, model.held_out()[0], layer)
-    return torch.stack([pattern[rows].mean(0) for rows in ROWS.values()]).numpy()
+def total_variation(first: Tensor, second: Tensor) -> Tensor:
+    """Between distributions along the last axis: the share of attention that would have to move."""
+    return (first - second).abs().sum(-1) / 2
 
 
 class Attention:
     """One layer's attention from one role, averaged within each template."""
 
     def __init__(self, model: Model, layer: int = 0, query: str = "MID") -> None:
-        patterns = torch.from_numpy(_mean_patterns(model, layer))
+        pattern = attention_pattern(model, model.held_out()[0], layer)
         self._by_template = [
-            attention_by_role(pattern[None], roles, query)
-            for pattern, roles in zip(patterns, ROLES.values(), strict=True)
+            attention_by_role(pattern[ROWS[template]], roles, query)
+            for template, roles in ROLES.items()
         ]
 
     def to(self, role: str) -> Tensor:
@@ -98,7 +104,14 @@ class Lens(NamedTuple):
         return float(self.dots[direction][head] - torch.stack(others).max())
 
 
-@reused
+def head_outputs(model: Model, tokens: Tensor) -> Tensor:
+    """[example, head, d_model]: what layer 0 writes at <MID>, as the unembedding reads it."""
+    names = ["blocks.0.attn.hook_z", f"blocks.{model.architecture.n_layers - 1}.hook_resid_post"]
+    z, final = (activation[:, -1].double() for activation in model.activations(tokens, names))
+    outputs = torch.einsum("ehd,hdm->ehm", z, model.weights["blocks.0.attn.W_O"].double())
+    return through_norm(model, "ln_final", outputs, final[:, None])
+
+
 def logit_lens(model: Model) -> Lens:
     tokens, answers = model.held_out()
     outputs = head_outputs(model, tokens)
@@ -120,19 +133,13 @@ def logit_lens(model: Model) -> Lens:
     )
 
 
-@reused
-def _accuracy_without(model: Model, path: str | None) -> float:
-    return accuracy(model, None if path is None else without_composition(model, path))
-
-
 def drops(model: Model) -> dict[str, float]:
     """The accuracy lost without each kind of composition, under the names q, k and v."""
-    return {path: one_drop(model, path)["drop"] for path in "qkv"}
+    return {path: composition_drop(model, path) for path in PATHS}
 
 
-def one_drop(model: Model, path: str) -> dict[str, float]:
-    intact = _accuracy_without(model, None)
-    drop = intact - _accuracy_without(model, path)
+def one_drop(model: Model, path: Path) -> dict[str, float]:
+    intact, drop = accuracy(model), composition_drop(model, path)
     towards = drop / (intact - GUESSING) if intact > GUESSING else float("nan")
     return {"drop": drop, "towards_guessing": towards}
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from circuitclaims.measure.circuits import head_weight, ov_matrix
-from circuitclaims.model_zoo.model import Model
+from circuitclaims import Model
+from circuitclaims.claims.weights import head_weight, ov_matrix
 
 LARGEST_VOCABULARY = 256
 MAXIMA_AT_ONCE = 16
@@ -28,6 +28,8 @@ def certified_accuracy(model: Model) -> float:
     found = model.architecture
     if (found.n_layers, found.n_heads, found.d_mlp, found.norm) != (1, 1, 0, "none"):
         raise ValueError("the certified bound is for one layer and one head, with no MLP or norm")
+    if found.d_vocab > LARGEST_VOCABULARY:
+        raise ValueError(f"d_vocab is {found.d_vocab:,}, and its limit is {LARGEST_VOCABULARY}")
     tables = _tables(model)
     d_vocab, length = tables.position_score.shape
     blocks = torch.arange(d_vocab).split(MAXIMA_AT_ONCE)

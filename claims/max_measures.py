@@ -3,6 +3,7 @@
 Like the post's formulas, they read the raw weights, whether or not the model has LayerNorm.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,8 @@ import torch
 from torch import Tensor
 
 from circuitclaims import Model
-from circuitclaims.measure import attention_pattern, ov_circuit, positive_share
-from circuitclaims.measure.activations import decompose_logit
-from circuitclaims.measure.behaviour import share_correct
-from circuitclaims.measure.circuits import ov_matrix, qk_matrix
-from circuitclaims.measure.examples import log_probabilities
-from circuitclaims.model_zoo.reuse import reused
+from circuitclaims.claims.weights import head_weight, ov_matrix, through_norm
+from circuitclaims.measure import attention_pattern, ov_circuit, positive_share, spectrum
 
 DECOMPOSED_SEQUENCES = 4096
 DECOMPOSITION_STREAM = 4
@@ -43,13 +40,13 @@ def used_positions(model: Model) -> Tensor:
 def sought_directions(model: Model, query_position: int = -1) -> Tensor:
     """[query value, d_model]: the direction along which each query scores keys."""
     queries = model.weights["embed.W_E"] + used_positions(model)[query_position]
-    return queries.double() @ qk_matrix(model)
+    return queries.double() @ (head_weight(model, "W_Q") @ head_weight(model, "W_K").T)
 
 
 def qk_table(model: Model, query_position: int = -1) -> Tensor:
     """[query value, key value], averaged over the key positions that the query can see."""
     visible = used_positions(model).double()
-    if model.operations.attention == "causal":
+    if model.architecture.attention == "causal":
         visible = visible[: query_position % len(visible) + 1]
     keys = model.weights["embed.W_E"].double() + visible.mean(0)
     return sought_directions(model, query_position) @ keys.T
@@ -65,6 +62,13 @@ def monotonicity(model: Model, query_position: int = -1) -> float:
 
 def copying(model: Model) -> float:
     return positive_share(ov_circuit(model))
+
+
+def strictly_positive_share(circuit: Tensor) -> float:
+    """As `positive_share`, where a complex pair counts for nothing."""
+    eigenvalues = spectrum(circuit)
+    counted = (eigenvalues.imag.abs() <= 1e-9 * eigenvalues.abs()) & (eigenvalues.real > 0)
+    return float(eigenvalues.real[counted].sum() / eigenvalues.abs().sum())
 
 
 class Contributions(NamedTuple):
@@ -96,39 +100,31 @@ def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
     return parts
 
 
-@reused
-def contributions(model: Model, *, through_norm: bool = False) -> Contributions:
+def parts_through_norms(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
+    """The same from the real pass, with each norm's divisor held at its value there."""
+    names = ["blocks.0.attn.v.hook_in", "blocks.0.attn.hook_pattern", "blocks.0.hook_resid_post"]
+    inputs, pattern, final = (x.double() for x in model.activations(tokens, names))
+    ov = model.weights["blocks.0.attn.W_V"].double() @ model.weights["blocks.0.attn.W_O"].double()
+    # The first norm's bias is the same at every position, and so belongs to none.
+    inputs = inputs - model.weights.get("blocks.0.ln1.b", 0.0)
+    fetched = torch.einsum("ehk,ekd,hdm->ekm", pattern[:, :, -1], inputs, ov)
+    direction = model.weights["unembed.W_U"].double().T[answers, None]
+    return (through_norm(model, "ln_final", fetched, final[:, -1:]) * direction).sum(2)
+
+
+def contributions(
+    model: Model, decompose: Callable[[Model, Tensor, Tensor], Tensor] = parts_by_formula
+) -> Contributions:
     tokens, answers = model.held_out()
     rng = np.random.default_rng([model.seed, DECOMPOSITION_STREAM])
     drawn = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
     chosen, repeated = drawn.unique(return_inverse=True)
     tokens, answers = tokens[chosen], answers[chosen]
-    if through_norm:
-        parts = decompose_logit(model, tokens, answers).by_position
-    else:
-        parts = parts_by_formula(model, tokens, answers)
-    parts = parts[repeated]
+    parts = decompose(model, tokens, answers)[repeated]
     first_occurrence = (tokens == answers[:, None]).byte().argmax(1)[repeated]
     own = parts.gather(1, first_occurrence[:, None])[:, 0]
     gives_most = float((parts.argmax(1) == first_occurrence).double().mean())
     return Contributions(own.mean(), (parts.sum(1) - own).mean(), gives_most)
-
-
-class Performance(NamedTuple):
-    """On the held-out sequences. A gap is that between a sequence's two largest tokens."""
-
-    accuracy: float
-    loss_at_near_ties: Tensor
-    loss_at_wide_gaps: Tensor
-
-
-@reused
-def performance(model: Model) -> Performance:
-    tokens, answers = model.held_out()
-    logits, ranked = model.logits(tokens), tokens.topk(2).values
-    gaps, losses = ranked[:, 0] - ranked[:, 1], -log_probabilities(logits, answers)
-    near, wide = losses[gaps == 1].mean(), losses[gaps >= 3].mean()
-    return Performance(share_correct(logits, answers), near, wide)
 
 
 class Components(NamedTuple):
@@ -148,3 +144,10 @@ def principal_components(model: Model) -> Components:
     if rise_with_value(centred @ directions[0]) < 0:
         directions[0] *= -1
     return Components(directions, directions @ centred.T, sizes**2 / (sizes**2).sum())
+
+
+def without_direction(model: Model, direction: Tensor) -> Model:
+    """A copy with a unit `direction` projected out of the centred embedding."""
+    W_E = model.weights["embed.W_E"].double()
+    along = (W_E - W_E.mean(0)) @ direction
+    return model.edited({"embed.W_E": W_E - along[:, None] * direction})

@@ -1,11 +1,9 @@
 """Adhikari's two-head model, trained without positional embeddings."""
 
 from circuitclaims import Model, about, at_least, at_most, claim
-from circuitclaims.claims.ioi_measures import Attention
+from circuitclaims.claims.ioi_measures import Attention, total_variation
 from circuitclaims.claims.sources import ADHIKARI
-from circuitclaims.measure import accuracy
-from circuitclaims.measure.activations import total_variation
-from circuitclaims.measure.behaviour import answer_log_probabilities
+from circuitclaims.measure import Experiment, accuracy
 from circuitclaims.model_zoo.recipes import IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP
 
 BOTH = [IOI_1L2H_NOPOS, IOI_1L2H_NOPOS_CLIP]
@@ -34,7 +32,7 @@ def test_accuracy(model: Model) -> float:
 )
 def test_probability(model: Model) -> float:
     """Without positions, the correct name gets clearly more than half of the probability."""
-    return float(answer_log_probabilities(model).exp().mean())
+    return float((-Experiment(model, metric="loss").scores()).exp().mean())
 
 
 @claim(

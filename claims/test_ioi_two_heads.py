@@ -8,11 +8,11 @@ from circuitclaims.claims.ioi_measures import (
     Attention,
     logit_lens,
     solves_task,
+    total_variation,
     with_averaged_names,
 )
 from circuitclaims.claims.sources import ADHIKARI
 from circuitclaims.measure import accuracy, ov_circuit, positive_share, qk_circuit
-from circuitclaims.measure.activations import total_variation
 from circuitclaims.model_zoo.recipes import IOI_1L1H, IOI_1L2H, IOI_2L1H
 
 PATTERNS = ADHIKARI.at("Attention patterns, Figures 2 and 3")

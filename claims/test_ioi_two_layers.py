@@ -2,9 +2,13 @@
 
 from circuitclaims import Model, above, at_least, at_most, claim
 from circuitclaims.claims import ioi_figures as figures
-from circuitclaims.claims.ioi_measures import Attention, solves_task, with_averaged_names
+from circuitclaims.claims.ioi_measures import (
+    Attention,
+    solves_task,
+    total_variation,
+    with_averaged_names,
+)
 from circuitclaims.claims.sources import ADHIKARI
-from circuitclaims.measure.activations import total_variation
 from circuitclaims.model_zoo.recipes import IOI_2L1H
 
 PATTERNS = ADHIKARI.at("Two-layer attention patterns, Figures 9 and 10")

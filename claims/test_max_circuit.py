@@ -9,12 +9,13 @@ from circuitclaims.claims.max_measures import (
     contributions,
     copying,
     monotonicity,
+    parts_through_norms,
     qk_table,
     rises_with_value,
+    strictly_positive_share,
 )
 from circuitclaims.claims.sources import BLOG
 from circuitclaims.measure import accuracy, ov_circuit
-from circuitclaims.measure.circuits import strictly_positive_share
 from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX5, MAX6
 
 DECOMPOSITION = BLOG.at("The max mechanism, settled by one decomposition")
@@ -114,8 +115,8 @@ def test_logit_share(model: Model) -> dict[str, float]:
     """Nearly all that attention adds to the correct logit comes from the maximum's position."""
     parts = contributions(model)
     numbers = {"share": parts.share, "ratio": parts.ratio}
-    if model.operations.norm != "none":
-        numbers["share_through_norm"] = contributions(model, through_norm=True).share
+    if model.architecture.norm != "none":
+        numbers["share_through_norm"] = contributions(model, parts_through_norms).share
     return numbers
 
 

@@ -3,10 +3,13 @@
 import torch
 
 from circuitclaims import Model, at_least, claim
-from circuitclaims.claims.max_measures import principal_components, sought_directions
+from circuitclaims.claims.max_measures import (
+    principal_components,
+    sought_directions,
+    without_direction,
+)
 from circuitclaims.claims.sources import EXTENSIONS
 from circuitclaims.measure import accuracy
-from circuitclaims.measure.behaviour import share_correct, without_direction
 from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX5, MAX6
 
 
@@ -48,4 +51,4 @@ def test_sign_flip_gives_min(model: Model) -> float:
     names = ("blocks.0.attn.W_Q", "blocks.0.attn.b_Q")
     flipped = model.edited({name: -model.weights[name] for name in names})
     tokens, _ = model.held_out()
-    return share_correct(flipped.logits(tokens), tokens.amin(1))
+    return accuracy(flipped, tokens=tokens, answers=tokens.amin(1))

@@ -13,7 +13,7 @@ from circuitclaims.claims.max_measures import (
     spearman,
 )
 from circuitclaims.claims.sources import BLOG
-from circuitclaims.measure.circuits import ov_matrix
+from circuitclaims.claims.weights import ov_matrix
 from circuitclaims.model_zoo.recipes import MAX2, MAX3, MAX6
 
 SIZE_AXIS = BLOG.at("Both circuits read the same direction")

@@ -5,17 +5,14 @@ import torch
 
 from circuitclaims import Model, about, at_least, claim
 from circuitclaims.claims import max_figures as figures
-from circuitclaims.claims.max_bound import LARGEST_VOCABULARY, certified_accuracy
+from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.claims.max_measures import (
     attention_received,
-    performance,
     qk_table,
-    used_positions,
 )
 from circuitclaims.claims.sources import GROSS
-from circuitclaims.declare.claim import limited_to
-from circuitclaims.measure import accuracy
-from circuitclaims.measure.behaviour import input_hooks
+from circuitclaims.claims.weights import through_norm
+from circuitclaims.measure import Experiment, accuracy
 from circuitclaims.model_zoo.recipes import MAX4
 
 FROM_DATA = GROSS.at("The authors' data repository")
@@ -31,7 +28,7 @@ AS_SUMMARISED = GROSS.at("As the max post summarises the paper, under Related wo
 )
 def test_accuracy(model: Model) -> float:
     """One head without biases learns the maximum of four tokens."""
-    return performance(model).accuracy
+    return accuracy(model)
 
 
 @claim(
@@ -46,8 +43,14 @@ def test_rank_one(model: Model) -> float:
 @claim("proof.position_free", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.99))
 def test_position_free(model: Model) -> float:
     """Accuracy survives when the keys lose their positional embedding."""
-    W_pos = used_positions(model)
-    return accuracy(model, input_hooks(model, 0, "k", lambda residual: residual - W_pos))
+    embedded: list[torch.Tensor] = []
+
+    def without_positions(_: torch.Tensor) -> torch.Tensor:
+        tokens, bias = embedded.pop(), model.weights.get("blocks.0.ln1.b", 0.0)
+        return through_norm(model, "blocks.0.ln1", tokens, tokens) + bias
+
+    hooks = {"hook_embed": embedded.append, "blocks.0.attn.k.hook_in": without_positions}
+    return accuracy(model, hooks)
 
 
 @claim("proof.linear_gap", on=MAX4, source=AS_SUMMARISED, expect=at_least(0.95))
@@ -60,8 +63,9 @@ def test_linear_gap(model: Model) -> float:
 @claim("proof.near_ties", on=MAX4, source=AS_SUMMARISED, expect=at_least(2))
 def test_near_ties(model: Model) -> float:
     """Near ties are the hard case: the loss at a gap of 1, over that at a gap of 3 or more."""
-    found = performance(model)
-    return float(found.loss_at_near_ties / found.loss_at_wide_gaps)
+    largest, second = model.held_out()[0].topk(2).values.T
+    gaps, losses = largest - second, Experiment(model, metric="loss").scores()
+    return float(losses[gaps == 1].mean() / losses[gaps >= 3].mean())
 
 
 @claim(
@@ -74,9 +78,8 @@ def test_near_ties(model: Model) -> float:
     "the accuracy.",
     figures=[figures.bound_against_accuracy],
 )
-@limited_to(d_vocab=LARGEST_VOCABULARY)
 def test_bound(model: Model) -> dict[str, float]:
     """A proof that is cubic in the vocabulary certifies most of the model's accuracy."""
-    bound, measured = certified_accuracy(model), performance(model).accuracy
+    bound, measured = certified_accuracy(model), accuracy(model)
     ratio = bound / measured if measured else float("nan")
     return {"ratio": ratio, "bound": bound, "accuracy": measured}

@@ -1,12 +1,14 @@
-"""What a model is, apart from the values of its weights."""
+"""What a model is, apart from the values of its weights. It needs no torch."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
-Norm = Literal["none", "ln", "lnpre", "rms"]
+Weights = dict[str, "Tensor"]
+NormKind = Literal["none", "ln", "lnpre", "rms"]
 Activation = Literal["relu", "gelu", "gelu_new", "silu", "solu"]
 Attention = Literal["causal", "bidirectional"]
 Positional = Literal["standard", "shortformer"]
@@ -16,7 +18,7 @@ Positional = Literal["standard", "shortformer"]
 class Operations:
     """The parts of an architecture that its tensors cannot show."""
 
-    norm: Norm = "none"
+    norm: NormKind = "none"
     act_fn: Activation = "relu"
     attention: Attention = "causal"
     positional_embedding_type: Positional = "standard"
@@ -39,13 +41,13 @@ class Architecture:
     n_ctx: int
     d_mlp: int
     d_vocab_out: int
-    norm: Norm
+    norm: NormKind
     act_fn: Activation
     attention: Attention
     positional_embedding_type: Positional
 
     @classmethod
-    def of(cls, weights: Mapping[str, Tensor], operations: Operations) -> Self:
+    def of(cls, weights: Weights, operations: Operations) -> Self:
         n_layers = sum(name.endswith("W_Q") for name in weights)
         n_heads, d_model, d_head = weights["blocks.0.attn.W_Q"].shape
         d_vocab, n_ctx = len(weights["embed.W_E"]), len(weights["pos_embed.W_pos"])

@@ -11,10 +11,9 @@ from typing import Any
 
 import torch
 
-from circuitclaims.model_zoo.architecture import Architecture, Operations
+from circuitclaims.model_zoo.architecture import Architecture, Operations, Weights
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Attached
-from circuitclaims.model_zoo.training.init import Weights
 
 # Only None removes LayerNorm; the string "none" silently keeps it.
 NORMS = {"none": None, "ln": "LN", "lnpre": "LNPre", "rms": "RMS"}

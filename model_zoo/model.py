@@ -1,7 +1,6 @@
 """The model that a claim on a `Recipe` receives. It runs through TransformerLens."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from circuitclaims.model_zoo.architecture import Architecture, Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, activations_of, hooked_logits
 from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
+from circuitclaims.model_zoo.reuse import contents_of, reused
 from circuitclaims.model_zoo.tasks.task import Task, checked, require_answers
 
 # All of max3's held-out set at once would take 900 MB.
@@ -36,11 +36,10 @@ class Model:
         return Architecture.of(self.weights, self.operations)
 
     def contents(self) -> tuple[object, ...]:
-        """Equal for two models that would give the same measurements."""
-        total = hashlib.sha256()
-        for name, weight in sorted(self.weights.items()):
-            total.update(name.encode() + weight.detach().numpy().tobytes())
-        return total.digest(), self.architecture, self.task, self.seed
+        """Equal for two models that would give the same activations."""
+        weights = ((name, contents_of(self.weights[name])) for name in sorted(self.weights))
+        # A claim's fixture may have patched the method.
+        return *weights, self.operations, getattr(self.logits, "__func__", self.logits)
 
     def held_out(self) -> tuple[Tensor, Tensor]:
         """Tokens [example, position], and answers [example] or [example, position]."""
@@ -60,6 +59,7 @@ class Model:
         hooked = partial(borrowed_bridge, self.weights, self.operations)
         return hooked_logits(hooked, tokens.split(EXAMPLES_PER_PASS), hooks, every_position)
 
+    @reused
     def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
         """The activation at each of these hooks, in order."""
         return activations_of(partial(self.logits, tokens), names)

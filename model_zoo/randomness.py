@@ -65,7 +65,7 @@ def global_states() -> tuple[object, ...]:
     )
 
 
-def state_of(generator: Generator) -> object:
+def generator_state(generator: Generator) -> object:
     if isinstance(generator, random.Random):
         return generator.getstate()
     if isinstance(generator, np.random.Generator):

@@ -1,18 +1,29 @@
-"""The architecture and training settings of a recipe."""
+"""The table of a recipe's settings. Validation, `help()`, the report and the docs all read it.
+
+A setting at its default is in no cache key, and a file that lacks it is taken to have the default.
+So give a new setting the default that keeps the earlier behaviour, and never change a default.
+"""
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from circuitclaims.model_zoo.architecture import Activation, Attention, Norm, Operations
-
-LEFT_TO_TASKS = frozenset({"norm", "d_mlp", "act_fn", "attention", "n_ctx"})
-"""Released tasks may have fields of these names, and keep them."""
-ARCHITECTURE = LEFT_TO_TASKS | {"n_layers", "n_heads", "d_model", "d_head", "positions"}
+from circuitclaims.model_zoo.architecture import Activation, Attention, NormKind, Operations
+from circuitclaims.model_zoo.errors import InputError, first_problem
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _training(default: Any, meaning: str, **limits: Any) -> Any:
+    return Field(default, description=meaning, **limits)
+
+
+def _architecture(default: Any, meaning: str, **limits: Any) -> Any:
+    """A setting that also applies to weights that were trained elsewhere."""
+    return _training(default, meaning, json_schema_extra={"architecture": True}, **limits)
 
 
 class Settings(BaseModel):
@@ -20,36 +31,72 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    n_layers: PositiveInt = 1
-    n_heads: PositiveInt = 1
-    d_model: PositiveInt = 32
-    d_head: PositiveInt | None = None
-    """By default d_model ÷ n_heads."""
-    d_mlp: int = Field(default=0, ge=0)
-    act_fn: Activation = "relu"
-    norm: Norm = "none"
-    """Before each attention layer, each MLP and the unembedding."""
-    attention: Attention = "causal"
-    n_ctx: PositiveInt | None = None
-    """By default the task's length."""
-    biases: bool = True
-    """When false, every bias is frozen at zero."""
-    positions: bool = True
-    """When false, W_pos is frozen at zero."""
-    init: Literal["lens", "torch"] | float = "lens"
-    """`lens` is N(0, (0.8/√d_model)²), `torch` is PyTorch's default, and a number is a std."""
-    steps: PositiveInt = 1000
-    batch_size: PositiveInt = 128
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
-    lr: float = Field(default=1e-3, ge=0)
-    betas: tuple[Beta, Beta] = (0.9, 0.999)
-    weight_decay: float = Field(default=0.0, ge=0)
-    schedule: Literal["constant", "cosine", "onecycle", "onecycle-lr"] = "constant"
-    """`onecycle` is PyTorch's OneCycleLR, which also cycles β₁; `onecycle-lr` leaves β₁ alone."""
-    warmup: float = Field(default=0.0, ge=0, lt=1)
-    """The share of the steps over which the learning rate rises."""
-    grad_clip: float | None = Field(default=None, gt=0)
-    """The largest gradient norm, for each seed by itself."""
+    n_layers: int = _architecture(1, "The number of layers.", gt=0)
+    n_heads: int = _architecture(1, "The number of attention heads in a layer.", gt=0)
+    d_model: int = _architecture(32, "The width of the residual stream.", gt=0)
+    d_head: int | None = _architecture(
+        None, "The width of one head. Unless it is given, it is d_model ÷ n_heads.", gt=0
+    )
+    d_mlp: int = _architecture(0, "The width of the MLPs. 0 means attention only.", ge=0)
+    act_fn: Activation = _architecture(
+        "relu", "The MLPs' activation: relu, gelu, gelu_new, silu or solu. It needs d_mlp."
+    )
+    norm: NormKind = _architecture(
+        "none",
+        "What stands before each attention layer, each MLP and the unembedding: nothing (none), "
+        "LayerNorm (ln), LayerNorm without gain or bias (lnpre), or RMS norm (rms). ε is 1e-5.",
+    )
+    attention: Attention = _architecture(
+        "causal", "Whether a position sees only those before it (causal) or all (bidirectional)."
+    )
+    n_ctx: int | None = _architecture(
+        None,
+        "The number of positions that have an embedding. It is at least the task's length, and "
+        "equals it unless it is given.",
+        gt=0,
+    )
+    biases: bool = _training(True, "Whether biases are trained. If not, they stay at zero.")
+    positions: bool = _architecture(
+        True, "Whether positional embeddings are trained. If not, they stay at zero."
+    )
+    init: Literal["lens", "torch"] | float = _training(
+        "lens",
+        "How the matrices start: N(0, (0.8/√d_model)²) as in TransformerLens before version 4 "
+        "(lens), PyTorch's defaults (torch), or normal with this standard deviation. Biases start "
+        "at zero, and gains at one.",
+    )
+    steps: int = _training(1000, "The number of optimiser steps.", gt=0)
+    batch_size: int = _training(128, "The number of examples in a step.", gt=0)
+    optimizer: Literal["adam", "adamw", "sgd"] = _training(
+        "adam", "adam, adamw or sgd. SGD has no momentum, unless the schedule is onecycle."
+    )
+    lr: float = _training(1e-3, "The learning rate, or its peak under a schedule.", ge=0)
+    betas: tuple[Beta, Beta] = _training(
+        (0.9, 0.999), "Adam's decay rates β₁ and β₂, for the gradient and its square."
+    )
+    weight_decay: float = _training(0.0, "The optimiser's weight decay.", ge=0)
+    schedule: Literal["constant", "cosine", "onecycle", "onecycle-lr"] = _training(
+        "constant",
+        "How the learning rate changes: constant, cosine, onecycle or onecycle-lr. onecycle is "
+        "PyTorch's OneCycleLR, which also cycles β₁, or SGD's momentum, between 0.95 and 0.85. "
+        "onecycle-lr cycles only the rate.",
+    )
+    warmup: float = _training(
+        0.0, "The share of the steps over which the learning rate rises.", ge=0, lt=1
+    )
+    grad_clip: float | None = _training(
+        None, "The norm to which each seed's gradient is clipped, if it is.", gt=0
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        if unknown := values.keys() - cls.model_fields.keys():
+            known = ", ".join(cls.model_fields)
+            raise InputError(f"unknown setting {min(unknown)!r}; the settings are {known}")
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise InputError(first_problem(error)) from None
 
     @property
     def head_width(self) -> int:
@@ -91,3 +138,13 @@ class Settings(BaseModel):
         if self.d_model == 1 and self.norm in ("ln", "lnpre"):
             raise ValueError(f"norm {self.norm} centres its input, and leaves nothing of d_model 1")
         return self
+
+
+DEFAULTS = Settings().model_dump(mode="json")
+MEANINGS = {name: str(field.description) for name, field in Settings.model_fields.items()}
+ARCHITECTURE = frozenset(n for n, field in Settings.model_fields.items() if field.json_schema_extra)
+NOT_FOR_TASKS = frozenset(
+    {"n_layers", "n_heads", "d_model", "d_head", "biases", "positions", "init", "steps", "lr"}
+    | {"batch_size", "optimizer", "betas", "weight_decay", "schedule", "warmup", "grad_clip"}
+)
+"""The first release's settings. A task may have a field named as any later one, and keeps it."""

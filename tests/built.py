@@ -12,8 +12,10 @@ import circuitclaims.claims
 from circuitclaims import Model, Task
 from circuitclaims.declare.claim import cases_of
 from circuitclaims.judge.verdicts import seed_result
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.sources.released import standing_in
+from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.training.init import weight_shapes
@@ -155,4 +157,17 @@ def composing_through(path):
 
 def outside(recipe, path, **settings):
     """The files as `--zoo-checkpoint` opens them."""
-    return standing_in(recipe, path).overridden(settings).opened(None)
+    return recipe.on_files(path).overridden(settings).open(None)
+
+
+def train(recipe, seeds, hardware=None):
+    """Each seed's checkpoint, or the reason that it has none."""
+    outcomes = Chunk(recipe.open(), seeds).train(hardware or Hardware())
+    return {
+        seed: own if isinstance(own, str) else Checkpoint.from_bytes(own.checkpoint)
+        for seed, own in outcomes.items()
+    }
+
+
+def entry(recipe, seed):
+    return recipe.open().entry(seed)

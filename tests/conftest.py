@@ -1,14 +1,19 @@
+import gc
 import importlib.util
 import json
+import multiprocessing.spawn
 import os
-import pkgutil
+import shlex
 import shutil
+import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import pytest
 import torch
+import warming
 from playwright.sync_api import Error, sync_playwright
 
 from circuitclaims.model_zoo.sources.recipe import Recipe
@@ -21,6 +26,7 @@ from circuitclaims.run.scheduler import Scheduler
 # More threads only slow models this small, and badly so beside other workers.
 torch.set_num_threads(1)
 
+REAL_PYTHON = sys.executable
 REPOSITORY = Path(__file__).parent.parent
 
 PRELUDE = """
@@ -40,7 +46,7 @@ def fill(zoo, recipe, seeds, **options):
     said = []
     scheduler = Scheduler(Options(**options), Display(said.append))
     scheduler.zoo = zoo
-    scheduler.provide(recipe.chunks(seeds))
+    scheduler.provide(recipe.open().chunks(seeds))
     return [line for line in said if line.startswith("training")]
 
 
@@ -95,24 +101,45 @@ def private_zoo(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def lazy_imports_done():
     """pytester unloads every module that a run imports, and some cannot be imported twice."""
-    for folder in ("claims", "cli", "plugin", "run", "model_zoo.sources"):
-        package = importlib.import_module(f"circuitclaims.{folder}")
-        for module in pkgutil.iter_modules(package.__path__):
-            if not module.name.startswith(("test_", "conftest", "__")):
-                importlib.import_module(f"{package.__name__}.{module.name}")
-    from circuitclaims import Evidence, figure
-    from circuitclaims.measure import accuracy
-    from circuitclaims.model_zoo.sources.trainable import Hardware
+    warming.import_everything(("claims", "cli", "plugin", "run", "model_zoo.sources"))
+    # Each of pytest's runs collects garbage several times, and would walk through all of that.
+    gc.freeze()
 
-    recipe = Recipe("warm-up", Extremum(2, 8), steps=1)
-    recipe.train([0], Hardware())
-    accuracy(recipe.untrained(0))
-    plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
-    plot.render(Evidence({}, print), "seed")
+
+@pytest.fixture(scope="session")
+def warm_python():
+    """The path of an executable that warm_python.py stands behind."""
+    script = Path(__file__).with_name("warm_python.py")
+    # A socket's path must be short, which pytest's folders are not.
+    with tempfile.TemporaryDirectory() as folder:
+        address, executable = f"{folder}/socket", Path(folder, "python")
+        caller = shlex.join([REAL_PYTHON, "-IS", str(script), "call", address])
+        executable.write_text(f'#!/bin/sh\nexec {caller} "$@"\n')
+        executable.chmod(0o755)
+        serve = [REAL_PYTHON, script, "serve", address, executable]
+        with subprocess.Popen(serve, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            server.stdout.readline()
+            yield str(executable)
 
 
 @pytest.fixture
-def project(lazy_imports_done, private_zoo, pytester, monkeypatch):
+def real_python():
+    """For a test that is about how Python starts, or about its tree of processes."""
+
+
+@pytest.fixture
+def quick_processes(request, pytester, monkeypatch):
+    # Finding and loading the environment's other plugins costs each run more than its claims do.
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "circuitclaims.plugin,xdist.plugin,pytest_metadata.plugin")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-phtml -Wignore::pytest.PytestAssertRewriteWarning")
+    if sys.platform == "linux" and "real_python" not in request.fixturenames:
+        monkeypatch.setattr(sys, "executable", request.getfixturevalue("warm_python"))
+        monkeypatch.setattr(multiprocessing.spawn, "_python_exe", os.fsencode(sys.executable))
+
+
+@pytest.fixture
+def project(quick_processes, lazy_imports_done, private_zoo, pytester, monkeypatch):
     monkeypatch.setenv("CIRCUITCLAIMS_ZOO", str(pytester.path / "zoo"))
     # A test may rewrite a file within one tick of the clock.
     monkeypatch.setattr("sys.dont_write_bytecode", True)

@@ -10,11 +10,13 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 import torch
+from built import train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.training import forward, fused, kernel
 from circuitclaims.model_zoo.training.init import is_frozen, weight_shapes
@@ -125,45 +127,54 @@ def test_a_kernel_that_cannot_be_compiled_costs_only_time(monkeypatch, tiny):
     def refuse(*arguments):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(fused, "_compiled", lambda: refuse)
-    metadata = tiny.train([0], Hardware())[0].metadata
+    monkeypatch.setattr(fused, "make_step", lambda *_: refuse)
+    metadata = train(tiny, [0])[0].metadata
     assert metadata["backend"] == "autograd"
     assert metadata["fallback"] == "the fused step raised OSError: No space left on device"
 
 
-def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(project):
+def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(
+    project, real_python, monkeypatch
+):
     project.write(STUDY)
     project.pytester.makeconftest("import sys; sys.modules['numba'] = None")
-    refused = project.run_apart("--zoo-backend=fused")
-    assert refused.ret == pytest.ExitCode.USAGE_ERROR
-    assert "install circuitclaims[fast]" in refused.stderr.str()
     project.run_apart().assert_outcomes(passed=2)
     assert set(recorded(project, "backend").values()) == {"autograd"}
     (project.path / "conftest.py").unlink()
-    assert "training" not in project.run_apart().stdout.str()
+    trained = project.checkpoints
+    project.run().assert_outcomes(passed=2)
+    assert project.checkpoints == trained
+
+    monkeypatch.setitem(sys.modules, "numba", None)
+    with pytest.raises(InputError, match=r"install circuitclaims\[fast\]"):
+        Hardware(backend="fused").require_present()
 
 
 @needs_numba
-def test_a_damaged_cache_is_built_again_without_a_compiler_and_rounds_alike_once_kept(tmp_path):
+def test_a_damaged_cache_is_built_again_without_a_compiler_and_rounds_alike_once_kept(
+    tmp_path, quick_processes
+):
     program = """
-import hashlib, json, pathlib
+import hashlib, json, pathlib, sys, numba, torch
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import IOI_1L1H, MAX6_LN
-from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.training import fused
+fused.build.cache_clear()
+# This build makes no weights, so it may come from the usual cache.
+fused.build(torch.float64)
+numba.config.CACHE_DIR = sys.argv[1]
+build = fused.build(torch.float32)
 # The first process finds it empty, as a full disk would leave it.
-pathlib.Path(fused._compiled()._cache._cache_file._index_path).touch()
-models = [r.variant("brief", steps=50).train([0], Hardware())[0] for r in (IOI_1L1H, MAX6_LN)]
-hashes = [hashlib.sha256(model.to_bytes()).hexdigest() for model in models]
-stats = fused._compiled().stats
-print(json.dumps([len(stats.cache_hits), len(stats.cache_misses), hashes]))
+pathlib.Path(build._cache._cache_file._index_path).touch()
+chunks = [r.variant("brief", steps=50).open().chunks([0])[0] for r in (IOI_1L1H, MAX6_LN)]
+hashes = [hashlib.sha256(chunk.train(Hardware())[0].checkpoint).hexdigest() for chunk in chunks]
+print(json.dumps([len(build.stats.cache_hits), hashes]))
 """
-    bare = os.environ | {"PATH": "", "NUMBA_CACHE_DIR": str(tmp_path)}
-    first, second = (
-        json.loads(subprocess.check_output([sys.executable, "-c", program], env=bare))
-        for _ in range(2)
-    )
-    assert (first[:2], second[:2]) == ([0, 2], [2, 0])
-    assert first[2] == second[2]
+    command, bare = [sys.executable, "-c", program, tmp_path], os.environ | {"PATH": ""}
+    first, second = (json.loads(subprocess.check_output(command, env=bare)) for _ in range(2))
+    assert (first[0], second[0]) == (0, 1)
+    assert first[1] == second[1]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler")
@@ -180,5 +191,5 @@ def test_compiling_trains_the_same_models_but_for_rounding(project):
 def test_compiling_is_really_asked_for(monkeypatch, tiny):
     asked = []
     monkeypatch.setattr(torch, "compile", lambda function, **_: asked.append(1) or function)
-    assert tiny.train([0], Hardware(compiled=True))[0].metadata["backend"] == "autograd"
+    assert train(tiny, [0], Hardware(compiled=True))[0].metadata["backend"] == "autograd"
     assert asked == [1]

@@ -5,14 +5,13 @@ import itertools
 
 import pytest
 import torch
-from built import max_circuit, scrambled
+from built import max_circuit, scrambled, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuitclaims import Model, Recipe
 from circuitclaims.claims.max_bound import certified_accuracy
-from circuitclaims.measure.behaviour import share_correct
-from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.measure import accuracy
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 seeded = settings(max_examples=150, deadline=None, derandomize=True, database=None)
@@ -22,14 +21,14 @@ seeds = st.integers(0, 10**6)
 
 def exhaustive_accuracy(model):
     tokens = torch.tensor([*itertools.product(range(model.task.d_vocab), repeat=model.task.length)])
-    return share_correct(model.logits(tokens), tokens.amax(1))
+    return accuracy(model, tokens=tokens, answers=tokens.amax(1))
 
 
 @functools.cache
 def trained(length, d_vocab, steps):
     task = Extremum(length, d_vocab)
     recipe = Recipe("small", task, d_model=8, steps=steps, lr=0.02, batch_size=32)
-    return Model(recipe.train([0], Hardware())[0].weights, task, 0)
+    return Model(train(recipe, [0])[0].weights, task, 0)
 
 
 def disturbed(model, seed, noise):
@@ -71,3 +70,8 @@ def test_a_perfect_model_is_certified_whole(length):
 
 def test_the_bound_says_something_about_a_trained_model():
     assert certified_accuracy(trained(4, 6, 150)) > 0.5
+
+
+def test_a_vocabulary_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="d_vocab is 257, and its limit is 256"):
+        certified_accuracy(scrambled(Extremum(2, 257), 0, d_model=2))

@@ -13,12 +13,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from built import train
 
 from circuitclaims import evaluate
 from circuitclaims.judge import baseline
 from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo import files
-from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.report.page import report_page
 from circuitclaims.run.outputs import write_report
 from conftest import REPOSITORY
@@ -104,12 +104,13 @@ def test_a_broken_file_without_claims_writes_no_report(project):
 @pytest.mark.parametrize(
     ("fatal", "workers"),
     [
-        ("os.kill(os.getppid(), 15)", 1),
-        ("os.kill(os.getppid(), 9)", 1),
+        ("os.kill(int(os.environ['CONTROLLER']), 15)", 1),
+        ("os.kill(int(os.environ['CONTROLLER']), 9)", 1),
         ("os.kill(os.getpid(), 11)", 0),
     ],
 )
 def test_a_killed_run_leaves_no_earlier_report(green, fatal, workers):
+    green.pytester.makeconftest("import os; os.environ.setdefault('CONTROLLER', str(os.getpid()))")
     green.write(AROUND.format(f"{fatal}; os._exit(1)"))
     assert green.run_apart(f"-n{workers}").ret < 0
     assert_incomplete(green, ["not-run"] * 3, "is still going, or was killed")
@@ -117,7 +118,7 @@ def test_a_killed_run_leaves_no_earlier_report(green, fatal, workers):
 
 
 @posix_only
-def test_ctrl_c_under_the_set_up_script_lets_pytest_write_its_report(green, tmp_path):
+def test_ctrl_c_under_the_set_up_script_lets_pytest_write_its_report(green, tmp_path, real_python):
     (green.path / "scripts").mkdir()
     script = green.path / "scripts" / "bootstrap.py"
     script.write_bytes((REPOSITORY / "scripts" / "bootstrap.py").read_bytes())
@@ -278,8 +279,7 @@ ANOTHER = '@claim("u.more", on=TINY, expect=above(0))\ndef test_more(model):\n  
 
 
 @pytest.mark.parametrize("name", ["test_more.py", "other/test_more.py"])
-@pytest.mark.parametrize("then", [None, SKIP, "pytest.importorskip('no_such_module')"])
-def test_a_recorded_claim_that_is_skipped_or_deleted_is_missing(green, name, then):
+def test_a_recorded_claim_that_is_skipped_or_deleted_is_missing(green, name):
     green.pytester.mkdir("other")
     green.write(ANOTHER, name)
     strict = ["--claims-fail-on=missing", "--claims-fail-on=drift"]
@@ -292,10 +292,11 @@ def test_a_recorded_claim_that_is_skipped_or_deleted_is_missing(green, name, the
     ):
         assert (green.run(*choice, *strict).ret, green.results["run"]["missing"]) == (0, [])
 
-    green.write(f"{then}\n{ANOTHER}", name) if then else (green.path / name).unlink()
-    assert green.run().ret == 0
-    assert "this run lacks: u.more[tiny]" in top(green)
-    assert green.run(*strict).ret == 1
+    for then in (SKIP, "pytest.importorskip('no_such_module')", None):
+        green.write(f"{then}\n{ANOTHER}", name) if then else (green.path / name).unlink()
+        assert green.run().ret == 0, then
+        assert "this run lacks: u.more[tiny]" in top(green), then
+        assert green.run(*strict).ret == 1, then
 
 
 def test_missing_fails_when_no_claim_is_left(green):
@@ -378,7 +379,7 @@ def test_escapes_and_bytes_that_are_not_utf8_stay_text(project, command, workers
 def test_a_file_name_that_is_not_utf8(project, tiny):
     project.write(AROUND.format("return 1"))
     file = project.path / os.fsdecode(b"caf\xe9.safetensors")
-    file.write_bytes(tiny.train([0], Hardware())[0].to_bytes())
+    file.write_bytes(train(tiny, [0])[0].to_bytes())
     project.run(f"--zoo-checkpoint=tiny={file.name}").assert_outcomes(passed=3)
     assert project.claims["t.fatal[tiny]"]["seeds"][0]["label"] == r"caf\udce9.safetensors"
     assert "alert" not in top(project)

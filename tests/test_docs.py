@@ -28,13 +28,13 @@ def test_the_reference_names_the_whole_public_api():
             assert re.search(rf"`@?{name}\b", reference), name
 
 
-def test_the_findings_tables_are_those_of_the_baseline():
-    script = runpy.run_path(str(REPOSITORY / "scripts" / "findings.py"))
+def test_the_generated_tables_are_current():
+    script = runpy.run_path(str(REPOSITORY / "scripts" / "tables.py"))
     tables = script["tables"]()
     texts = [page.read_text(encoding="utf-8") for page in script["PAGES"]]
-    assert [name for name in tables if f"<!-- {name} -->" not in texts[-1]] == []
+    assert [name for name in tables if f"<!-- {name} -->" not in "".join(texts)] == []
     for text in texts:
-        assert script["rewritten"](text, tables) == text, "run scripts/findings.py"
+        assert script["rewritten"](text, tables) == text, "run scripts/tables.py"
 
 
 def test_every_link_between_the_pages_leads_somewhere():

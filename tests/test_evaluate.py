@@ -174,8 +174,11 @@ def test_a_redefined_helper_trains_again_and_an_edited_file_that_is_not_loaded_d
 
 def test_a_variant_is_the_recipe_that_one_would_write_out():
     short = MAX2.variant("short", steps=7, target="min", d_model=16, seeds=3)
-    assert short.key == MAX2.overridden({"steps": "7", "target": "min", "d_model": "16"}).key
-    assert (short.name, len(short.choose_seeds(None)), MAX2.settings.steps) == ("short", 3, 5000)
+    assert (
+        short.open().facts.key
+        == MAX2.overridden({"steps": "7", "target": "min", "d_model": "16"}).open().facts.key
+    )
+    assert (short.name, len(short.default_seeds()), MAX2.settings.steps) == ("short", 3, 5000)
     assert MAX2.stated - short.stated == {"steps", "target", "d_model", "d_head"}
     assert short.note == "As max2, with steps=7, target=min, d_model=16."
 
@@ -189,7 +192,7 @@ def test_every_kind_of_source_has_variants():
 
     plain = CustomRecipe("plain", build, train, settings={"layer": torch.nn.Linear})
     other = plain.variant("other", layer=torch.nn.Embedding)
-    assert plain.key != other.key
+    assert plain.open().facts.key != other.open().facts.key
     assert isinstance(load_model(other), torch.nn.Embedding)
     later = Pretrained("lm", "owner/lm").variant("later", revision="v2")
     assert later.setting_values() == {"model": "owner/lm", "revision": "v2"}

@@ -7,8 +7,8 @@ import pytest
 
 from circuitclaims import load_model
 from circuitclaims.judge.baseline import Baseline
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import Results
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.mirror import Manifest
 from circuitclaims.report.page import report_page

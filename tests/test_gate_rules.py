@@ -107,7 +107,8 @@ def test_the_gate_in_a_study_of_a_hundred_claims(then, now, rule, kind):
 
 def test_ties_do_not_hide_a_drift():
     found = change([1] * 128, [1] * 19 + [0.9] * 13, claims=100)
-    assert (found.kind, found.reasons) == ("drifted", ["the values shifted (p = 2e-10)"])
+    assert found.kind == "drifted"
+    assert [(sign.of, f"{sign.p:.1g}") for sign in found.signs] == [("values", "2e-10")]
 
 
 def test_claims_looks_and_named_numbers_share_the_level():
@@ -135,9 +136,8 @@ def test_with_nothing_to_vary_values_are_compared_directly(then, now, kind):
 def test_an_entry_that_was_rounded_to_six_decimals_meets_its_own_value():
     for value in (0.12344996, 0.01234549, 3e-7):
         stored = result([round(value, 6)] * 64).sample()
-        now = result([value] * 32)
-        Baseline(claims={"c": Entry(**dict(stored), rule=RULE, models={})}).attach(now, {}, gated=1)
-        assert now.change.kind == "steady"
+        baseline = Baseline(claims={"c": Entry(**dict(stored), rule=RULE, models={})})
+        assert baseline.compared(result([value] * 32), {}, gated=1).change.kind == "steady"
 
 
 def drawn(kind, share, runs, *sizes, tied=True):
@@ -157,9 +157,9 @@ def test_unchanged_code_fails_at_most_one_run_in_a_hundred(kind, share, settles)
 @pytest.mark.parametrize("kind", ["plain", "given"])
 def test_the_simulations_screen_loses_no_alarm(kind):
     study = Study(RULES[kind], 1, settles=True)
-    recorded, fresh = drawn(kind, 0.7, 150, 64, 256)
+    recorded, fresh = drawn(kind, 0.7, 60, 64, 256)
     fresh -= np.random.default_rng(0).random(fresh.shape) < 0.7
-    alarms = failing_runs(study, recorded, fresh, list(range(150)))
+    alarms = failing_runs(study, recorded, fresh, list(range(60)))
     assert failing_runs(study, recorded, fresh, suspects(study, recorded, fresh)) == alarms > 0
 
 

@@ -8,13 +8,15 @@ from itertools import pairwise
 import pytest
 import torch
 from browsing import visit
+from built import train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from circuitclaims import Recipe, evaluate
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, snapshot_steps
-from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.training import forward, fused
 
@@ -51,6 +53,11 @@ def files(project, pattern):
     return {path: path.read_bytes() for path in project.zoo.glob(f"*/*.{pattern}")}
 
 
+def with_snapshots(models, seeds, hardware, count):
+    runs = models.source.train(Chunk(models, seeds, count), hardware, lambda status: None)
+    return dict(zip(seeds, runs, strict=True))
+
+
 def only(project, extra, **options):
     """The result of one more claim, which is named `test_more`."""
     project.write(STUDY + extra)
@@ -79,11 +86,13 @@ def test_snapshots_are_denser_early_on(every):
 @pytest.mark.parametrize("seeds", [[3], [0, 3, 5]])
 def test_a_snapshot_is_the_model_that_fewer_steps_give(tiny, backend, seeds):
     recipe, hardware = tiny.variant("long", steps=40), Hardware(backend=backend)
-    final, snapshots = recipe.train_with_snapshots(seeds, hardware, lambda share: None, 4)[3]
-    assert final.to_bytes() == recipe.train(seeds, hardware)[3].to_bytes()
-    assert (list(snapshots), final.metadata["backend"]) == ([1, 3, 11, 40], backend)
+    final, snapshots = with_snapshots(recipe.open(), seeds, hardware, 4)[3]
+    torch.testing.assert_close(
+        final.weights, train(recipe, seeds, hardware)[3].weights, rtol=0, atol=0
+    )
+    assert (list(snapshots), final.backend) == ([1, 3, 11, 40], backend)
     for step, weights in snapshots.items():
-        shorter = recipe.variant("short", steps=step).train([3], hardware)[3]
+        shorter = train(recipe.variant("short", steps=step), [3], hardware)[3]
         torch.testing.assert_close(weights, shorter.weights, rtol=0, atol=0)
 
 
@@ -94,11 +103,11 @@ def test_snapshots_come_from_the_route_that_finished(tiny, monkeypatch):
         calls.append(1)
         return losses(*arguments) * (1 if len(calls) == 1 else 2)
 
-    assert tiny.key
+    models = tiny.open()
     monkeypatch.setattr(forward, "losses", differing_late)
     hardware = Hardware(backend="autograd")
-    final, snapshots = tiny.train_with_snapshots([0], hardware, lambda share: None, 5)[0]
-    assert "differed from forward.py at step 5" in final.metadata["fallback"]
+    final, snapshots = with_snapshots(models, [0], hardware, 5)[0]
+    assert "differed from forward.py at step 5" in final.fallback
     torch.testing.assert_close(snapshots[5], final.weights, rtol=0, atol=0)
 
 
@@ -297,7 +306,7 @@ def test_bad_requests_are_refused_before_training(project, command):
     status, output = command("sweep", "--claims=.", "--vary=steps=5", "--claims-history")
     assert (status, "takes no --claims-history" in output, project.checkpoints) == (2, True, [])
     with pytest.raises(InputError, match="12 snapshots of a seed hold"):
-        Recipe("wide", Extremum(2, 8), d_model=2048).chunks([0], 12)
+        Recipe("wide", Extremum(2, 8), d_model=2048).open().chunks([0], 12)
 
 
 @pytest.mark.parametrize(("change", "warns"), [(0, False), (1, True)])

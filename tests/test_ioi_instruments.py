@@ -6,9 +6,9 @@ import pytest
 import torch
 from built import CASES, composing_through, judged, scrambled, two_heads
 
-from circuitclaims.claims.ioi_measures import Attention, drops, logit_lens, ordering
+from circuitclaims.claims.ioi_measures import ROLES, ROWS, Attention, drops, logit_lens, ordering
 from circuitclaims.measure import accuracy, averaged_embeddings, composition_drop, head_logits
-from circuitclaims.model_zoo.tasks.ioi import BOS, MID, NAMES, ROLES, ROWS, SymbolicIOI
+from circuitclaims.model_zoo.tasks.ioi import BOS, MID, NAMES, SymbolicIOI
 from circuitclaims.model_zoo.tasks.task import blocks
 
 

@@ -11,6 +11,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,11 +24,14 @@ from safetensors.numpy import save_file
 from tqdm import tqdm
 
 from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
+from circuitclaims.judge.differences import differences
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.digests import trainer_digest
 from circuitclaims.model_zoo.recipes import BUNDLED
+from circuitclaims.model_zoo.settings import DEFAULTS, Settings
 from circuitclaims.model_zoo.training import forward, loop
+from circuitclaims.run.plan import describe
 
 
 def test_the_trainers_digest_follows_the_code_that_is_loaded(monkeypatch):
@@ -52,7 +56,7 @@ def test_the_digest_of_a_syntax_tree_is_the_same_on_every_python():
 def test_no_bundled_key_rests_on_the_bytecode_of_one_python(monkeypatch):
     def keys():
         code._read.cache_clear()
-        return [recipe.variant("again").key for recipe in BUNDLED.values()]
+        return [recipe.variant("again").open().facts.key for recipe in BUNDLED.values()]
 
     here = keys()
     monkeypatch.setattr(sys.implementation, "cache_tag", "another")
@@ -60,11 +64,51 @@ def test_no_bundled_key_rests_on_the_bytecode_of_one_python(monkeypatch):
     code._read.cache_clear()
 
 
+def test_a_new_setting_at_its_default_changes_no_key_and_no_baseline(tiny, monkeypatch):
+    class Later(Settings):
+        dropout: float = 0.0
+
+    before = describe(tiny, tiny.open().facts)
+    monkeypatch.setitem(DEFAULTS, "dropout", 0.0)
+    tiny.settings = Later(**dict(tiny.settings))
+    after = describe(tiny, tiny.open().facts)
+    assert after.settings == before.settings | {"dropout": 0}
+    assert after.key == before.key
+    assert differences({"tiny": before}, {"tiny": after}) == []
+
+
+def test_no_default_has_changed():
+    """A changed default would pass for the old one, in keys and in baselines."""
+    released = (Path(__file__).parent / "samples" / "defaults.json").read_bytes()
+    assert DEFAULTS.items() >= json.loads(released).items()
+
+
+def test_without_pytests_private_rewriter_a_function_is_still_keyed(monkeypatch):
+    def train(model):
+        assert model
+
+    monkeypatch.setitem(sys.modules, "_pytest.assertion.rewrite", None)
+    code._definitions.cache_clear()
+    assert CustomRecipe("own", torch.nn.Identity, train).open().facts.key
+    code._definitions.cache_clear()
+
+
 def test_settings_change_the_key_only_when_their_values_do():
     recipe = BUNDLED["max2"]
-    assert recipe.overridden({"lr": "1e-3", "d_head": "32", "grad_clip": "none"}).key == recipe.key
+    assert (
+        recipe.overridden({"lr": "1e-3", "d_head": "32", "grad_clip": "none"}).open().facts.key
+        == recipe.open().facts.key
+    )
     changes = [{"lr": "0.002"}, {"target": "min"}, {"betas": "0.9,0.95"}, {"init": "0.02"}]
-    assert len({recipe.key, *(recipe.overridden(change).key for change in changes)}) == 5
+    assert (
+        len(
+            {
+                recipe.open().facts.key,
+                *(recipe.overridden(change).open().facts.key for change in changes),
+            }
+        )
+        == 5
+    )
 
 
 TASK = '''
@@ -208,7 +252,8 @@ PRINT_KEYS = """
 import importlib, json, sys, torch
 from circuitclaims import CustomRecipe
 trains = {name: importlib.import_module(name).train for name in sys.argv[1:]}
-print(json.dumps({n: CustomRecipe("r", torch.nn.Identity, t).key for n, t in trains.items()}))
+recipes = {name: CustomRecipe("r", torch.nn.Identity, train) for name, train in trains.items()}
+print(json.dumps({name: recipe.open().facts.key for name, recipe in recipes.items()}))
 """
 
 
@@ -236,7 +281,7 @@ def test_another_value_gives_another_key_and_the_same_value_the_same_anywhere(
 
 
 def key_of(value, **options):
-    return CustomRecipe("own", torch.nn.Identity, lambda model: value, **options).key
+    return CustomRecipe("own", torch.nn.Identity, lambda model: value, **options).open().facts.key
 
 
 def test_what_cannot_be_read_is_refused_with_its_name(tmp_path):
@@ -263,15 +308,15 @@ def test_code_that_is_found_by_a_string_needs_inputs():
         return __import__("helpers").adjust
 
     with pytest.raises(InputError, match=r"__import__ finds code by a string.*inputs="):
-        CustomRecipe("own", torch.nn.Identity, train).key  # noqa: B018
-    assert CustomRecipe("own", torch.nn.Identity, train, inputs=__file__).key
+        CustomRecipe("own", torch.nn.Identity, train).open()
+    assert CustomRecipe("own", torch.nn.Identity, train, inputs=__file__).open().facts.key
 
 
 def test_a_library_that_is_found_by_a_literal_name_needs_no_inputs():
     def train(model, name="optim"):
         return import_module("torch.optim"), import_module(f"torch.{name}"), sys.modules["math"]
 
-    assert CustomRecipe("own", torch.nn.Identity, train).key
+    assert CustomRecipe("own", torch.nn.Identity, train).open().facts.key
 
 
 @pytest.mark.parametrize(
@@ -285,7 +330,7 @@ def test_a_library_that_is_found_by_a_literal_name_needs_no_inputs():
 )
 def test_any_other_name_still_does(train):
     with pytest.raises(InputError, match="import_module finds code by a string"):
-        CustomRecipe("own", torch.nn.Identity, train).key  # noqa: B018
+        CustomRecipe("own", torch.nn.Identity, train).open()
 
 
 @pytest.mark.parametrize("make", [Console, Progress, ThreadPoolExecutor, lambda: tqdm(total=3)])
@@ -321,7 +366,11 @@ def test_a_console_and_an_archive_reach_a_sweeps_worker(own):
 def test_a_setting_counts_whole_where_its_repr_is_abridged():
     def key(table):
         settings = {"data": Namespace(table=table)}
-        return CustomRecipe("own", torch.nn.Identity, lambda model, data: 0, settings=settings).key
+        return (
+            CustomRecipe("own", torch.nn.Identity, lambda model, data: 0, settings=settings)
+            .open()
+            .facts.key
+        )
 
     assert key(np.zeros(9999)) != key(np.insert(np.zeros(9998), 5000, 1))
 
@@ -341,7 +390,10 @@ class Curriculum(RunningMax):
 
 def test_a_function_in_a_tasks_field_counts_though_it_acts_late():
     first = Recipe("a", Curriculum(late=lambda answers: answers))
-    assert first.key != Recipe("a", Curriculum(late=lambda answers: 0 * answers)).key
+    assert (
+        first.open().facts.key
+        != Recipe("a", Curriculum(late=lambda answers: 0 * answers)).open().facts.key
+    )
 
 
 OWN = """
@@ -385,7 +437,7 @@ def test_inputs_retrain_and_the_folder_does_not(own, monkeypatch):
         shutil.move(own.path / name, moved)
     assert outcome(own) == (121, False)
     # Without pytest's rewriting of `assert`, and under another module name.
-    assert (own.zoo / own.load("deeper/moved/test_study.py").OWN.folder).is_dir()
+    assert (own.zoo / own.load("deeper/moved/test_study.py").OWN.open().folder).is_dir()
     (moved / "data.txt").unlink()
     own.run().stderr.fnmatch_lines(["ERROR: cannot read the input *data.txt: No such file*"])
 
@@ -418,8 +470,8 @@ def test_an_outdated_cache_never_trains_under_the_new_inputs_key(project, read, 
     (project.path / "data.txt").write_text("1")
     module = project.load()
     assert load_model(module.OWN).bias.item() == 1
-    key = module.OWN.key
-    assert module.OWN.variant("filled").key == key
+    key = module.OWN.open().facts.key
+    assert module.OWN.variant("filled").open().facts.key == key
     module.DATA.write_text("2")
     assert load_model(module.OWN).bias.item() == at_once
     assert load_model(project.load().OWN).bias.item() == 2
@@ -534,7 +586,7 @@ def test_classes_from_notebook_cells_work_and_only_their_code_counts():
                 super().__init__(1, 1)
                 self.bias.data = torch.ones(1) * 3
         NET = CustomRecipe("net", Net, lambda model: None)
-        print(NET.key, load_model(NET).bias.item())
+        print(NET.open().facts.key, load_model(NET).bias.item())
         """
         for text in (cell, cell.replace("Some", "Other"), cell.replace("3", "4")):
             InteractiveShell.instance().run_cell(text, store_history=True).raise_error()

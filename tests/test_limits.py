@@ -34,7 +34,6 @@ REFUSALS = {
     "n_layers is 10,000,000": [*RUN, "[max2]", "--zoo-set=n_layers=10000000"],
     "length is 1,000,000,000": [*RUN, "[max2]", "--zoo-set=length=1000000000"],
     "held_out_size × length": [*RUN, "[max6]", "--zoo-set=held_out_size=1000000000"],
-    "d_vocab is 512, and its limit is 256": [*RUN, "proof.bound", "--zoo-set=d_vocab=512"],
     "the number of parameters is 32": ["zoo", "train", "max6", "--zoo-set=d_mlp=5000000"],
     "baseline is nested more than 100 deep": [*RUN, "[max2]", "--claims-baseline=deep.json"],
     "results file is nested more than 100 deep": ["report", "deep.json"],
@@ -46,7 +45,7 @@ REFUSALS = {
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
-def test_each_refusal_fits_in_two_gigabytes_and_twenty_seconds(project):
+def test_each_refusal_fits_in_two_gigabytes_and_twenty_seconds(project, real_python):
     sample = json.loads((SAMPLES / "results.json").read_bytes())
     first = sample["claims"][0]
     for name, claims in {

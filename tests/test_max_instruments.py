@@ -9,9 +9,7 @@ from safetensors.torch import load_file
 
 from circuitclaims import Model
 from circuitclaims.claims import max_measures as measures
-from circuitclaims.measure import accuracy, positive_share
-from circuitclaims.measure.activations import decompose_logit
-from circuitclaims.measure.circuits import strictly_positive_share
+from circuitclaims.measure import accuracy, head_logits, positive_share
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 SHUFFLED = torch.tensor([7, 12, 1, 14, 4, 9, 2, 11, 15, 0, 6, 13, 3, 10, 8, 5])
@@ -96,17 +94,43 @@ def test_a_headline_claim_fails_on_a_model_built_to_break_it(claim_id, broken):
 def test_the_strict_copying_score_drops_complex_pairs():
     circuit = torch.tensor([[3.0, -4, 0], [4, 3, 0], [0, 0, 10]], dtype=torch.float64)
     assert positive_share(circuit) == pytest.approx(16 / 20)
-    assert strictly_positive_share(circuit) == pytest.approx(10 / 20)
+    assert measures.strictly_positive_share(circuit) == pytest.approx(10 / 20)
 
 
+@pytest.mark.parametrize("norm", ["none", "ln", "lnpre", "rms"])
 @pytest.mark.parametrize("heads", [1, 3])
-def test_the_logit_decomposition_adds_up(heads):
-    model = scrambled(Extremum(5, 11), seed=heads, d_model=12, n_heads=heads)
+def test_the_positions_parts_add_up_to_what_the_heads_write(heads, norm):
+    model = scrambled(Extremum(5, 11), seed=heads, d_model=12, n_heads=heads, norm=norm)
+    # These belong to no position.
+    for name in {"blocks.0.attn.b_V", "blocks.0.ln1.b"} & model.weights.keys():
+        model.weights[name].zero_()
     tokens, answers = model.held_out()
-    parts = decompose_logit(model, tokens, answers)
-    expected = model.logits(tokens).gather(1, answers[:, None])[:, 0].double()
-    total = parts.by_position.sum(1) + parts.direct + parts.biases
+    expected = head_logits(model, tokens).sum(1).gather(1, answers[:, None])[:, 0]
+    total = measures.parts_through_norms(model, tokens, answers).sum(1)
     torch.testing.assert_close(total, expected, atol=2e-4, rtol=1e-5)
+
+
+def test_the_first_norms_bias_is_in_no_positions_part():
+    model = scrambled(Extremum(5, 11), seed=0, d_model=12, norm="ln")
+    # The same model, with that bias moved into those of the queries, keys and values.
+    weights, shift = model.weights, model.weights["blocks.0.ln1.b"]
+    moved = {
+        f"blocks.0.attn.b_{p}": weights[f"blocks.0.attn.b_{p}"]
+        + shift @ weights[f"blocks.0.attn.W_{p}"]
+        for p in "QKV"
+    }
+    twin = model.edited(moved | {"blocks.0.ln1.b": 0 * shift})
+    parts = [measures.parts_through_norms(m, *model.held_out()) for m in (model, twin)]
+    torch.testing.assert_close(*parts, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("norm", ["none", "ln", "rms"])
+def test_keys_without_positions_are_those_of_a_model_that_has_none(norm):
+    model = scrambled(Extremum(3, 7), seed=0, d_model=8, norm=norm)
+    blind, key = model.edited({"pos_embed.W_pos": torch.zeros(3, 8)}), "blocks.0.attn.hook_k"
+    (keys,) = blind.activations(model.held_out()[0], [key])
+    expected = accuracy(model, {key: lambda _: keys})
+    assert judged("proof.position_free[max4]", model).values["value"] == expected != accuracy(model)
 
 
 def test_the_reference_model(reference):

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
+from built import entry
 from serving import serving
 
 from circuitclaims.model_zoo.store import transports
@@ -36,13 +37,13 @@ def server(published, monkeypatch):
 
 def origins(zoo, recipe, address, seeds=(0, 1, 2)):
     fill(zoo, recipe, seeds, mirror=str(address))
-    assert all(zoo.has(recipe.entry(seed)) for seed in seeds)
-    return [zoo.provenance(recipe.entry(seed))["origin"] for seed in seeds]
+    assert all(zoo.has(entry(recipe, seed)) for seed in seeds)
+    return [zoo.provenance(entry(recipe, seed))["origin"] for seed in seeds]
 
 
 def test_what_the_mirror_has_is_downloaded_and_the_rest_trained(zoo, tiny, server, warned):
     assert origins(zoo, tiny, f"{server.address}/files/", (1, 2)) == ["downloaded", "trained"]
-    assert server.requests == ["manifest.json", tiny.entry(1)]
+    assert server.requests == ["manifest.json", entry(tiny, 1)]
     assert not warned
 
 
@@ -62,15 +63,15 @@ def test_a_faulty_download_warns_and_trains(
 ):
     if fault == "stall":
         monkeypatch.setattr(transports, "SECONDS_OF_SILENCE", 1.0)
-    server.faults[tiny.entry(0)] = [fault] * 10
+    server.faults[entry(tiny, 0)] = [fault] * 10
     assert origins(zoo, tiny, f"{server.address}/files") == ["trained", "downloaded", "trained"]
-    assert server.requests.count(tiny.entry(0)) == attempts
+    assert server.requests.count(entry(tiny, 0)) == attempts
     (warning,) = warned
     assert cause in warning
 
 
 def test_a_file_that_compression_makes_larger_is_downloaded(zoo, tiny, server):
-    server.faults[tiny.entry(0)] = ["gzip"]
+    server.faults[entry(tiny, 0)] = ["gzip"]
     assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
 
 
@@ -92,7 +93,7 @@ def test_the_forms_of_a_mirror_on_the_hub(monkeypatch, published, address, kind,
 
 
 def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
-    server.faults[tiny.entry(0)] = [500, "truncate"]
+    server.faults[entry(tiny, 0)] = [500, "truncate"]
     assert origins(zoo, tiny, f"{server.address}/files", [0]) == ["downloaded"]
     assert not warned
 
@@ -101,7 +102,7 @@ def test_a_passing_fault_is_retried(zoo, tiny, server, warned):
 def test_retry_after_is_honoured_within_reason(
     zoo, tiny, server, warned, monkeypatch, asked, origin
 ):
-    server.faults[tiny.entry(0)], server.retry_after, waits = [429], asked, []
+    server.faults[entry(tiny, 0)], server.retry_after, waits = [429], asked, []
     monkeypatch.setattr(
         transports, "time", SimpleNamespace(sleep=waits.append, monotonic=time.monotonic)
     )
@@ -153,7 +154,7 @@ def test_an_unreachable_mirror_warns_once(zoo, tiny, warned, monkeypatch):
 @pytest.mark.parametrize("name", ["../outside.safetensors", "/outside", "a/../../b"])
 def test_a_manifest_cannot_name_a_path_outside(zoo, tiny, published, warned, name):
     manifest = json.loads((published / "manifest.json").read_text())
-    manifest["files"][name] = manifest["files"][tiny.entry(0)]
+    manifest["files"][name] = manifest["files"][entry(tiny, 0)]
     (published / "manifest.json").write_text(json.dumps(manifest))
     assert origins(zoo, tiny, published) == ["trained"] * 3
     assert "is not a path inside a zoo" in warned[0]
@@ -161,7 +162,7 @@ def test_a_manifest_cannot_name_a_path_outside(zoo, tiny, published, warned, nam
 
 def test_another_model_with_a_matching_hash_is_refused(zoo, tiny, published, warned):
     manifest = json.loads((published / "manifest.json").read_text())
-    first, second = tiny.entry(0), tiny.entry(1)
+    first, second = entry(tiny, 0), entry(tiny, 1)
     manifest["files"][first] = manifest["files"][second]
     (published / first).write_bytes((published / second).read_bytes())
     (published / "manifest.json").write_text(json.dumps(manifest))
@@ -178,7 +179,9 @@ def test_publishing_again_keeps_earlier_models_and_strangers_files(zoo, tiny, pu
     assert (status, "will not overwrite" in output) == (2, True)
 
 
-def test_hugging_face_through_its_own_client_and_into_the_report(project, server, tmp_path):
+def test_hugging_face_through_its_own_client_and_into_the_report(
+    project, server, tmp_path, real_python
+):
     project.write('@claim("t.any", on=TINY, expect=above(0))\ndef test_any(model):\n    return 1\n')
     ours = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     ours |= {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path / "hf")}

@@ -19,8 +19,8 @@ from safetensors.torch import save
 
 from circuitclaims import Recipe
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.sources import state_dicts
 from circuitclaims.model_zoo.tasks.extremum import Extremum
+from circuitclaims.model_zoo.weight_files import state_dicts
 
 RECIPE = Recipe("two", Extremum(3, 7), d_model=6, n_heads=2, n_layers=2)
 MODEL = scrambled(RECIPE.task, seed=0, d_model=6, n_heads=2, n_layers=2)
@@ -204,7 +204,7 @@ def test_spare_positions_are_kept_and_stated(tmp_path):
     W_pos = torch.cat([WEIGHTS["pos_embed.W_pos"], torch.ones(5, 6)])
     torch.save(WEIGHTS | {"pos_embed.W_pos": W_pos}, tmp_path / "m.pt")
     files, tokens = outside(RECIPE, tmp_path / "m.pt"), MODEL.held_out()[0]
-    assert files.setting_values()["n_ctx"] == 8
+    assert files.facts.settings["n_ctx"] == 8
     torch.testing.assert_close(files.load(0, None).logits(tokens), MODEL.logits(tokens))
 
 

@@ -93,7 +93,7 @@ def test_finding_a_key_imports_no_library():
 
         return this, not_installed
 
-    assert CustomRecipe("own", torch.nn.Identity, train).key
+    assert CustomRecipe("own", torch.nn.Identity, train).open().facts.key
     assert "this" not in sys.modules
 
 
@@ -206,7 +206,7 @@ def test_a_library_object_that_training_reads_is_in_the_key(make):
         def train(model):
             return value
 
-        return CustomRecipe("own", torch.nn.Identity, train).key
+        return CustomRecipe("own", torch.nn.Identity, train).open().facts.key
 
     assert key(make(0.1)) == key(make(0.1)) != key(make(0.4))
 

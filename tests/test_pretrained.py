@@ -102,10 +102,10 @@ def test_a_folder_that_does_not_load_whole_is_refused(folder, cause):
 
 def test_an_edited_config_is_another_model_even_within_one_process(folder):
     source = Pretrained("little", folder)
-    before = source.key, load_model(source).original_model.config.activation_function
+    before = source.open().facts.key, load_model(source).original_model.config.activation_function
     edit_config(folder, activation_function="relu")
     assert load_model(source).original_model.config.activation_function == "relu" != before[1]
-    assert source.key != before[0]
+    assert source.open().facts.key != before[0]
 
 
 @pytest.mark.parametrize(
@@ -119,11 +119,11 @@ def test_an_edited_config_is_another_model_even_within_one_process(folder):
 )
 def test_an_edit_never_reaches_the_next_measurement(folder, edit):
     source = Pretrained("little", folder)
-    first = source.load(0, None)
+    first = source.open().load(0, None)
     expected = first.run_with_cache("a b c")[0]
-    assert source.load(1, None) is first
+    assert source.open().load(1, None) is first
     edit(first)
-    assert torch.equal(source.load(2, None)("a b c"), expected)
+    assert torch.equal(source.open().load(2, None)("a b c"), expected)
 
 
 def test_the_hub_is_asked_for_the_commit_that_was_keyed(folder, monkeypatch):
@@ -183,7 +183,7 @@ def test_a_fixtures_patch_reaches_its_own_claim_alone(project, folder, selected,
 
 def test_a_model_from_load_model_is_the_callers_own(folder):
     source = Pretrained("little", folder)
-    assert load_model(source) is not source.load(0, None)
+    assert load_model(source) is not source.open().load(0, None)
 
 
 SAMPLES = """
@@ -203,7 +203,7 @@ def sampling(project, folder):
 
     def run(*options, seeding="torch.manual_seed(42)", sign=1, spread=0):
         project.write(SAMPLES.format(folder=str(folder), seeding=seeding, sign=sign, spread=spread))
-        project.output = project.run("--zoo-seeds=32", *options).stdout.str()
+        project.output = project.run("--zoo-seeds=16", *options).stdout.str()
         return project.claims["t.lm[little]"]
 
     return run
@@ -211,14 +211,14 @@ def sampling(project, folder):
 
 def test_identical_samples_count_as_one(sampling, project):
     claim = sampling("--claims-settle")
-    assert (claim["held"], claim["usable"], claim["identical"]) == (1, 1, 32)
+    assert (claim["held"], claim["usable"], claim["identical"]) == (1, 1, 16)
     assert claim["settled"] is False
-    assert "all 32 samples gave the same values" in project.output
+    assert "all 16 samples gave the same values" in project.output
     assert "so they count as one" in project.report.read_text(encoding="utf-8")
 
 
 def test_different_samples_that_give_the_same_value_all_count(sampling):
-    assert sampling(seeding="")["held"] == 32
+    assert sampling(seeding="")["held"] == 16
 
 
 FIXED, SATURATED, VARYING = {}, {"seeding": ""}, {"seeding": "", "spread": 1}

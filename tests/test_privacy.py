@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from test_formats import SAMPLES
 
 from circuitclaims.judge.baseline import Entry
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.report.wording import command_text
 
@@ -29,7 +29,7 @@ AS_WRITTEN = {
     "Fingerprint": {"code"},
     "ModelFile": {"sha256"},
     "RunInfo": {"repository"},
-    "SourceResult": {"code", "key", "note"},
+    "SourceResult": {"code", "key", "note", "meanings"},
 }
 
 

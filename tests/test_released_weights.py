@@ -16,7 +16,6 @@ from serving import serving
 
 from circuitclaims import Released, Task, above, claim, evaluate, load_model
 from circuitclaims.measure import composition_drop
-from circuitclaims.measure.behaviour import input_hooks
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.store import transports
 from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -78,7 +77,7 @@ def test_one_file_is_reported_as_released_and_the_gate_sees_it_change(project):
     project.write(STUDY.format(files="m.pt"))
     sha256 = save_weight(project.path / "m.pt", 1)
     run = project.run("--claims-record")
-    assert "warning" not in run.stdout.str()
+    assert "warning:" not in run.stdout.str()
     model, result = project.results["models"]["theirs"], project.claims[WEIGHT]
     assert model["files"] == [
         {"label": "m.pt", "sha256": sha256, "origin": "released", "backend": None}
@@ -258,10 +257,9 @@ def test_shortformer_positions_reach_queries_and_keys_alone(tmp_path):
     torch.testing.assert_close(stream, weights["embed.W_E"][tokens])
     positions = weights["pos_embed.W_pos"][:3].expand_as(stream)
     torch.testing.assert_close(for_queries - for_values, positions)
-    for path in "qkv":
-        unchanged = model.logits(tokens, input_hooks(model, 1, path, lambda residual: residual))
-        torch.testing.assert_close(unchanged, model.logits(tokens), atol=1e-4, rtol=1e-4)
-    assert -1 <= composition_drop(model, "q") <= 1
+    silent = model.edited({n: 0 * weights[n] for n in ("blocks.0.attn.W_O", "blocks.0.attn.b_O")})
+    its_own = {"tokens": tokens, "answers": silent.logits(tokens).argmax(1)}
+    assert [composition_drop(silent, path, **its_own) for path in "qkv"] == [0, 0, 0]
 
 
 def test_a_task_needs_no_training_data_and_a_model_may_have_fewer_outputs(tmp_path):

@@ -131,7 +131,7 @@ def test_the_format_follows_the_name_of_the_file(hostile, command):
     assert (hostile.path / "table.csv").read_text(encoding="utf-8").startswith("claim,verdict,")
 
 
-def test_redrawing_needs_no_torch(hostile):
+def test_redrawing_needs_no_torch(hostile, real_python):
     hostile.report.unlink()
     program = (
         "import sys; from circuitclaims.cli import main;"

@@ -1,30 +1,78 @@
-"""Work that claims share is done once in a run, and again in the next."""
+"""A forward pass that claims share is made once in a run, and never stands in for another."""
 
-from circuitclaims import at_least, claim, evaluate
-from circuitclaims.model_zoo.reuse import reused
+import pytest
+import torch
+from built import max_circuit
+
+from circuitclaims import Model, at_least, claim, evaluate
+from circuitclaims.measure import accuracy, attention_pattern
+from circuitclaims.model_zoo import model as model_module
+from circuitclaims.model_zoo import reuse
+from circuitclaims.model_zoo.tasks.extremum import Extremum
+
+HOOK = "blocks.0.attn.hook_pattern"
 
 
-def test_a_result_is_reused_for_the_same_weights_within_one_run_alone(tiny):
-    calls = []
+@pytest.fixture
+def passes(monkeypatch):
+    made, run = [], model_module.hooked_logits
+    monkeypatch.setattr(model_module, "hooked_logits", lambda *given: made.append(1) or run(*given))
+    return made
 
-    @reused
-    def size(model):
-        calls.append(model.seed)
-        return {"size": float(model.weights["embed.W_E"].abs().sum())}
 
-    @claim("t.first", on=tiny, expect=at_least(0))
-    def first(model):
-        return size(model).pop("size")
+@pytest.fixture
+def in_a_run():
+    with reuse.reusing(reuse.Memory()):
+        yield
 
-    @claim("t.second", on=tiny, expect=at_least(0))
-    def second(model):
-        before = size(model)["size"]
-        model.weights["embed.W_E"] *= 2
-        return size(model)["size"] / before
 
-    results = evaluate([first, second], seeds=[7])
-    assert results.claims[1].seeds[0].values == {"value": 2}
-    # Trained and untrained, each as it is and doubled.
-    assert len(calls) == 4
-    evaluate([first, second], seeds=[7])
-    assert len(calls) == 8
+def test_claims_share_a_pass_within_one_run_alone(tiny, passes):
+    def measure(model):
+        return accuracy(model) + attention_pattern(model, model.held_out()[0]).mean()
+
+    claims = [
+        claim(f"t.{n}", on=tiny, expect=at_least(0))(lambda model: measure(model)) for n in "ab"
+    ]
+    evaluate(claims[:1], seeds=[7])
+    for_one_claim = len(passes)
+    assert for_one_claim
+    evaluate(claims, seeds=[7])
+    assert len(passes) == 2 * for_one_claim
+
+
+def uniform(model, tokens, *_, **__):
+    return torch.zeros(len(tokens), 16)
+
+
+CHANGES = {
+    "a weight": lambda model, patch: model.weights["unembed.W_U"].neg_(),
+    "the data": lambda model, patch: patch.setattr(
+        Extremum, "held_out", lambda *_: ([[1, 2, 3]], [0])
+    ),
+    "the method": lambda model, patch: patch.setattr(Model, "logits", uniform),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_measured_anew(in_a_run, monkeypatch, change):
+    model = max_circuit()
+    assert accuracy(model) == 1
+    CHANGES[change](model, monkeypatch)
+    assert accuracy(model) < 0.1
+
+
+def test_an_edit_to_activations_reaches_no_later_caller(in_a_run):
+    model = max_circuit()
+    for _ in range(3):
+        (pattern,) = model.activations(model.held_out()[0], [HOOK])
+        assert pattern.any()
+        pattern.zero_()
+
+
+def test_memory_is_bounded(monkeypatch, passes):
+    monkeypatch.setattr(reuse, "MOST_BYTES", 100)
+    model = max_circuit()
+    with reuse.reusing(reuse.Memory()):
+        for _ in range(2):
+            model.activations(model.held_out()[0], [HOOK])
+    assert len(passes) == 2

@@ -10,8 +10,8 @@ from test_formats import assert_whole
 
 from circuitclaims import load_model
 from circuitclaims.judge.baseline import Baseline
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import Results
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.store.history import read_history
 from circuitclaims.model_zoo.store.zoo import Zoo
 

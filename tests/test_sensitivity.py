@@ -11,10 +11,10 @@ import torch
 from browsing import ATTACK, printed, squeezed, visit
 
 from circuitclaims import CustomRecipe, Recipe, Released, about, evaluate
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.fit import Fit
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.judge.sensitivity import fits_by_study, survivals
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.judge.verdicts import seed_result, with_verdict
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED, IOI_1L2H, MAX2
@@ -67,7 +67,7 @@ def workers_in_this_process(monkeypatch):
     """test_sweep.py covers real workers, which take seconds to start."""
     pool = workers.Pool(workers.train_packed, 1)
     monkeypatch.setattr("circuitclaims.cli.sweep.local_workers", lambda *_: nullcontext(pool))
-    monkeypatch.setattr("circuitclaims.plugin.sweep.training_on", lambda *_: nullcontext())
+    monkeypatch.setattr("circuitclaims.plugin.sweep_session.training_on", lambda *_: nullcontext())
 
 
 @pytest.fixture

@@ -38,7 +38,9 @@ def study(project):
     return project
 
 
-def test_homebrews_python_trains_and_sweeps_under_the_same_keys(study, monkeypatch, tmp_path):
+def test_homebrews_python_trains_and_sweeps_under_the_same_keys(
+    study, monkeypatch, tmp_path, real_python
+):
     study.run("--claims-record", "--zoo-seeds=2")
     usual = study.results["models"]
     (tmp_path / "prefix").symlink_to(sys.base_prefix)

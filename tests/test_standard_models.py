@@ -13,14 +13,13 @@ from circuitclaims import Model, Recipe, load_model
 from circuitclaims.claims import max_measures
 from circuitclaims.claims.max_bound import certified_accuracy
 from circuitclaims.measure import (
+    Experiment,
     accuracy,
     attention_by_role,
     attention_pattern,
     composition_drop,
     head_logits,
 )
-from circuitclaims.measure.activations import decompose_logit
-from circuitclaims.measure.behaviour import answer_log_probabilities, input_hooks
 from circuitclaims.model_zoo.architecture import Operations
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import MAX2_LN
@@ -56,19 +55,6 @@ def test_the_folded_reference_transformers_log_probabilities(reference):
     torch.testing.assert_close(found, expected["logits"].log_softmax(2), atol=1e-4, rtol=0)
 
 
-def test_an_edited_input_is_normalised_as_in_the_reference(reference):
-    model, expected = from_reference(reference, "standard", "ln")
-    tokens, z, query = expected["tokens"], "blocks.0.attn.hook_z", "blocks.1.attn.hook_q"
-    here, there = (model.activations(t, [z])[0] for t in (tokens, expected["other_tokens"]))
-    change = (there - here)[:, :, 1] @ model.weights["blocks.0.attn.W_O"][1]
-    queries = list(model.activations(tokens, [query]))
-    hooks = input_hooks(model, 1, "q", lambda residual: residual + change)
-    hooks[query] = lambda edited: torch.stack([edited[:, :, 0], queries[0][:, :, 1]], dim=2)
-    torch.testing.assert_close(
-        model.logits(tokens, hooks), expected["path_0_1_to_query_1_0"], atol=1e-4, rtol=0
-    )
-
-
 def test_the_reference_max_model_with_layer_norm(reference):
     expected = json.loads((reference / "max2-ln.json").read_text())
     weights = load_file(reference / "max2-ln.safetensors")
@@ -84,18 +70,6 @@ def test_the_reference_max_model_with_layer_norm(reference):
     ]:
         measured = judged(f"max.{claim}[max2-ln]", model).values[number]
         assert measured == pytest.approx(expected[name], abs=tolerance), name
-
-
-@each_norm
-@pytest.mark.parametrize("changes", [{}, {"d_mlp": 0, "attention": "bidirectional"}])
-def test_the_parts_of_a_logit_add_up(norm, changes):
-    model = standard(norm, **changes)
-    tokens = model.held_out()[0]
-    parts = decompose_logit(model, tokens, tokens[:, 0])
-    expected = model.logits(tokens).gather(1, tokens[:, :1])[:, 0].double()
-    total = parts.by_position.sum(1) + parts.direct + parts.mlps + parts.biases
-    torch.testing.assert_close(total, expected, **CLOSE)
-    assert bool(parts.mlps.any()) == (not changes)
 
 
 @each_norm
@@ -147,7 +121,9 @@ def test_accuracy_counts_only_the_positions_that_have_an_answer():
     model.weights["unembed.b_U"][6] = 1e4
     asked = int((tokens > 0).sum())
     assert accuracy(model) == int((answers == 6).sum()) / asked
-    assert answer_log_probabilities(model).exp().sum() / asked == pytest.approx(accuracy(model))
+    assert (-Experiment(model, metric="loss").scores()).exp().sum() / asked == pytest.approx(
+        accuracy(model)
+    )
 
 
 def test_only_bidirectional_attention_looks_ahead():
@@ -171,7 +147,7 @@ def test_the_posts_formula_is_the_true_decomposition_only_without_layer_norm():
     for model, agree in ((plain, True), (normed, False)):
         tokens, answers = model.held_out()
         by_formula = max_measures.parts_by_formula(model, tokens, answers)
-        exact = decompose_logit(model, tokens, answers).by_position
+        exact = max_measures.parts_through_norms(model, tokens, answers)
         assert torch.allclose(by_formula, exact, atol=1e-4) == agree
 
 

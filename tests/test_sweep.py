@@ -17,11 +17,11 @@ from distributed import LocalCluster
 
 from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.ownership import is_own
-from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.run import workers
-from circuitclaims.run.sweep import parse_grid
+from circuitclaims.run.grid import parse_grid
 
 STUDY = """
 from pathlib import Path
@@ -131,7 +131,7 @@ def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
 
 
 def test_threads_of_one_worker_can_start_jobs_together(tiny):
-    job = workers.pack(cloudpickle.dumps(tiny), [0], Hardware())
+    job = workers.pack(cloudpickle.dumps(tiny.open()), [0], Hardware())
     alone = workers.train_packed(job)
 
     def let_another_thread_run(phase, info):
@@ -151,7 +151,7 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGKILL"])
-def test_a_killed_sweep_leaves_no_worker_and_no_earlier_sweep(study, how):
+def test_a_killed_sweep_leaves_no_worker_and_no_earlier_sweep(study, how, real_python):
     (study.path / "reports").mkdir()
     (study.path / "reports" / "sweep.html").write_text("an earlier sweep")
     sweep = start("sweep", "--claims=.", "-kt.moved", "--vary=steps=1000000000000", "--workers=1")

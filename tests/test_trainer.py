@@ -7,17 +7,17 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from built import RunningMax
+from built import RunningMax, train
 from plain_loop import plain_loss, plain_steps, trainable_bridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
 from circuitclaims import above, claim, evaluate
 from circuitclaims.model_zoo.architecture import Activation
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.trainable import Hardware
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 from circuitclaims.model_zoo.tasks.task import Task, blocks
@@ -155,16 +155,16 @@ ODD_WIDTHS = [
 def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe, backend):
     skip_if_the_same_as_autograd(recipe, backend)
     recipe, hardware = recipe.overridden({"steps": "12"}), Hardware(backend=backend)
-    alone = recipe.train([3], hardware)[3].to_bytes()
+    alone = train(recipe, [3], hardware)[3].to_bytes()
     for seeds in ([1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]):
-        assert recipe.train(seeds, hardware)[3].to_bytes() == alone
+        assert train(recipe, seeds, hardware)[3].to_bytes() == alone
 
 
 @pytest.mark.parametrize("name", BUNDLED)
 def test_the_bundled_recipes_take_a_quick_route(monkeypatch, name, backend):
     recipe, general, calls = BUNDLED[name].overridden({"steps": "50"}), forward.logits, []
     monkeypatch.setattr(forward, "logits", lambda *given: calls.append(1) or general(*given))
-    metadata = recipe.train([0, 1], Hardware(backend=backend))[0].metadata
+    metadata = train(recipe, [0, 1], Hardware(backend=backend))[0].metadata
     assert len(calls) == len([1, 20, 40, 50])
     assert metadata["backend"] == ("autograd" if name == "ioi-2l1h" else backend)
 
@@ -188,13 +188,13 @@ EDITS = {
 
 @pytest.mark.parametrize("edit", EDITS)
 def test_an_edit_to_the_general_pass_takes_effect_and_is_named(monkeypatch, edit, backend):
-    recipe, hardware = ONE_LAYER.variant("quick", lr=0.03, steps=300), Hardware(backend=backend)
-    before = recipe.train([0], hardware)[0]
+    recipe, hardware = ONE_LAYER.variant("quick", lr=0.1, steps=100), Hardware(backend=backend)
+    before = train(recipe, [0], hardware)[0]
     name, change = EDITS[edit]
     monkeypatch.setattr(forward, name, change(getattr(forward, name)))
-    edited = recipe.train([0], hardware)[0]
+    edited = train(recipe, [0], hardware)[0]
     monkeypatch.setattr(loop, "quick_routes", lambda *given: [])
-    expected = recipe.train([0], hardware)[0]
+    expected = train(recipe, [0], hardware)[0]
 
     torch.testing.assert_close(edited.weights, expected.weights, rtol=0, atol=0)
     assert not torch.equal(edited.weights["embed.W_E"], before.weights["embed.W_E"])
@@ -216,13 +216,13 @@ def test_a_diverging_seed_leaves_its_neighbour_alone(backend, factor):
 @pytest.mark.parametrize("changes", [{"lr": "1e12"}, {"lr": "100"}])
 def test_divergence_gives_no_checkpoint(changes, backend):
     recipe = BUNDLED["max2"].overridden(changes | {"steps": "20"})
-    outcome = recipe.train([0], Hardware(backend=backend))[0]
+    outcome = train(recipe, [0], Hardware(backend=backend))[0]
     assert outcome.startswith("max2 seed 0 diverged")
 
 
 def test_frozen_weights_stay_zero(backend):
     recipe = BUNDLED["ioi-1l2h-nopos"].overridden({"steps": "10", "biases": "false"})
-    weights = recipe.train([0], Hardware(backend=backend))[0].weights
+    weights = train(recipe, [0], Hardware(backend=backend))[0].weights
     zero = {name for name, weight in weights.items() if not weight.any()}
     assert zero == {name for name in weights if ".b_" in name} | {"pos_embed.W_pos"}
 

@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+from conftest import REAL_PYTHON
+
 STUDY = '''
 from circuitclaims.measure import accuracy
 
@@ -22,7 +24,11 @@ def test_sometimes(model, seed):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_run_trains_once_judges_and_reports(project, workers):
+def test_a_run_trains_once_judges_and_reports(project, workers, monkeypatch):
+    if workers:  # Just as a user starts it.
+        monkeypatch.setattr(sys, "executable", REAL_PYTHON)
+        for name in ("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "PYTEST_PLUGINS", "PYTEST_ADDOPTS"):
+            monkeypatch.delenv(name)
     project.write(STUDY)
     run = project.run_apart("-n", str(workers), "--junitxml=junit.xml")
 

@@ -13,12 +13,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from built import entry, train
 from filelock import FileLock, SoftFileLock
 
 from circuitclaims import load_model
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware
+from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.model_zoo.store import locks
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -38,12 +40,12 @@ def test_only_missing_seeds_are_trained(zoo, tiny):
 
 
 def test_many_seeds_are_cut_into_even_chunks():
-    chunks = BUNDLED["max6"].chunks(range(50))
+    chunks = BUNDLED["max6"].open().chunks(range(50))
     assert [len(chunk.seeds) for chunk in chunks] == [13, 13, 13, 11]
 
 
 def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
-    lock_path = (zoo.folder / tiny.entry(0)).with_suffix(".lock")
+    lock_path = (zoo.folder / entry(tiny, 0)).with_suffix(".lock")
     lock_path.parent.mkdir(parents=True)
     said, other_done = [], threading.Event()
 
@@ -52,13 +54,13 @@ def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
         if "seed 1: done" in line:
             other_done.set()
 
-    chunks = [Chunk(tiny, [0]), Chunk(tiny, [1])]
+    chunks = [Chunk(tiny.open(), [0]), Chunk(tiny.open(), [1])]
     scheduler = Scheduler(Options(zoo_dir=zoo.folder), Display(say))
     worker = threading.Thread(target=scheduler.provide, args=[chunks], daemon=True)
     with FileLock(lock_path):
         worker.start()
         assert other_done.wait(120)
-        zoo.add(tiny.entry(0), chunks[0].train(Hardware())[0].checkpoint)
+        zoo.add(entry(tiny, 0), chunks[0].train(Hardware())[0].checkpoint)
     worker.join(120)
     assert [line for line in said if line.startswith("training")] == ["training tiny, seed 1"]
 
@@ -67,7 +69,7 @@ def test_a_lock_from_another_host_is_waited_for_only_while_it_is_touched(zoo, ti
     monkeypatch.setattr(locks, "FileLock", SoftFileLock)
     monkeypatch.setattr(locks, "SECONDS_BETWEEN_TOUCHES", 0.01)
     monkeypatch.setattr(locks, "SECONDS_UNTIL_ABANDONED", 1.0)
-    path, warned = (zoo.folder / tiny.entry(0)).with_suffix(".lock"), []
+    path, warned = (zoo.folder / entry(tiny, 0)).with_suffix(".lock"), []
     waiter = locks.Locks(warned.append)
     with locks.Locks(print).attempt(path):
         for _ in range(15):
@@ -76,7 +78,7 @@ def test_a_lock_from_another_host_is_waited_for_only_while_it_is_touched(zoo, ti
             time.sleep(0.1)
     path.write_text("1\nanother-host\n")
     said = []
-    Scheduler(Options(zoo_dir=zoo.folder), Display(said.append)).provide(tiny.chunks([0]))
+    Scheduler(Options(zoo_dir=zoo.folder), Display(said.append)).provide(tiny.open().chunks([0]))
     assert ("seems gone" in said[0], said[1], warned) == (True, "training tiny, seed 0", [])
 
 
@@ -88,7 +90,7 @@ def test_a_failure_is_shared_within_a_run_and_retried_in_the_next(zoo, tiny):
 
 
 def test_no_flipped_byte_changes_what_loads(tiny):
-    contents = tiny.train([0], Hardware())[0].to_bytes()
+    contents = train(tiny, [0])[0].to_bytes()
     for place in range(0, len(contents), 7):
         damaged = bytearray(contents)
         damaged[place] ^= 1
@@ -105,7 +107,7 @@ def test_no_flipped_byte_changes_what_loads(tiny):
 )
 def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
     fill(zoo, tiny, [0, 1])
-    path = zoo.folder / tiny.entry(1)
+    path = zoo.folder / entry(tiny, 1)
     sound = path.read_bytes()
     path.write_bytes(damage(sound))
     assert fill(zoo, tiny, [0, 1]) == ["training tiny, seed 1"]
@@ -116,7 +118,7 @@ def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
 
 def test_a_file_under_another_seeds_name_is_not_believed(zoo, tiny):
     fill(zoo, tiny, [0])
-    (zoo.folder / tiny.entry(0)).rename(zoo.folder / tiny.entry(1))
+    (zoo.folder / entry(tiny, 0)).rename(zoo.folder / entry(tiny, 1))
     assert fill(zoo, tiny, [1]) == ["training tiny, seed 1"]
 
 
@@ -126,7 +128,7 @@ def test_a_newer_format_is_refused_and_kept(zoo, tiny, monkeypatch):
         fill(zoo, tiny, [0])
     with pytest.raises(InputError, match="format 3 is newer"):
         fill(zoo, tiny, [0])
-    assert (zoo.folder / tiny.entry(0)).exists()
+    assert (zoo.folder / entry(tiny, 0)).exists()
 
 
 def test_a_full_disk_costs_the_run_nothing_and_leaves_no_part(zoo, tiny, warned, monkeypatch):
@@ -135,7 +137,7 @@ def test_a_full_disk_costs_the_run_nothing_and_leaves_no_part(zoo, tiny, warned,
 
     monkeypatch.setattr(os, "fsync", no_space)
     fill(zoo, tiny, [0])
-    assert zoo.read(tiny.entry(0)).metadata["seed"] == 0
+    assert zoo.read(entry(tiny, 0)).metadata["seed"] == 0
     assert "No space left" in warned[0]
     assert not list(zoo.folder.glob("*/*.safetensors*"))
 
@@ -160,7 +162,9 @@ def start_trainer(sabotage=""):
 
 @posix_only
 @pytest.mark.parametrize("sabotage", ["loop.Stack.differentiate = die", "os.fsync = die"])
-def test_a_kill_during_training_or_a_write_leaves_a_zoo_that_works(sabotage, command):
+def test_a_kill_during_training_or_a_write_leaves_a_zoo_that_works(
+    sabotage, command, quick_processes
+):
     killed = start_trainer(sabotage)
     killed.communicate(timeout=300)
     assert killed.returncode == -signal.SIGKILL
@@ -169,7 +173,7 @@ def test_a_kill_during_training_or_a_write_leaves_a_zoo_that_works(sabotage, com
     assert command("zoo", "verify") == (0, "3 of 3 checkpoints are sound.\n")
 
 
-def test_two_runs_at_once_train_each_model_once(command):
+def test_two_runs_at_once_train_each_model_once(command, quick_processes):
     runs = [start_trainer(), start_trainer()]
     output = "".join(run.communicate(timeout=300)[0] for run in runs)
     assert [run.returncode for run in runs] == [0, 0]
@@ -201,10 +205,10 @@ def test_a_read_only_zoo_serves_a_second_user(tiny):
         zoo, umask = Zoo(Path(folder), print), os.umask(0o022)
         fill(zoo, tiny, [0])
         os.umask(umask)
-        assert (zoo.folder / tiny.entry(0)).stat().st_mode & 0o777 == 0o644
+        assert (zoo.folder / entry(tiny, 0)).stat().st_mode & 0o777 == 0o644
         with unable_to_write(zoo.folder):
             assert fill(zoo, tiny, [0]) == []
-            assert zoo.read(tiny.entry(0)).metadata["seed"] == 0
+            assert zoo.read(entry(tiny, 0)).metadata["seed"] == 0
             with pytest.raises(InputError, match="cannot write models"):
                 fill(zoo, tiny, [1])
 
@@ -214,10 +218,10 @@ def test_list_verify_and_prune(zoo, tiny, command):
     variant = max2.overridden({"steps": "1"})
     fill(zoo, variant, [0, 1])
     fill(zoo, tiny, [0])
-    current = zoo.folder / max2.entry(0)
+    current = zoo.folder / entry(max2, 0)
     strangers = [
         zoo.folder / "notes.txt",
-        zoo.folder / variant.folder / "mine.safetensors",
+        zoo.folder / variant.open().folder / "mine.safetensors",
     ]
     for path in [current, *strangers]:
         path.parent.mkdir(exist_ok=True)
@@ -229,17 +233,19 @@ def test_list_verify_and_prune(zoo, tiny, command):
     status, output = command("zoo", "verify", where)
     assert (status, output.splitlines()[-1]) == (1, "3 of 4 checkpoints are sound.")
 
-    assert f"{variant.key}{os.sep}seed-1.safetensors" in command("zoo", "prune", where)[1]
-    assert zoo.has(variant.entry(1))
+    assert (
+        f"{variant.open().facts.key}{os.sep}seed-1.safetensors" in command("zoo", "prune", where)[1]
+    )
+    assert zoo.has(entry(variant, 1))
     command("zoo", "prune", where, "--yes")
-    assert not zoo.has(variant.entry(1))
-    assert all(path.exists() for path in [current, (zoo.folder / tiny.entry(0)), *strangers])
+    assert not zoo.has(entry(variant, 1))
+    assert all(path.exists() for path in [current, (zoo.folder / entry(tiny, 0)), *strangers])
 
 
 def test_one_line_gives_a_transformer_lens_model(zoo, tiny):
     bridge = load_model(tiny, seed=4, zoo_dir=zoo.folder)
-    assert torch.equal(bridge.W_E, zoo.read(tiny.entry(4)).weights["embed.W_E"])
-    assert torch.equal(load_model(zoo.folder / tiny.entry(4)).W_U, bridge.W_U)
+    assert torch.equal(bridge.W_E, zoo.read(entry(tiny, 4)).weights["embed.W_E"])
+    assert torch.equal(load_model(zoo.folder / entry(tiny, 4)).W_U, bridge.W_U)
     model = load_model(tiny, seed=4, zoo_dir=zoo.folder, lens=False)
     assert (model.seed, model.task, model.lens().W_E.tolist()) == (
         4,

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from circuitclaims.judge.cells import Sweep, holds_sweep
 from circuitclaims.judge.results import Results
-from circuitclaims.judge.sweep import Sweep, holds_sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
 from circuitclaims.model_zoo.privacy import shareable

@@ -5,16 +5,16 @@ import sys
 from contextlib import AbstractContextManager
 
 from circuitclaims.cli.run import BUNDLED
+from circuitclaims.judge.cells import Cell, Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
-from circuitclaims.judge.sweep import Cell, Sweep
 from circuitclaims.model_zoo.errors import InputError, visible
-from circuitclaims.model_zoo.sources.trainable import Hardware
-from circuitclaims.plugin.sweep import run_sweep
-from circuitclaims.report.sweep import LEAD, fit_summary
-from circuitclaims.report.wording import command_text
+from circuitclaims.model_zoo.hardware import Hardware
+from circuitclaims.plugin.sweep_session import run_sweep
+from circuitclaims.report.sweep_view import LEAD, fit_summary, label
+from circuitclaims.report.wording import command_text, title
+from circuitclaims.run.grid import parse_grid
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.progress import display_on
-from circuitclaims.run.sweep import parse_grid
 from circuitclaims.run.workers import Pool, dask_workers, local_workers
 
 
@@ -35,8 +35,10 @@ def sweep(arguments: argparse.Namespace) -> int:
     for_pytest = [*(arguments.claims or BUNDLED), *arguments.for_pytest]
     with display_on(sys.stdout) as display:
         out = run_sweep(grid, for_pytest, workers, display)
-    faults = [f"{cell.label}: {fault}" for cell in grid.cells for fault in cell.faults()[:1]]
-    fits = [visible(f"{study.title}: {fit_summary(study)}") for study in fits_by_study(grid)]
+    faults = [f"{label(cell)}: {fault}" for cell in grid.cells for fault in cell.faults()[:1]]
+    fits = [
+        visible(f"{title(study.source)}: {fit_summary(study)}") for study in fits_by_study(grid)
+    ]
     lead = [LEAD] if fits else []
     print(
         *fits,

@@ -8,7 +8,7 @@ from pathlib import Path
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.seeds import parse_seeds
-from circuitclaims.model_zoo.sources.overrides import Override, apply_overrides
+from circuitclaims.model_zoo.sources.overrides import Override, changed, changes_by_source
 from circuitclaims.model_zoo.store.maintenance import (
     checkpoints,
     histories,
@@ -32,7 +32,7 @@ def _existing_zoo(arguments: argparse.Namespace) -> Path:
 
 
 def _bundled_folders() -> dict[str, str]:
-    return {name: recipe.folder for name, recipe in BUNDLED.items()}
+    return {name: recipe.open().folder for name, recipe in BUNDLED.items()}
 
 
 def list_models(arguments: argparse.Namespace) -> int:
@@ -54,7 +54,8 @@ def train_models(arguments: argparse.Namespace) -> int:
     if unknown := [name for name in arguments.recipes if name not in BUNDLED]:
         raise InputError(f"unknown recipe {unknown[0]!r}; the recipes are {', '.join(BUNDLED)}")
     recipes = [BUNDLED[name] for name in arguments.recipes or BUNDLED]
-    sources = apply_overrides(recipes, [Override.parse(text) for text in arguments.zoo_set])
+    overrides = [Override.parse(text) for text in arguments.zoo_set]
+    sources = [changed(*pair) for pair in changes_by_source(recipes, overrides).items()]
     seeds = None if arguments.zoo_seeds is None else parse_seeds(arguments.zoo_seeds)
     options = Options(
         zoo_dir=arguments.zoo_dir,
@@ -64,7 +65,8 @@ def train_models(arguments: argparse.Namespace) -> int:
         backend=arguments.zoo_backend,
         retrain=arguments.zoo_retrain,
     )
-    chunks = [chunk for s in sources.values() for chunk in s.chunks(s.choose_seeds(seeds))]
+    opened = {source.open(): seeds or source.default_seeds() for source in sources}
+    chunks = [chunk for models, own in opened.items() for chunk in models.chunks(own)]
     with display_on(sys.stdout) as display:
         scheduler = Scheduler(options, display)
         scheduler.hardware.require_present()

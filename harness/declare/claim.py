@@ -21,8 +21,9 @@ from circuitclaims.declare.figures import Evidence, Plot
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.results import Citation, ClaimResult, Rule
 from circuitclaims.model_zoo.errors import InputError, first_problem
-from circuitclaims.model_zoo.keys.digests import objects_digest, readable_name
+from circuitclaims.model_zoo.keys.digests import objects_digest
 from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.values import readable_name
 
 Subject = ModelSource | tuple[ModelSource, ...]
 """What one test measures: a source, or several whose models share a seed."""
@@ -96,10 +97,6 @@ class Case:
     @property
     def takes_seed(self) -> bool:
         return "seed" in inspect.signature(self.measure).parameters
-
-    @property
-    def limits(self) -> dict[str, int]:
-        return dict(getattr(self.measure, "_claim_limits", {}))
 
     def as_model(self, models: list[Any]) -> Any:
         """The claim's `model`, from one for each of its sources."""
@@ -229,16 +226,6 @@ def claim(
         return _judgeable(measure, cases)
 
     return declare
-
-
-def limited_to(**largest: int) -> Callable[[Function], Function]:
-    """Under `@claim`: the largest settings that it can measure, which a run checks at its start."""
-
-    def mark(measure: Function) -> Function:
-        vars(measure)["_claim_limits"] = largest
-        return measure
-
-    return mark
 
 
 def cases_of(candidate: object) -> list[Case]:

@@ -1,7 +1,6 @@
 """Expectations and published figures, as data that can be printed, stored and compared."""
 
 import math
-from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -60,14 +59,6 @@ class Band(BaseModel):
         if self.centre is not None:
             return f"within {exact(self.margin)} of {exact(self.centre)}"
         return f"{low} to {high}"
-
-
-def describe(bands: Mapping[str, Band]) -> str:
-    return ", ".join(named(name, str(band)) for name, band in bands.items())
-
-
-def named(name: str, text: str) -> str:
-    return text if name == LONE_VALUE else f"{name} {text}"
 
 
 def _gap(high: float, low: float) -> float:

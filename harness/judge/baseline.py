@@ -11,6 +11,7 @@ from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import compare_claim
 from circuitclaims.judge.results import (
     ClaimResult,
+    Difference,
     Fingerprint,
     Record,
     Rule,
@@ -77,35 +78,37 @@ class Baseline(Record):
                 return cls(claims={})
             raise
 
-    def attach(self, claim: ClaimResult, models: Mapping[str, Fingerprint], *, gated: int) -> None:
-        """Put the claim's entry beside its result, and judge the change unless `gated` is 0.
+    def compared(
+        self, claim: ClaimResult, models: Mapping[str, Fingerprint], *, gated: int
+    ) -> ClaimResult:
+        """The result with its entry beside it, and with the change judged unless `gated` is 0.
 
         `gated` is how many claims share the run's false alarms.
         """
         if claim.id not in self.claims:
-            return
+            return claim
         # An earlier release's entry is not masked yet.
         entry, ours = shareable(self.claims[claim.id]), Entry.of(claim, models)
         if asks_otherwise(entry, ours):
-            claim.stale_baseline = True
-            return
+            return claim.model_copy(update={"stale_baseline": True})
         then = claim.as_counted(Sample(**entry.model_dump(include=set(Sample.model_fields))))
-        claim.baseline = then
+        claim = claim.model_copy(update={"baseline": then})
         if not gated or not claim.judged:
-            return
+            return claim
         now, how = entry.as_stored(ours), {"claims": gated, "looks": claim.looks}
         claim.change = compare_claim(claim, then, now, entry.identical, **how)
         claim.regressed = claim.change.kind == "regressed"
-        claim.differences = differences(entry.models, ours.models)
+        claim.differing = differences(entry.models, ours.models)
         if is_edited := code_differs(entry.code, claim.code):
-            claim.differences.append("the claim's code changed")
+            claim.differing.append(Difference(of="claim"))
         elif code_differs(entry.objects_digest, claim.objects_digest):
-            claim.differences.append("an object that the claim reads changed")
+            claim.differing.append(Difference(of="objects"))
         # A library can change what is measured, so the gate must not have seen a change either.
-        is_alike = claim.change.kind in ("steady", "noise") and not claim.change.reasons
-        if is_alike and is_edited is False and not claim.differences:
+        is_alike = claim.change.kind in ("steady", "noise") and not claim.change.signs
+        if is_alike and is_edited is False and not claim.differing:
             claim.baseline_settled = settled_verdict(then.held, then.usable, claim.rule)
             claim.settled = claim.settled or claim.baseline_settled == claim.verdict
+        return claim
 
 
 def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Collection
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from circuitclaims.judge import stats
-from circuitclaims.judge.band import LONE_VALUE, Band
-from circuitclaims.judge.results import Change, ChangeKind, ClaimResult, Rule, Sample
+from circuitclaims.judge.band import Band
+from circuitclaims.judge.results import Change, ChangeKind, ClaimResult, Failure, Rule, Sample, Sign
 
 FALSE_ALARMS = 0.01
 """The share of runs of unchanged code that may fail. Claims, looks and tests divide it equally."""
@@ -16,6 +16,9 @@ LARGE_FALL = 0.4
 SUSPECT_LEVEL = 0.01
 # Values are compared at this many significant digits, so that rounding error is no drift.
 DIGITS = 5
+
+
+Share = Literal["held", "usable"]
 
 
 class Drift(NamedTuple):
@@ -36,17 +39,17 @@ def compare(
     """`claims` is how many the run gates."""
     if not varies:
         return _compare_directly(then, now)
-    counts = {"hold": ((then.held, then.usable), (now.held, now.usable))}
-    if rule.given:
-        counts["are usable"] = (then.usable, then.seeds), (now.usable, now.seeds)
+    counts = _counts(then, now)
+    if not rule.given:
+        del counts["usable"]
     level = level_of_each_test(rule, claims, looks)
     drifts, rank_shift = _drifts(then, now, rule, level)
     falls, rises = [], []
     for what, (old, new) in counts.items():
         if (p := stats.chance_of_fall(old, new)) < level:
-            falls.append(f"fewer seeds {what} (p = {p:.1g})")
+            falls.append(Sign(of=what, fell=True, p=p))
         elif (p := stats.chance_of_fall(new, old)) < level:
-            rises.append(f"more seeds {what} (p = {p:.1g})")
+            rises.append(Sign(of=what, p=p))
     in_doubt = [(old, new) for old, new in counts.values() if _may_have_fallen(old, new, looks)]
 
     kind: ChangeKind
@@ -60,10 +63,10 @@ def compare(
         kind = "drifted"
     else:
         kind = "steady" if now.verdict == then.verdict else "noise"
-    shifts = [f"{_subject(drift.name)} shifted (p = {drift.p:.1g})" for drift in drifts]
+    shifts = [Sign(of="values", name=drift.name, p=drift.p) for drift in drifts]
     return Change(
         kind=kind,
-        reasons=falls + rises + shifts,
+        signs=falls + rises + shifts,
         drifted=bool(drifts),
         decided=kind == "regressed" or not in_doubt,
         size=(abs(now.share - then.share) + rank_shift) / 2,
@@ -82,6 +85,13 @@ def compare_claim(
 def level_of_each_test(rule: Rule, claims: int, looks: int) -> float:
     """The tests are of the held count, of the ranks and, with `given`, of the usable count."""
     return FALSE_ALARMS / claims / looks / (3 if rule.given else 2)
+
+
+def _counts(then: Sample, now: Sample) -> dict[Share, tuple[stats.Counts, stats.Counts]]:
+    return {
+        "held": ((then.held, then.usable), (now.held, now.usable)),
+        "usable": ((then.usable, then.seeds), (now.usable, now.seeds)),
+    }
 
 
 def _share(counts: stats.Counts) -> float:
@@ -120,30 +130,20 @@ def _rounded(value: float) -> float:
 
 def _compare_directly(then: Sample, now: Sample) -> Change:
     """With nothing to vary there is no noise, and so no test."""
-    if then.seeds != now.seeds:
-        moved = [f"the files were {then.seeds}, and are {now.seeds}"]
-    else:
-        names = (name for name in now.values if name in then.values)
-        moved = [
-            f"{_subject(n)} changed" for n in names if _differ(then.numbers(n), now.numbers(n))
-        ]
-    change = Change(kind="drifted" if moved else "steady", reasons=moved, drifted=bool(moved))
+    names = (name for name in now.values if name in then.values)
+    moved = [Sign(of="values", name=n) for n in names if _differ(then.numbers(n), now.numbers(n))]
+    moved = moved if then.seeds == now.seeds else [Sign(of="files")]
     if now.seeds < then.seeds:
         # To lose the files that fail must not look like progress.
-        return change.model_copy(update={"kind": "regressed", "size": 1.0})
-    shifts = {
-        "hold": now.share - then.share,
-        "are usable": _share((now.usable, now.seeds)) - _share((then.usable, then.seeds)),
-    }
+        return Change(kind="regressed", signs=moved, drifted=True, size=1.0)
+    shifts = {what: _share(new) - _share(old) for what, (old, new) in _counts(then, now).items()}
     # A fall in either comes first.
     for what, shift in sorted(shifts.items(), key=lambda item: item[1] >= 0):
         if shift:
-            change.kind, change.size = "improved" if shift > 0 else "regressed", abs(shift)
-            lone = f"it {'now' if shift > 0 else 'no longer'} holds"
-            told = lone if now.seeds == 1 else f"{'more' if shift > 0 else 'fewer'} {what}"
-            change.reasons.insert(0, f"{told}, and nothing varies")
-            break
-    return change
+            signs = [Sign(of=what, fell=shift < 0), *moved]
+            kind: ChangeKind = "regressed" if shift < 0 else "improved"
+            return Change(kind=kind, signs=signs, drifted=bool(moved), size=abs(shift))
+    return Change(kind="drifted" if moved else "steady", signs=moved, drifted=bool(moved))
 
 
 def _differ(old: list[float], new: list[float]) -> bool:
@@ -152,30 +152,25 @@ def _differ(old: list[float], new: list[float]) -> bool:
     return len(old) != len(new) or not all(map(is_close, sorted(old), sorted(new)))
 
 
-def _subject(name: str) -> str:
-    return "the values" if name == LONE_VALUE else name
-
-
-def reason_to_fail(
-    claim: ClaimResult, fail_on: Collection[str], *, recording: bool = False, outside: bool = False
-) -> str | None:
+def failure_of(
+    claim: ClaimResult, fail_on: Collection[str], *, recording: bool, outside: bool
+) -> Failure | None:
     """Why a judged claim's test fails. Otherwise it passes when replicated, and xfails when not."""
-    reason = None if recording else _verdicts_fault(claim, fail_on, outside)
-    return reason or next((f"was judged, but {fault}" for fault in claim.side_faults), None)
+    found = None if recording else _failure_by_verdict(claim, fail_on, outside)
+    return found or ("evidence" if claim.has_broken_evidence else None)
 
 
-def _verdicts_fault(claim: ClaimResult, fail_on: Collection[str], outside: bool) -> str | None:
+def _failure_by_verdict(
+    claim: ClaimResult, fail_on: Collection[str], outside: bool
+) -> Failure | None:
     if claim.regressed:
-        return "regressed"
+        return "regression"
     if "drift" in fail_on and claim.change and claim.change.drifted:
-        return "drifted"
+        return "drift"
     if claim.verdict == "replicated":
         return None
     if "unreplicated" in fail_on:
-        return f"is {claim.verdict}"
+        return "verdict"
     if claim.baseline is None:
-        entry = "a stale baseline entry" if claim.stale_baseline else "no baseline entry"
-        return f"is {claim.verdict}, and has {entry}"
-    if outside and claim.baseline.verdict == "replicated":
-        return f"is {claim.verdict} in these files, and replicated in the baseline"
-    return None
+        return "stale-entry" if claim.stale_baseline else "no-entry"
+    return "files" if outside and claim.baseline.verdict == "replicated" else None

@@ -5,7 +5,7 @@ A plain `str` is masked in every shared file. privacy.py says what the other typ
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, Self
 
@@ -20,24 +20,34 @@ from pydantic import (
 )
 
 from circuitclaims.judge import stats
-from circuitclaims.judge.band import Band, describe
+from circuitclaims.judge.band import Band
 from circuitclaims.judge.published import Match, matches
 from circuitclaims.model_zoo.files import read_versioned
 from circuitclaims.model_zoo.privacy import Name, Typed, Written
+from circuitclaims.model_zoo.settings import MEANINGS
 
 FORMAT = 1
 WEAK_EVIDENCE_SHARE = 0.2
-FILE_WORDS = ("file", "checkpoint")
 
 Verdict = Literal[
     "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
 ]
 Question = Literal["verdict", "gate"]
 ChangeKind = Literal["regressed", "undecided", "improved", "drifted", "noise", "steady"]
+Failure = Literal["regression", "drift", "verdict", "no-entry", "stale-entry", "files", "evidence"]
 
 
 class Record(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
+
+
+def _in_older_files(derive: Callable[[dict[str, Any]], Any]) -> Any:
+    """The default of a field that earlier releases did not store, from the fields before it."""
+    return Field(default_factory=derive)
+
+
+def _were_files(earlier: dict[str, Any]) -> bool:
+    return earlier.get("replicate") in ("file", "checkpoint")
 
 
 class Rule(Record):
@@ -47,16 +57,6 @@ class Rule(Record):
     given: Name[str | None] = None
     exists: bool = False
     chance: float | None = None
-
-    def __str__(self) -> str:
-        parts = [describe(self.expect)]
-        if self.given:
-            parts.append(f"given {self.given}")
-        if self.exists:
-            parts.append("in at least one seed")
-        if self.chance is not None:
-            parts.append(f"more often than chance ({self.chance:.0%})")
-        return "; ".join(parts)
 
 
 class Summary(Record):
@@ -119,11 +119,36 @@ class Sample(Record):
         return self.values.get(name, []).count(None)
 
 
+class Sign(Record):
+    """One thing that the gate saw move."""
+
+    of: Literal["held", "usable", "values", "files"]
+    fell: bool = False
+    """For a share of the seeds, which can also rise."""
+    name: Name[str] = ""
+    """For values: which."""
+    p: float | None = None
+    """None where nothing varies, so that there is no test."""
+
+
+class Difference(Record):
+    """One way in which a run was not made as an earlier one was."""
+
+    of: Literal["setting", "code", "uncomparable", "claim", "objects"]
+    source: Name[str] = ""
+    name: Name[str] = ""
+    """Of the setting, or of the part of the source's code."""
+    then: Name[Any] = None
+    now: Name[Any] = None
+
+
 class Change(Record):
     """How a claim moved from its baseline."""
 
     kind: ChangeKind
+    signs: list[Sign] = []
     reasons: list[str] = []
+    """The signs in words."""
     drifted: bool = False
     decided: bool = True
     """False while more seeds could still show a fall."""
@@ -213,6 +238,7 @@ class ClaimResult(Record):
     parameters: Name[dict[str, str | int | float | bool | None]] = {}
     afterwards: Afterwards | None = None
     replicate: Name[str] = "seed"
+    is_on_files: bool = _in_older_files(_were_files)
     rule: Rule = Rule()
     given_text: Written[str] = ""
     """The docstring of `given`."""
@@ -229,11 +255,15 @@ class ClaimResult(Record):
     """The verdict on which a baseline with the same rule, settings and code has settled."""
     stale_baseline: bool = False
     change: Change | None = None
-    differences: Typed[list[str]] = []
+    differing: list[Difference] = []
     """The settings and code that differ from the baseline's."""
+    differences: Typed[list[str]] = []
+    """The same in words."""
     error: str | None = None
-    failure: str | None = None
+    fails_for: Failure | None = None
     """Why its test failed, where the claim was judged."""
+    failure: str | None = None
+    """The same in words."""
     accept: Typed[str] = ""
     """The command that accepts that failure, where one can."""
     figures: list[FigureResult] = []
@@ -270,17 +300,13 @@ class ClaimResult(Record):
 
     @property
     def citation(self) -> Citation:
-        return self.source or Citation(title="Claims without a cited source")
+        return self.source or Citation(title="")
 
     @property
     def open_questions(self) -> list[Question]:
         """Those that more seeds could answer."""
         verdict: list[Question] = [] if self.settled or not self.varies else ["verdict"]
         return [*verdict, "gate"] if self.change and not self.change.decided else verdict
-
-    @property
-    def is_on_files(self) -> bool:
-        return self.replicate in FILE_WORDS
 
     def as_counted(self, earlier: Sample) -> Sample:
         """An earlier release counted each of the identical samples of a pretrained model."""
@@ -319,11 +345,9 @@ class ClaimResult(Record):
         return self.control_held / self.control_measured >= WEAK_EVIDENCE_SHARE
 
     @property
-    def side_faults(self) -> list[str]:
-        """Those that fail its test, and leave its verdict standing."""
-        errors = [(f"figure {figure.name}", figure.error) for figure in self.figures]
-        errors += [("note", self.note_error), ("control", self.control_error)]
-        return [f"the {what} raised {error}" for what, error in errors if error]
+    def has_broken_evidence(self) -> bool:
+        """That fails its test, and leaves its verdict standing."""
+        return any([self.note_error, self.control_error, *(plot.error for plot in self.figures)])
 
     def sample(self) -> Sample:
         usable = [seed for seed in self.seeds if seed.usable]
@@ -347,7 +371,7 @@ class Fingerprint(Record):
 class ModelFile(Record):
     label: Name[str]
     sha256: Written[str | None] = None
-    origin: Literal["trained", "downloaded", "outside", "released"] | None = None
+    origin: Name[str | None] = None
     backend: Name[str | None] = None
 
 
@@ -355,6 +379,14 @@ class SourceResult(Fingerprint):
     kind: Name[str]
     key: Written[str]
     replicate: Name[str] = "seed"
+    is_files: bool = _in_older_files(_were_files)
+    is_one_model: bool = _in_older_files(lambda earlier: earlier.get("kind") == "pretrained")
+    stands_in: bool = _in_older_files(lambda earlier: earlier.get("kind") == "outside")
+    """Whether files took the place of the source that the claims name."""
+    meanings: Written[dict[str, str]] = _in_older_files(
+        lambda earlier: MEANINGS if "task" in earlier.get("code", ()) else {}
+    )
+    """Of its settings."""
     note: Written[str] = ""
     stated: Name[list[str]] = []
     overridden: Name[list[str]] = []
@@ -369,10 +401,6 @@ class SourceResult(Fingerprint):
     def identity(self) -> str:
         """Equal for two that give the same models. The key of files leaves out their settings."""
         return json.dumps([self.key, self.settings], sort_keys=True)
-
-    @property
-    def is_files(self) -> bool:
-        return self.replicate in FILE_WORDS
 
     @property
     def assumed(self) -> list[str]:

@@ -3,19 +3,21 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from circuitclaims.judge.cells import Cell, Sweep, setting_of
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.fit import Fit, published_values
 from circuitclaims.judge.results import (
+    Citation,
     ClaimResult,
+    Difference,
     Results,
     SourceResult,
     Verdict,
     asks_otherwise,
     code_differs,
 )
-from circuitclaims.judge.sweep import OWN_SETTINGS, Cell, Sweep, setting_of
 from circuitclaims.model_zoo.errors import InputError
 
 DECIDED = ("replicated", "seed-dependent", "not-replicated")
@@ -32,10 +34,6 @@ class Trial(NamedTuple):
     @property
     def label(self) -> str:
         return Cell(settings=self.settings).label
-
-    @property
-    def name(self) -> str:
-        return OWN_SETTINGS if self.is_own else self.label
 
 
 def trials(sweep: Sweep, sources: Sequence[str]) -> list[Trial]:
@@ -60,7 +58,8 @@ def trials(sweep: Sweep, sources: Sequence[str]) -> list[Trial]:
 
 
 def _identities(models: dict[str, SourceResult], names: Sequence[str]) -> tuple[str, ...] | None:
-    return tuple(models[name].identity for name in names) if models.keys() >= {*names} else None
+    """A source whose claims are all skipped has none."""
+    return tuple(models[name].identity for name in names if name in models) or None
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class Miss(NamedTuple):
 
 @dataclass(frozen=True)
 class StudyFit:
-    title: str
+    source: Citation
     ranking: list[tuple[Trial, Fit]]
     """Best first, and the recipe's own before any that only equal it."""
     misses: list[Miss]
@@ -159,10 +158,10 @@ def fits_by_study(sweep: Sweep) -> list[StudyFit]:
     for claim in (claim for cell in sweep.cells for claim in cell.claims):
         if claim.published and not claim.afterwards:
             by_title.setdefault(claim.citation.title, {})[claim.id] = claim
-    return [fit for title, claims in by_title.items() for fit in _fit(sweep, title, claims)]
+    return [fit for claims in by_title.values() for fit in _fit(sweep, claims)]
 
 
-def _fit(sweep: Sweep, title: str, claims: dict[str, ClaimResult]) -> Iterator[StudyFit]:
+def _fit(sweep: Sweep, claims: dict[str, ClaimResult]) -> Iterator[StudyFit]:
     sources = list(dict.fromkeys(name for claim in claims.values() for name in claim.models))
     tried = [trial for trial in trials(sweep, sources) if trial.cell.results]
     if all(trial.is_own for trial in tried):
@@ -179,50 +178,47 @@ def _fit(sweep: Sweep, title: str, claims: dict[str, ClaimResult]) -> Iterator[S
     firsts = dict.fromkeys((c.id, name) for value in values for c, name in value.statements[:1])
     misses = [Miss(name, by_id[i]) for i, name in firsts if (i, name) not in matched]
     ranking.sort(key=lambda pair: (-pair[1].matched, not pair[0].is_own))
-    yield StudyFit(title, ranking, misses)
+    yield StudyFit(next(iter(claims.values())).citation, ranking, misses)
 
 
-def survivals_for(results: Results, sweep: Sweep) -> dict[str, Survival]:
-    """Raises unless the sweep starts from the same recipes, and judged the same claims."""
-    if not sweep.complete:
-        raise InputError("the sweep did not finish; run its command again to go on")
-    if not sweep.models:
-        raise InputError("the sweep does not say from which recipes it starts; run it again")
-    found = survivals(sweep)
-    if not (shared := [claim for claim in results.claims if claim.id in found and claim.judged]):
-        raise InputError("the sweep has none of the claims that these results judge")
-    if causes := list(dict.fromkeys(_mismatches(results, sweep, shared, found))):
-        raise InputError(
-            f"the sweep was made from other code or settings than the results "
-            f"({'; '.join(causes[:5])}); run both again"
-        )
-    return {claim.id: found[claim.id].beside(claim) for claim in shared}
+class Unjoinable(InputError):
+    """A sweep cannot stand beside these results."""
 
 
-def _mismatches(
-    results: Results, sweep: Sweep, shared: list[ClaimResult], found: dict[str, Survival]
-) -> Iterator[str]:
-    for name in dict.fromkeys(name for claim in shared for name in claim.models):
+class Mismatch(NamedTuple):
+    """Why a sweep says nothing about one of a run's sources or claims."""
+
+    subject: str
+    of: Literal[
+        "models", "plausible", "rule", "parameters", "code", "uncomparable", "objects", "values"
+    ]
+
+
+def mismatches(
+    results: Results, sweep: Sweep, shared: Sequence[tuple[ClaimResult, Survival]]
+) -> Iterator[Mismatch | Difference]:
+    """None, if the sweep starts from the same recipes and judged the same claims."""
+    for name in dict.fromkeys(name for claim, _ in shared for name in claim.models):
         then, now = sweep.models.get(name), results.models.get(name)
         if not then or not now or then.identity != now.identity:
             named = differences({name: then}, {name: now}) if then and now else []
-            yield from named or [f"{name}: its models differ"]
+            yield from named if named else [Mismatch(name, "models")]
         elif sweep.plausible and then.plausible != now.plausible:
-            yield f"{name}: its plausible values differ"
-    for claim in shared:
-        for trial, other in found[claim.id].outcomes:
+            yield Mismatch(name, "plausible")
+    for claim, survival in shared:
+        for trial, other in survival.outcomes:
             if not other or not other.judged:
                 continue
             if other.rule != claim.rule or other.given_code != claim.given_code:
-                yield f"{claim.id}: its expectation differs"
+                yield Mismatch(claim.id, "rule")
             elif asks_otherwise(other, claim):
-                yield f"{claim.id}: its parameters differ"
+                yield Mismatch(claim.id, "parameters")
             elif (differs := code_differs(other.code, claim.code)) is not False:
-                yield f"{claim.id}: its code {'differs' if differs else 'cannot be compared'}"
+                yield Mismatch(claim.id, "code" if differs else "uncomparable")
             elif code_differs(other.objects_digest, claim.objects_digest):
-                yield f"{claim.id}: an object that it reads differs"
+                yield Mismatch(claim.id, "objects")
             elif trial.is_own and _measures_otherwise(claim, results, other, trial.cell):
-                yield f"{claim.id}: the same weights gave other values"
+                yield Mismatch(claim.id, "values")
 
 
 def _measures_otherwise(

@@ -1,17 +1,16 @@
 """What a model does on its examples, intact and with its embedding or its inputs edited."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
-from circuitclaims.measure.examples import Examples, are_correct, log_probabilities
+from circuitclaims.measure.examples import Examples
 from circuitclaims.measure.networks import AnyModel, network_of, transformer_of
-from circuitclaims.measure.networks.base import Transformer
+from circuitclaims.measure.networks.base import Network, Transformer
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, noting_edits
-from circuitclaims.model_zoo.model import Model
-from circuitclaims.model_zoo.tasks.task import NO_ANSWER
+from circuitclaims.model_zoo.reuse import reused
 
 SameKind = TypeVar("SameKind", bound=AnyModel)
 
@@ -26,24 +25,23 @@ def accuracy(
     """
     network = network_of(model)
     examples = Examples.checked(network, tokens, answers)
+    if not hooks:
+        return _accuracy(model, examples.inputs, examples.answers)
+    return _accuracy_under(hooks, network, examples)
+
+
+@reused
+def _accuracy(model: AnyModel, tokens: Tensor, answers: Tensor) -> float:
+    return _accuracy_under({}, network_of(model), Examples(tokens, answers, "accuracy", None))
+
+
+def _accuracy_under(hooks: Hooks, network: Network, examples: Examples) -> float:
     edited: set[str] = set()
     scores = examples.scores(network, slice(None), noting_edits(hooks, edited))
     # For some architectures, TransformerLens calls a hook only after the model has moved on.
     for name in sorted(edited) if isinstance(network, Transformer) else []:
         network.require_effect(name, examples.inputs)
     return float(scores.mean())
-
-
-def share_correct(logits: Tensor, answers: Tensor) -> float:
-    return float(are_correct(logits, answers).mean())
-
-
-def answer_log_probabilities(model: Model) -> Tensor:
-    """One for each held-out answer."""
-    tokens, answers = model.held_out()
-    asked = answers != NO_ANSWER
-    logits = model.logits(tokens, every_position=answers.ndim == 2)
-    return log_probabilities(logits[asked], answers[asked])
 
 
 def averaged_embeddings(model: SameKind, tokens: Iterable[int]) -> SameKind:
@@ -53,13 +51,6 @@ def averaged_embeddings(model: SameKind, tokens: Iterable[int]) -> SameKind:
     W_E[rows] = W_E[rows].mean(0)
     copied: SameKind = network.with_embedding(W_E)
     return copied
-
-
-def without_direction(model: Model, direction: Tensor) -> Model:
-    """A copy with a unit `direction` projected out of the centred embedding."""
-    W_E = model.weights["embed.W_E"].double()
-    along = (W_E - W_E.mean(0)) @ direction
-    return model.edited({"embed.W_E": W_E - along[:, None] * direction})
 
 
 def composition_drop(
@@ -75,31 +66,33 @@ def composition_drop(
 
     It is taken out before the reader's LayerNorm, which then normalises what is left.
     """
-    hooks = without_composition(model, path, writer=writer, reader=reader)
-    intact, without = (accuracy(model, h, tokens=tokens, answers=answers) for h in (None, hooks))
-    return intact - without
-
-
-def without_composition(model: AnyModel, path: str, *, writer: int = 0, reader: int = 1) -> Hooks:
     if writer >= reader:
         raise InputError(f"layer {reader} cannot read layer {writer}, which is not before it")
-    written: list[Tensor] = []
-    edit = input_hooks(model, reader, path, lambda residual: residual - written.pop())
-    return {f"blocks.{writer}.hook_attn_out": written.append, **edit}
-
-
-def input_hooks(model: AnyModel, layer: int, path: str, edit: Callable[[Tensor], Tensor]) -> Hooks:
-    """Hooks that edit the residual stream for one of a layer's q, k and v, before its norm."""
-    network, block = transformer_of(model), f"blocks.{layer}"
-    network.require_layer(layer)
+    network = transformer_of(model)
+    network.require_layer(reader)
     network.require_plain_stream()
-    before: list[Tensor] = []
+    examples = Examples.checked(network, tokens, answers)
+    given = model, examples.inputs, examples.answers
+    return _accuracy(*given) - _accuracy_without(*given, path, writer, reader)
 
-    def edited_input(whole: Tensor) -> Tensor:
-        edited = network.norm(f"{block}.ln1")(edit(before.pop()))
+
+@reused
+def _accuracy_without(
+    model: AnyModel, tokens: Tensor, answers: Tensor, path: str, writer: int, reader: int
+) -> float:
+    network, block = transformer_of(model), f"blocks.{reader}"
+    written, stream = list[Tensor](), list[Tensor]()
+
+    def without_written(whole: Tensor) -> Tensor:
+        edited = network.norm(f"{block}.ln1")(stream.pop() - written.pop())
         if path != "v" and network.is_shortformer:
             return edited + network.weight("pos_embed.W_pos")[: whole.shape[1]]
         return edited
 
-    # TransformerLens 4 never fires hook_q_input and its like, and hook_in comes after the norm.
-    return {f"{block}.hook_resid_pre": before.append, f"{block}.attn.{path}.hook_in": edited_input}
+    hooks: Hooks = {
+        f"blocks.{writer}.hook_attn_out": written.append,
+        f"{block}.hook_resid_pre": stream.append,
+        # TransformerLens 4 never fires hook_q_input and its like, and hook_in comes after the norm.
+        f"{block}.attn.{path}.hook_in": without_written,
+    }
+    return _accuracy_under(hooks, network, Examples(tokens, answers, "accuracy", None))

@@ -9,26 +9,18 @@ from torch import Tensor
 
 from circuitclaims.measure.examples import among, as_tensor
 from circuitclaims.measure.networks import AnyModel, transformer_of
+from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.model_zoo.errors import InputError
 
 # A table of 2 GB. GPT-2's whole vocabulary would take 20.
 MOST_TOKENS = 2**14
 
 
-def head_weight(model: AnyModel, name: str, layer: int = 0, head: int = 0) -> Tensor:
-    network = transformer_of(model)
+def _head_weights(network: Transformer, layer: int, head: int, *names: str) -> list[Tensor]:
     network.require_layer(layer)
     if not -network.n_heads <= head < network.n_heads:
         raise InputError(f"the model has n_heads={network.n_heads}, so no head {head}")
-    return network.weight(f"blocks.{layer}.attn.{name}")[head].double()
-
-
-def qk_matrix(model: AnyModel, layer: int = 0, head: int = 0) -> Tensor:
-    return head_weight(model, "W_Q", layer, head) @ head_weight(model, "W_K", layer, head).T
-
-
-def ov_matrix(model: AnyModel, layer: int = 0, head: int = 0) -> Tensor:
-    return head_weight(model, "W_V", layer, head) @ head_weight(model, "W_O", layer, head)
+    return [network.weight(f"blocks.{layer}.attn.{name}")[head].double() for name in names]
 
 
 def qk_circuit(
@@ -38,7 +30,8 @@ def qk_circuit(
     network = transformer_of(model)
     network.require_one_width()
     W_E = _rows(network.weight("embed.W_E"), tokens)
-    return W_E @ qk_matrix(model, layer, head) @ W_E.T
+    W_Q, W_K = _head_weights(network, layer, head, "W_Q", "W_K")
+    return W_E @ (W_Q @ W_K.T) @ W_E.T
 
 
 def ov_circuit(
@@ -48,7 +41,8 @@ def ov_circuit(
     network, tokens = transformer_of(model), None if tokens is None else _listed(tokens)
     network.require_one_width()
     W_E, W_U = network.weight("embed.W_E"), network.weight("unembed.W_U")
-    return _rows(W_E, tokens) @ ov_matrix(model, layer, head) @ _rows(W_U.T, tokens).T
+    W_V, W_O = _head_weights(network, layer, head, "W_V", "W_O")
+    return _rows(W_E, tokens) @ (W_V @ W_O) @ _rows(W_U.T, tokens).T
 
 
 def _listed(tokens: Iterable[int]) -> list[int]:
@@ -78,10 +72,3 @@ def positive_share(circuit: Tensor) -> float:
     """Σλ / Σ|λ|: 1 when every eigenvalue is positive, and −1 when every one is negative."""
     eigenvalues = spectrum(circuit)
     return float(eigenvalues.real.sum() / eigenvalues.abs().sum()) if len(eigenvalues) else math.nan
-
-
-def strictly_positive_share(circuit: Tensor) -> float:
-    """The same, where a complex pair counts for nothing."""
-    eigenvalues = spectrum(circuit)
-    counted = (eigenvalues.imag.abs() <= 1e-9 * eigenvalues.abs()) & (eigenvalues.real > 0)
-    return float(eigenvalues.real[counted].sum() / eigenvalues.abs().sum())

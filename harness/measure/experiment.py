@@ -14,7 +14,7 @@ from circuitclaims.measure.circuit_tests import (
     against_random_sets,
 )
 from circuitclaims.measure.examples import Examples, Metric
-from circuitclaims.measure.interventions import Ablation, Intervening, Route, directly, zeros
+from circuitclaims.measure.interventions import Ablation, Intervening, Reach, directly, zeros
 from circuitclaims.measure.networks import AnyModel, network_of, transformer_of
 from circuitclaims.measure.parts import Head, Part, Parts, heads_and_mlps, listed
 from circuitclaims.measure.paths import along_paths
@@ -147,7 +147,7 @@ class Experiment:
         if through != "qkv" and not any(isinstance(part, Head) for part in receivers):
             raise InputError("through= names inputs of the heads in to=, and there are none")
         intervening, senders = self._intervening(), [part for group in groups for part in group]
-        route: Route = directly
+        route: Reach = directly
         if receivers:
             inputs = self._examples.inputs
             route = along_paths(senders, receivers, through, intervening.network, inputs)

@@ -21,7 +21,7 @@ Activations = Mapping[str, Tensor]
 Donor = Callable[[slice, list[str]], Activations]
 """For some rows of the examples, what replaces the activation at each of these hooks."""
 Edits = Mapping[str, Callable[[Tensor], Tensor]]
-Route = Callable[[Network, Examples, slice], Callable[[Edits], Tensor]]
+Reach = Callable[[Network, Examples, slice], Callable[[Edits], Tensor]]
 """How edits take effect: for some rows, a function from the edits to the answers' scores."""
 
 
@@ -39,7 +39,7 @@ class Intervening:
         groups: Sequence[Sequence[Part]],
         donor: Donor,
         at: Any = None,
-        route: Route = directly,
+        route: Reach = directly,
     ) -> list[Tensor]:
         """For each group of parts, every answer's score when that group alone is replaced.
 

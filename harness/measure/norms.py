@@ -1,11 +1,10 @@
 """A model's normalisation, for instruments that look through it or change its input."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from torch import Tensor
 
 from circuitclaims.model_zoo.lens import EPSILON
-from circuitclaims.model_zoo.model import Model
 
 
 class Norm(NamedTuple):
@@ -14,12 +13,6 @@ class Norm(NamedTuple):
     gain: Tensor | float = 1.0
     bias: Tensor | float = 0.0
     epsilon: float = EPSILON
-
-    @classmethod
-    def of(cls, model: Model, name: str) -> Self:
-        """The norm of this name, such as `blocks.0.ln1`."""
-        gain, bias = model.weights.get(f"{name}.w", 1.0), model.weights.get(f"{name}.b", 0.0)
-        return cls(model.operations.norm, gain, bias)
 
     def __call__(self, residual: Tensor) -> Tensor:
         return self.share(residual, residual) + self.bias

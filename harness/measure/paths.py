@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from circuitclaims.measure.examples import Examples
-from circuitclaims.measure.interventions import Edits, Route, replacing
+from circuitclaims.measure.interventions import Edits, Reach, replacing
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.parts import KINDS, MLP, Head, Part, heads_and_mlps, site_of
 from circuitclaims.model_zoo.errors import InputError
@@ -19,7 +19,7 @@ def along_paths(
     through: str,
     network: Network,
     inputs: Tensor,
-) -> Route:
+) -> Reach:
     if not isinstance(through, str) or not through or set(through) - set("qkv"):
         raise InputError(f"through takes some of the letters q, k and v, got {through!r}")
     first, last = min(senders, key=_depth), max(receivers, key=_depth)

@@ -136,14 +136,14 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.fixture(scope="session")
 def _claim_models(pytestconfig: pytest.Config) -> None:
     """Fills the zoo. It has the widest scope, so that no test's own fixtures reach training."""
-    from circuitclaims.plugin.worker import provision
+    from circuitclaims.plugin.worker import PROVISION
 
-    provision(pytestconfig)
+    pytestconfig.stash[PROVISION]()
 
 
 @pytest.fixture
 def _claim_judge(request: pytest.FixtureRequest, _claim_models: None) -> Callable[..., None]:
     """Takes the claim's function, and runs it over the seeds."""
-    from circuitclaims.plugin.worker import run_claim
+    from circuitclaims.plugin.worker import JUDGING
 
-    return partial(run_claim, request.node)
+    return partial(request.config.stash[JUDGING], request.node)

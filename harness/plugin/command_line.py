@@ -12,6 +12,7 @@ from circuitclaims.model_zoo.privacy import HIDDEN, SECRET_OPTION, SECRET_SETTIN
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
+from circuitclaims.report.reasons import accepting
 from circuitclaims.report.wording import command_text
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
 
@@ -107,7 +108,7 @@ def _shaping_options(config: pytest.Config, options: Options) -> list[str]:
     words += [f"--zoo-backend={option.zoo_backend}"] if option.zoo_backend != "auto" else []
     words += [f"--claims-settle={options.settle}"] if options.settle else []
     words += [f"--claims-history={options.history}"] if options.history else []
-    words += [f"--claims-fail-on={what}" for what in options.fail_on or ()]
+    words += [f"--claims-fail-on={what}" for what in options.fail_on]
     if option.claims_baseline:
         words.append(f"--claims-baseline={_portable(option.claims_baseline, config)}")
     return words + (["--claims-record"] if option.claims_record else [])
@@ -123,9 +124,8 @@ def accepting_command(item: pytest.Item, claim_id: str) -> str:
     if option.claims_baseline:
         words.append(f"--claims-baseline={option.claims_baseline}")
         words += [f"--zoo-set={text}" for text in option.zoo_set or []]
-    elif option.zoo_set:
-        return f"put the overrides into the recipe, then: {command_text(words)}"
-    return command_text(words)
+    has_overrides = bool(option.zoo_set) and not option.claims_baseline
+    return accepting(command_text(words), has_overrides=has_overrides)
 
 
 def _is_secret(action: argparse.Action) -> bool:

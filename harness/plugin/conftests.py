@@ -6,12 +6,12 @@ from collections.abc import Collection
 import pytest
 
 BUNDLED_PACKAGE = "circuitclaims.claims"
-_KNOWN_BEFORE = pytest.StashKey[Collection[str]]()
+_BEFORE = pytest.StashKey[tuple[pytest.Parser, Collection[str]]]()
 
 
 def before_loading(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
     known = config.known_args_namespace
-    config.stash[_KNOWN_BEFORE] = set(vars(known))
+    config.stash[_BEFORE] = parser, set(vars(known))
     # pytest would load ./conftest.py and ./tests/conftest.py, whatever they import or patch.
     # The bundled claims do without them, unless one has to explain an option.
     if known.file_or_dir == [BUNDLED_PACKAGE] and not parser.parse_known_and_unknown_args(args)[1]:
@@ -21,12 +21,15 @@ def before_loading(config: pytest.Config, parser: pytest.Parser, args: list[str]
 
 def studys_options(config: pytest.Config) -> dict[argparse.Action, list[object]]:
     """Those that a conftest.py adds and this run sets, since a fixture may pass them to a claim."""
-    # pytest has no public list of options, and its own record of one differs between versions.
-    parser, values = config._parser, vars(config.option)
-    added = values.keys() - config.stash.get(_KNOWN_BEFORE, values)
-    added |= {option.dest for option in parser.getgroup("_anonymous").options}
+    from circuitclaims.model_zoo.pytest_internals import options_of_parser
+
+    if _BEFORE not in config.stash:  # A conftest.py has loaded this plugin.
+        return {}
+    (parser, known), values = config.stash[_BEFORE], vars(config.option)
+    actions, ungrouped = options_of_parser(parser)
     return {
         action: value if isinstance(value, list) else [value]
-        for action in parser.optparser._actions
-        if action.dest in added and (value := values[action.dest]) != action.default
+        for action in actions
+        if action.dest in (values.keys() - known) | ungrouped
+        and (value := values[action.dest]) != action.default
     }

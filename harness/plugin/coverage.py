@@ -12,7 +12,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin.controller import PASSED_BY
 from circuitclaims.plugin.items import IDS
 from circuitclaims.report.wording import claims_among, plural
-from circuitclaims.run.plan import Coverage
+from circuitclaims.run.engine import Coverage
 
 
 def coverage(session: pytest.Session, selected: Sequence[Case]) -> Coverage:

@@ -24,7 +24,7 @@ from circuitclaims.plugin.html import NAME as PYTEST_PAGE
 from circuitclaims.report.terminal import WIDTH, summary_lines
 from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Event, Planned, decode
-from circuitclaims.run.ledger import ALL_SKIPPED, Ledger
+from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.outputs import write_baselines, write_report
 from circuitclaims.run.progress import Bars, Display, terminal_console
 
@@ -130,7 +130,7 @@ class Reporting:
         """Whether the run may exit with 0, and the lines that say what was written."""
         config, recording = self._config, self._config.option.claims_record
         # A project may keep claims that only some machines can run, beside its other tests.
-        is_aside = results.run.problems == [ALL_SKIPPED] and self._others_passed and not recording
+        is_aside = self._ledger.has_only_skips and self._others_passed and not recording
         passes = (results.sound or is_aside) and not results.run.failures
         try:
             lines = [f"Report: {relative(self._write_report(results), config)}"]
@@ -171,7 +171,7 @@ class Reporting:
         return Display(lambda line: self._write_text(f"{line}\n"))
 
     def _write_text(self, text: str = "") -> None:
-        """From the start of a line."""
+        """Write to pytest's terminal, starting on a new line."""
         if self._terminal:
             with self._uncaptured():
                 # One write, since xdist's thread may be printing dots meanwhile.
@@ -188,7 +188,8 @@ def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> Non
     is_the_claim = report.when == "call" and not isinstance(report, pytest.SubtestReport)
     if is_the_claim and claim.judged and is_xfail:
         # Ours, for a verdict below replicated, or the user's marker, which accepts a failure.
-        claim.failure = claim.failure if claim.regressed or claim.side_faults else None
+        if not claim.regressed and not claim.has_broken_evidence:
+            claim.fails_for = claim.failure = None
     elif (report.failed or is_xfail) and not (is_the_claim and claim.failure):
         # An xfail marker turns a crash into a skip.
         ledger.note_fault(claim_id, message_of(report))

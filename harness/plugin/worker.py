@@ -1,30 +1,40 @@
 """A process that runs claims: it plans after collection, and gives each result an outcome."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
 import pytest
 import torch
 
+from circuitclaims.judge.gate import failure_of
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.plugin.command_line import accepting_command, options_of, out_folder, relative
 from circuitclaims.plugin.controller import CHANNEL, CONTROLLER
 from circuitclaims.plugin.coverage import coverage
-from circuitclaims.plugin.items import case_of, selected_cases
+from circuitclaims.plugin.items import CASE, selected_cases
+from circuitclaims.report import reasons
 from circuitclaims.report.terminal import explain_failure
-from circuitclaims.report.wording import counted
-from circuitclaims.run.engine import Engine, Measure
-from circuitclaims.run.events import Acceptable, Emit, Event, Planned, Refused, encode
+from circuitclaims.run.baselines import Baselines
+from circuitclaims.run.engine import Engine
+from circuitclaims.run.events import Emit, Event, Planned, Refused, encode
+from circuitclaims.run.measuring import Measure
+from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
 
-ENGINE = pytest.StashKey[Engine]()
-SWEEPING = pytest.StashKey[bool]()
-LOADED = pytest.StashKey[dict[str, str]]()
+Judging = Callable[[pytest.Item, Measure], None]
+
+JUDGING = pytest.StashKey[Judging]()
+"""What a claim's test does. A sweep puts its own here before collection."""
+PROVISION = pytest.StashKey[Callable[[], None]]()
 
 
 def start(session: pytest.Session) -> None:
     config = session.config
-    if SWEEPING in config.stash:
+    if JUDGING in config.stash:
         return
     worker, emit = getattr(config, "workerinput", None), _emitter(config)
     try:
@@ -33,7 +43,7 @@ def start(session: pytest.Session) -> None:
         if config.option.collectonly or not cases:
             return
         plan = Plan(list(cases.values()), options, emit)
-        config.stash[LOADED] = plan.loaded_digests()
+        baselines, planned = Baselines.read(plan), plan.loaded_digests(plan.opened)
         require_writable(out_folder(config), "the report")
         scheduler = Scheduler(options, emit, worker and worker["testrunuid"])
         scheduler.hardware.require_present()
@@ -48,34 +58,47 @@ def start(session: pytest.Session) -> None:
     if worker:
         # Each worker's torch would otherwise take every core.
         torch.set_num_threads(1)
-    config.stash[ENGINE] = Engine(plan, scheduler, emit)
+    engine = Engine(plan, baselines, scheduler, emit)
+    config.stash[PROVISION] = lambda: _provision(engine, planned)
+    config.stash[JUDGING] = cast(Judging, partial(_run_claim, engine))
     if not config.getoption("setuponly", False):
         tests = {repr(case): item.nodeid for item, case in cases.items()}
-        plan.announce(emit, coverage(session, plan.cases), tests)
+        engine.announce(coverage(session, plan.cases), tests)
 
 
-def provision(config: pytest.Config) -> None:
+def _provision(engine: Engine, planned: dict[str, str]) -> None:
     """A session's fixture, or an earlier test, may have changed a value that training reads."""
-    if LOADED in config.stash:
-        config.stash[ENGINE].follow_changes(config.stash[LOADED])
-    config.stash[ENGINE].provision()
+    engine.follow_changes(planned)
+    engine.provision()
 
 
-def run_claim(item: pytest.Item, measure: Measure) -> None:
+def _run_claim(engine: Engine, item: pytest.Item, measure: Measure) -> None:
     __tracebackhide__ = True
-    engine, case = item.config.stash[ENGINE], case_of(item)
-    assert case is not None
-    result, cause = engine.judge(case, measure)
-    if cause and not isinstance(cause, InputError | TrainingError):
-        raise cause
-    if engine.plan.options.verdicts_only:
-        return
-    if failure := _failure(result, item):
+    case = item.stash[CASE]
+    outcome = engine.with_evidence(case, measure, engine.verdict(case, measure))
+    result = _with_failure(outcome.result, item, engine.plan.options)
+    engine.report(outcome._replace(result=result))
+    if outcome.cause and not isinstance(outcome.cause, InputError | TrainingError):
+        raise outcome.cause
+    if outcome.cause or result.fails_for:
         place = f"{relative(case.file, item.config)}:{case.line}"
-        pytest.fail(f"{place}: {failure}", pytrace=False)
+        pytest.fail(f"{place}: {explain_failure(result)}", pytrace=False)
     if result.verdict != "replicated":
         # Not a marker, which would also hide a crash in a fixture.
-        pytest.xfail(f"{result.verdict}: holds in {counted(result)}")
+        pytest.xfail(reasons.expected_failure(result))
+
+
+def _with_failure(result: ClaimResult, item: pytest.Item, options: Options) -> ClaimResult:
+    how = {"recording": options.recording, "outside": bool(options.checkpoints)}
+    if not result.judged or not (failure := failure_of(result, options.fail_on, **how)):
+        return result
+    result = result.model_copy(update={"fails_for": failure})
+    result.failure = reasons.failure(result)
+    # Recording cannot mend a figure, a verdict that the user demands, or another model's.
+    is_demanded = "unreplicated" in options.fail_on and not result.regressed
+    if not (result.has_broken_evidence or is_demanded or options.checkpoints):
+        result.accept = accepting_command(item, result.id)
+    return result
 
 
 def make_printable(report: pytest.TestReport) -> None:
@@ -84,20 +107,6 @@ def make_printable(report: pytest.TestReport) -> None:
         report.longrepr = (*report.longrepr[:2], visible(report.longrepr[2]))
     elif (text := visible(str(report.longrepr))) != str(report.longrepr):
         report.longrepr = text
-
-
-def _failure(result: ClaimResult, item: pytest.Item) -> str | None:
-    if result.verdict == "error":
-        return f"{result.id}: {result.error}"
-    if result.failure is None:
-        return None
-    options = item.config.stash[ENGINE].plan.options
-    # Recording cannot mend a figure, a verdict that the user demands, or another model's.
-    is_demanded = "unreplicated" in (options.fail_on or ()) and not result.regressed
-    if not (result.side_faults or is_demanded or options.checkpoints):
-        result.accept = accepting_command(item, result.id)
-        _emitter(item.config)(Acceptable(claim_id=result.id, command=result.accept))
-    return explain_failure(result, result.failure)
 
 
 def _emitter(config: pytest.Config) -> Emit:

@@ -84,7 +84,7 @@ def findings(results: Results) -> list[Finding]:
 
 def _counterparts(results: Results) -> Iterator[tuple[str, ClaimResult, ClaimResult]]:
     """Once a model is overridden or replaced by files, the label may no longer be what differs."""
-    intact = {n for n, m in results.models.items() if not m.overridden and m.kind != "outside"}
+    intact = {n for n, m in results.models.items() if not m.overridden and not m.stands_in}
     judged = [claim for claim in results.claims if claim.judged and intact >= set(claim.models)]
     by_subject = {(c.name, *c.models, *c.parameters.items()): c for c in judged}
     for found in judged:

@@ -4,6 +4,7 @@ from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare_claim
 from circuitclaims.judge.results import ClaimResult, Results, asks_otherwise
+from circuitclaims.report import reasons
 from circuitclaims.report.tables import Table
 from circuitclaims.report.terminal import moves_table
 from circuitclaims.report.wording import checks
@@ -36,7 +37,8 @@ def diff(first: Results, second: Results) -> tuple[Table, list[str]]:
 
     rows = moves_table([claim for _, claim in sorted(moved, key=lambda pair: -pair[0])]).rows
     remarks = [f"Identical in both runs: {checks(same)}."]
-    remarks += [f"Differs: {text}" for text in differences(first.models, second.models)]
+    differing = reasons.differences(differences(first.models, second.models))
+    remarks += [f"Differs: {text}" for text in differing]
     remarks += [
         f"Run {n} is not complete." for n, r in (("A", first), ("B", second)) if not r.complete
     ]

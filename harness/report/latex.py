@@ -4,10 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from circuitclaims.judge.band import named
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report import summary, wording
-from circuitclaims.report.tables import one_line
+from circuitclaims.report.tables import single_line
 
 MATH = {
     "<": "<", ">": ">", "|": "|", "−": "-", "≥": r"\geq", "≤": r"\leq", "≠": r"\neq", "±": r"\pm",
@@ -57,7 +56,7 @@ ENDING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
 def latex(results: Results, remarks: Sequence[str]) -> str:
     """`remarks` stand above the table."""
     run = results.run
-    origin = one_line(f"Written by circuitclaims from a run of {run.date}: {run.command}")
+    origin = single_line(f"Written by circuitclaims from a run of {run.date}: {run.command}")
     values = [
         rf"\circuitclaimsset{{{_key(claim.id)}:{_key(name)}:{field}}}{{{escaped(text)}}}%"
         for claim in results.claims
@@ -79,7 +78,7 @@ def _paragraph(text: str) -> str:
 
 def escaped(text: str) -> str:
     """So that it prints as written, under any engine and font encoding."""
-    letters = "".join(map(_letter, unicodedata.normalize("NFC", one_line(text))))
+    letters = "".join(map(_letter, unicodedata.normalize("NFC", single_line(text))))
     return re.sub(r"-(?=-)|'(?=')|`|,(?=,)", r"{\g<0>}", letters)
 
 
@@ -104,7 +103,7 @@ def _letter(letter: str) -> str:
 
 def _key(text: str) -> str:
     """As an author types it in a macro's argument."""
-    return re.sub(r"[\\%#{}^]", r"\\\g<0>", one_line(text))
+    return re.sub(r"[\\%#{}^]", r"\\\g<0>", single_line(text))
 
 
 def _signed(text: str) -> str:
@@ -137,7 +136,7 @@ def _table(results: Results) -> Iterator[str]:
     """A stack of tabulars, since one cannot span pages, and longtable fails in two columns."""
     pieces = [[r"\toprule", " & ".join(WIDTHS) + r" \\ \midrule"]]
     for study in summary.studies(results.claims):
-        above = [_across(rf"\bfseries{{}}{escaped(study.source.title)}")]
+        above = [_across(rf"\bfseries{{}}{escaped(wording.title(study.source))}")]
         for name, claims in study.by_name.items():
             above.append(
                 _across(rf"\texttt{{{escaped(name)}}} \itshape{{}}{escaped(claims[0].statement)}")
@@ -168,7 +167,7 @@ def _rows(claim: ClaimResult) -> Iterator[str]:
         f"{claim.held} of {claim.usable}{total}" * claim.judged,
     ]
     for line in wording.shown_numbers(claim) or [wording.Comparison("", "", "", "")]:
-        name = named(line.name, "").replace("_", " ")
+        name = wording.named(line.name, "").replace("_", " ")
         ours = _signed(line.ours) + SIDES.get(line.side, "")
         first, *rest = map(escaped, [*start, name, _signed(line.published), ours])
         cells = [first.replace("+", r"+\allowbreak{}"), *rest]

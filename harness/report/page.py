@@ -5,11 +5,10 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circuitclaims.judge.band import LONE_VALUE
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import Results, RunInfo, largest_move_first
-from circuitclaims.judge.sensitivity import fits_by_study, survivals_for
-from circuitclaims.judge.sweep import Sweep
-from circuitclaims.report import plots, settings, summary, wording
-from circuitclaims.report import sweep as sweep_view
+from circuitclaims.judge.sensitivity import fits_by_study
+from circuitclaims.report import plots, summary, sweep_view, wording
 from circuitclaims.report.afterwards import findings
 from circuitclaims.report.terminal import about_files, alarms, caveats, failure_facts, moves_table
 
@@ -20,10 +19,11 @@ def report_page(results: Results, sweep: Sweep | None = None) -> str:
         title="Replication report",
         results=results,
         sweep=sweep,
-        survivals=survivals_for(results, sweep) if sweep else {},
+        survivals=sweep_view.survivals_for(results, sweep) if sweep else {},
         studies=summary.studies(results.claims),
         headlines=summary.headlines(results.claims),
         findings=findings(results),
+        meanings={n: text for m in results.models.values() for n, text in m.meanings.items()},
         alarms=alarms(results),
         caveats=caveats(results),
         moves=moves_table(largest_move_first(results.claims)),
@@ -42,7 +42,7 @@ def sweep_page(sweep: Sweep) -> str:
         sweep=sweep,
         run=sweep.run or next((c.results.run for c in sweep.cells if c.results), RunInfo()),
         fits=fits_by_study(sweep),
-        studies=sweep_view.studies(sweep),
+        studies=sweep_view.swept_studies(sweep),
     )
 
 
@@ -62,7 +62,6 @@ def _environment() -> Environment:
     environment.globals.update(
         wording=wording,
         plots=plots,
-        settings=settings,
         view=sweep_view,
         failure_facts=failure_facts,
         GROUPS=summary.GROUPS,

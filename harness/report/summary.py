@@ -104,8 +104,7 @@ class Headline:
 
     @property
     def doubt(self) -> str:
-        doubts = {c.subject: wording.settledness(c) for c in self.claims}
-        doubts = {subject: text for subject, text in doubts.items() if text not in ("", "settled")}
+        doubts = {c.subject: text for c in self.claims if (text := wording.doubt(c))}
         if len(doubts) == len(self.claims) and len(set(doubts.values())) == 1:
             return doubts.popitem()[1]
         return "; ".join(f"{subject} is {text}" for subject, text in doubts.items())

@@ -13,14 +13,12 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from circuitclaims.judge.band import named
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.judge.sensitivity import survivals_for
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.report import wording
-from circuitclaims.report.sweep import survival_sentence
+from circuitclaims.report.sweep_view import survival_sentence, survivals_for
 
-Cell = str | int | float | None
+TableValue = str | int | float | None
 
 UNLIMITED_WIDTH = 10_000
 YES_OR_NO = {True: "yes", False: "no", None: ""}
@@ -46,7 +44,7 @@ class Detail(str):
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[TableValue]]
     notes: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """Lines that a terminal shows under the row with this index."""
 
@@ -72,7 +70,7 @@ class Table:
             if Text.from_ansi(line).plain.strip():
                 lines.append(line.rstrip())
                 continue
-            for note in map(one_line, self.notes.get(row_index, ())):
+            for note in map(single_line, self.notes.get(row_index, ())):
                 lines += textwrap.wrap(note, width, initial_indent="    ", subsequent_indent="    ")
             row_index += 1
         return lines
@@ -87,9 +85,9 @@ class Table:
         return buffer.getvalue()
 
 
-def markdown_text(cell: Cell) -> str:
+def markdown_text(cell: TableValue) -> str:
     # An underscore inside a word is no emphasis.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", one_line(cell))
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", single_line(cell))
 
 
 def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
@@ -104,13 +102,13 @@ def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
             wording.interval(claim),
             wording.counted(claim.baseline) if claim.baseline else "",
             "; ".join(
-                named(c.name, f"{c.ours} against {c.published}: {c.side}")
+                wording.named(c.name, f"{c.ours} against {c.published}: {c.side}")
                 + (f" ({c.among_seeds})" if c.among_seeds else "")
                 for c in wording.comparisons(claim)
             ),
             "; ".join(wording.remarks(claim) + ([claim.error] if claim.error else [])),
             "; ".join(wording.means(claim)),
-            str(claim.rule),
+            wording.whole_rule(claim.rule),
             claim.statement,
             YES_OR_NO[claim.settled],
             *([depends.get(claim.id, "")] if sweep else []),
@@ -166,27 +164,27 @@ def sweep_table(sweep: Sweep) -> Table:
     return Table([*axes, *SWEEP_COLUMNS, *(f"fit_{name}" for name in FIT)], rows)
 
 
-def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, Cell]]:
+def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, TableValue]]:
     sample = claim.sample()
     for name in sample.values or [""]:
         summary = sample.summary(name)
         low, high = summary.interval or (None, None)
-        counts: list[Cell] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
-        numbers: list[Cell] = [name, summary.mean, claim.error, sample.not_finite(name)]
-        rest: list[Cell] = [summary.sd, low, high, YES_OR_NO[claim.settled]]
+        counts: list[TableValue] = [claim.id, claim.verdict, claim.held, claim.usable, sample.seeds]
+        numbers: list[TableValue] = [name, summary.mean, claim.error, sample.not_finite(name)]
+        rest: list[TableValue] = [summary.sd, low, high, YES_OR_NO[claim.settled]]
         yield dict(zip(SWEEP_COLUMNS, [*counts, *numbers, *rest], strict=True))
 
 
-def _styled(cell: Cell) -> Text:
-    text = one_line(cell)
+def _styled(cell: TableValue) -> Text:
+    text = single_line(cell)
     return Text(f"  {text}") if isinstance(cell, Detail) else Text(text, COLOURS.get(text, ""))
 
 
-def one_line(cell: Cell) -> str:
+def single_line(cell: TableValue) -> str:
     return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(cell)).strip()
 
 
-def _no_formula(cell: Cell) -> Cell:
+def _no_formula(cell: TableValue) -> TableValue:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{cell}"

@@ -7,10 +7,14 @@ from dataclasses import replace
 
 from rich.cells import cell_len
 
-from circuitclaims.judge.band import named
-from circuitclaims.judge.differences import FILES
-from circuitclaims.judge.results import ClaimResult, Results, Sample, largest_move_first
-from circuitclaims.report import wording
+from circuitclaims.judge.results import (
+    ClaimResult,
+    Results,
+    Sample,
+    SourceResult,
+    largest_move_first,
+)
+from circuitclaims.report import reasons, wording
 from circuitclaims.report.tables import Detail, Table
 
 WIDTH = 100
@@ -22,13 +26,17 @@ KEY = (
 )
 
 
-def explain_failure(claim: ClaimResult, reason: str) -> str:
-    facts = {"claim": claim.statement} | failure_facts(claim)
-    return "\n".join([f"{claim.id} {reason}", *(f"  {k:<9}  {v}" for k, v in facts.items() if v)])
+def explain_failure(claim: ClaimResult) -> str:
+    if claim.verdict == "error":
+        return f"{claim.id}: {claim.error}"
+    facts = {"claim": claim.statement, **failure_facts(claim), "to accept": claim.accept}
+    return "\n".join(
+        [f"{claim.id} {claim.failure}", *(f"  {k:<9}  {v}" for k, v in facts.items() if v)]
+    )
 
 
 def failure_facts(claim: ClaimResult) -> dict[str, str]:
-    facts = {"expects": str(claim.rule)}
+    facts = {"expects": wording.whole_rule(claim.rule)}
     if claim.baseline:
         facts["then"] = _state(claim, claim.baseline, 1)
     facts["now"] = _state(claim, claim.sample(), claim.looks)
@@ -36,7 +44,7 @@ def failure_facts(claim: ClaimResult) -> dict[str, str]:
         facts["because"] = "; ".join(claim.change.reasons)
         unchanged = "no setting or training code; look at the claim, the libraries and the seeds"
         facts["differs"] = "; ".join(claim.differences) or unchanged
-    return {k: text for k, text in (facts | {"to accept": claim.accept}).items() if text}
+    return {k: text for k, text in facts.items() if text}
 
 
 def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
@@ -90,7 +98,7 @@ def _notes(claim: ClaimResult) -> list[str]:
     if left_out := len(claim.seeds) - claim.usable:
         lines[-1].append(f"{left_out} left out")
     lines[-1].append(wording.formation(claim))
-    lines[-1] += [text for text in wording.remarks(claim) if text != wording.AFTERWARDS]
+    lines[-1] += wording.remarks(claim, is_starred=True)
     return ["; ".join(filter(None, line)) for line in lines]
 
 
@@ -146,7 +154,7 @@ def caveats(results: Results) -> list[str]:
         lines.append(f"This run is partial. {run.partial}")
     if run.overrides:
         lines.append(f"Settings were overridden: {', '.join(run.overrides)}.")
-    if outside := [name for name, model in results.models.items() if model.kind == "outside"]:
+    if outside := [name for name, model in results.models.items() if model.stands_in]:
         lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
     if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
         lines.append(
@@ -157,16 +165,22 @@ def caveats(results: Results) -> list[str]:
 
 
 def about_files(results: Results) -> list[str]:
-    differing = (text for claim in results.claims for text in claim.differences)
-    lines = [f"{text} since the baseline." for text in dict.fromkeys(differing) if FILES in text]
-    for name, model in results.models.items():
-        if model.shown and model.assumed:
-            listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
-            lines.append(f"{name} is read with {listed}, which its files cannot show.")
-        if named := [f"{file} ({reason})" for file, reason in model.left_out.items()]:
-            rest = len(named) - MOST_NAMED
-            more = f", and {rest} more, under the report's Methods" if rest > 0 else ""
-            lines.append(f"Left out of {name}: {', '.join(named[:MOST_NAMED])}{more}.")
+    changed = (
+        d for c in results.claims for d in c.differing if (d.of, d.name) == ("code", "files")
+    )
+    lines = [f"{text} since the baseline." for text in reasons.differences(changed)]
+    return lines + [line for pair in results.models.items() for line in how_read(*pair)]
+
+
+def how_read(name: str, model: SourceResult) -> list[str]:
+    """What was assumed about a source's files, and which of them were left out."""
+    lines = []
+    if model.shown and model.assumed:
+        listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
+        lines.append(f"{name} is read with {listed}, which its weights cannot show.")
+    if named := [f"{file} ({reason})" for file, reason in model.left_out.items()]:
+        more = f", and {len(named) - MOST_NAMED} more" if named[MOST_NAMED:] else ""
+        lines.append(f"Left out of {name}: {', '.join(named[:MOST_NAMED])}{more}.")
     return lines
 
 
@@ -192,7 +206,7 @@ def _brief(claim: ClaimResult, earlier: Sample | None = None) -> str:
 
 def _state(claim: ClaimResult, sample: Sample, looks: int) -> str:
     means = (
-        named(name, wording.mean(sample, name, looks, *wording.bands_of(claim, name)))
+        wording.named(name, wording.mean(sample, name, looks, *wording.bands_of(claim, name)))
         for name in sample.values
     )
     return "; ".join([f"{sample.verdict}, holds in {wording.counted(sample)}", *means])

@@ -6,10 +6,10 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from circuitclaims.judge.band import Band, describe, exact, named
-from circuitclaims.judge.results import ClaimResult, Rule, Sample, Summary
+from circuitclaims.judge.band import LONE_VALUE, Band, exact
+from circuitclaims.judge.results import Citation, ClaimResult, Rule, Sample, Summary
 
 AFTERWARDS = "found afterwards"
 VERDICTS = {
@@ -93,6 +93,36 @@ def checks(ids: Collection[str]) -> str:
     """Called claims only where each is a claim of its own."""
     names = claims_among(ids)
     return f"{len(ids)} checks of " * (names < len(ids)) + plural(names, "claim")
+
+
+def named(name: str, text: str) -> str:
+    return text if name == LONE_VALUE else f"{name} {text}"
+
+
+def describe(bands: Mapping[str, Band]) -> str:
+    return ", ".join(named(name, str(band)) for name, band in bands.items())
+
+
+def whole_rule(rule: Rule) -> str:
+    parts = [describe(rule.expect)]
+    if rule.given:
+        parts.append(f"given {rule.given}")
+    if rule.exists:
+        parts.append("in at least one seed")
+    if rule.chance is not None:
+        parts.append(f"more often than chance ({rule.chance:.0%})")
+    return "; ".join(parts)
+
+
+def title(source: Citation) -> str:
+    return source.title or "Claims without a cited source"
+
+
+def setting(value: Any) -> str:
+    """As a command line writes it."""
+    if isinstance(value, list):
+        return ":".join(map(setting, value))
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def expectation(rule: Rule) -> str:
@@ -244,12 +274,13 @@ def control_means(claim: ClaimResult) -> dict[str, str]:
     return {name: mean(control, name) for name in control.values if control.numbers(name)}
 
 
-def settledness(claim: ClaimResult) -> str:
+def doubt(claim: ClaimResult) -> str:
+    """Empty where the verdict is settled, and the baseline has settled on no other."""
     if claim.settled is None:
         return ""
     own = "settled" if claim.settled else "not settled"
     if claim.baseline_settled in (None, claim.verdict):
-        return own
+        return "" if claim.settled else own
     return f"{own}, and the baseline has settled on {claim.baseline_settled}"
 
 
@@ -266,13 +297,13 @@ def formation(claim: ClaimResult) -> str:
     return f"it holds from step {claim.holds_from:,}, the first snapshot"
 
 
-def remarks(claim: ClaimResult) -> list[str]:
+def remarks(claim: ClaimResult, *, is_starred: bool = False) -> list[str]:
     sample = claim.sample()
     not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
     found = [
         CHANGES[claim.change.kind] if claim.change else "",
-        "" if settledness(claim) == "settled" else settledness(claim),
-        AFTERWARDS if claim.afterwards else "",
+        doubt(claim),
+        AFTERWARDS if claim.afterwards and not is_starred else "",
         f"{claim.identical} identical samples count as one" if claim.identical else "",
         "stale baseline" if claim.stale_baseline else "",
         "weak evidence" if claim.weak_evidence else "",

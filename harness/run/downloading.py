@@ -3,15 +3,15 @@
 import hashlib
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.model_zoo.files import require_writable, write_atomically
-from circuitclaims.model_zoo.sources.state_dicts import LARGEST_FILE
 from circuitclaims.model_zoo.store.downloads import Address
-from circuitclaims.model_zoo.store.locks import Locks
+from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
+from circuitclaims.model_zoo.weight_files.state_dicts import LARGEST_FILE
 from circuitclaims.run.events import Emit, Progressed, Queued, Warned, progress_reporter
-from circuitclaims.run.scheduler import SECONDS_BETWEEN_POLLS
 
 
 def download(zoo: Path, emit: Emit, address: Address) -> Path:
@@ -37,7 +37,7 @@ def _is_sound(path: Path, address: Address) -> bool:
 def _fetch(address: Address, path: Path, emit: Emit) -> None:
     job, title, failed = address.entry, visible(address.parts[-1]), 1
     emit(Queued(costs={job: 1}))
-    report = progress_reporter(emit, job, title, "downloading")
+    report = partial(progress_reporter(emit, job, title), "downloading")
     report(0)
     try:
         write_atomically(path, address.fetch(LARGEST_FILE, report))

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,17 @@ from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.report.page import notebook_html
+from circuitclaims.report.reasons import broken_evidence
 from circuitclaims.report.tables import seed_rows
 from circuitclaims.report.terminal import about_files, measured_lines, tally
+from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.collecting import collect
-from circuitclaims.run.engine import Engine
+from circuitclaims.run.engine import Coverage, Engine
 from circuitclaims.run.events import Event
 from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
 from circuitclaims.run.outputs import write_report
-from circuitclaims.run.plan import Coverage, Plan
+from circuitclaims.run.plan import Plan
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
 
@@ -49,7 +50,7 @@ class Evaluation(Results):
         faults = [
             f"{claim.id}: {fault}"
             for claim in self.claims
-            for fault in (claim.error, *claim.side_faults)
+            for fault in (claim.error, *broken_evidence(claim))
             if fault
         ]
         after = [*about_files(self), *self.run.problems, *faults]
@@ -96,8 +97,6 @@ def evaluate(
         settle=None if settle is False else most_seeds(most, "settle"),
         history=snapshot_count(history, "history"),
     )
-    for source in {source for case in functions for source in case.sources}:
-        source.refresh()
     ledger = Ledger()
     with display_on(sys.stderr) as display:
 
@@ -106,8 +105,8 @@ def evaluate(
             display(event)
 
         plan = Plan(list(functions), options, emit)
-        engine = Engine(plan, Scheduler(options, emit), emit)
-        plan.announce(emit, Coverage(PARTIAL, lambda claim_id: True), {})
+        engine = Engine(plan, Baselines.read(plan), Scheduler(options, emit), emit)
+        engine.announce(Coverage(PARTIAL, lambda claim_id: True), {})
         engine.provision()
         for case, function in functions.items():
             _judge(case, function, engine, ledger)
@@ -115,10 +114,13 @@ def evaluate(
 
 
 def _judge(case: Case, function: Callable[..., Any], engine: Engine, ledger: Ledger) -> None:
+    def judge(measure: Callable[..., Any]) -> None:
+        engine.report(engine.with_evidence(case, measure, engine.verdict(case, measure)))
+
     try:
         if case.skip is not None:
             pytest.skip(case.skip)
-        function(**{JUDGE: partial(engine.judge, case)})
+        function(**{JUDGE: judge})
     except pytest.skip.Exception as skip:
         ledger.note_skip(repr(case), one_line(skip))
     except (pytest.fail.Exception, Exception) as error:

@@ -12,7 +12,7 @@ from circuitclaims.judge.results import ClaimResult, ModelFile, Question, Source
 
 SECONDS_BETWEEN_EVENTS = 0.2
 
-Stage = Literal["downloading", "training", "done"]
+Stage = Literal["downloading", "compiling", "training", "done"]
 
 
 class Planned(BaseModel):
@@ -54,6 +54,7 @@ class Progressed(BaseModel):
     title: str
     stage: Stage
     share: float = 0.0
+    step: int = 0
     failed: int = 0
 
 
@@ -79,14 +80,6 @@ class Judged(BaseModel):
     """By source and seed: those that this process has not reported before."""
 
 
-class Acceptable(BaseModel):
-    """A claim has failed, and this command would accept that."""
-
-    kind: Literal["acceptable"] = "acceptable"
-    claim_id: str
-    command: str
-
-
 class CutShort(BaseModel):
     """A claim was measured, and then something other than an error ended its test."""
 
@@ -100,31 +93,21 @@ class Warned(BaseModel):
     text: str
 
 
-Event = (
-    Planned
-    | Rekeyed
-    | Refused
-    | Queued
-    | Progressed
-    | Settling
-    | Judged
-    | Acceptable
-    | CutShort
-    | Warned
-)
+Event = Planned | Rekeyed | Refused | Queued | Progressed | Settling | Judged | CutShort | Warned
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
-def progress_reporter(emit: Emit, job: str, title: str, stage: Stage) -> Callable[[float], None]:
-    due = 0.0
+def progress_reporter(emit: Emit, job: str, title: str) -> Callable[..., None]:
+    """It takes the fields of a `Status`, and passes on a few a second, and every new stage."""
+    due, latest = 0.0, ""
 
-    def report(share: float) -> None:
-        nonlocal due
-        if time.monotonic() >= due:
-            due = time.monotonic() + SECONDS_BETWEEN_EVENTS
-            emit(Progressed(job=job, title=title, stage=stage, share=share))
+    def report(stage: Stage, share: float = 0.0, step: int = 0) -> None:
+        nonlocal due, latest
+        if time.monotonic() >= due or stage != latest:
+            due, latest = time.monotonic() + SECONDS_BETWEEN_EVENTS, stage
+            emit(Progressed(job=job, title=title, stage=stage, share=share, step=step))
 
     return report
 

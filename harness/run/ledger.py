@@ -17,7 +17,6 @@ from circuitclaims.model_zoo.files import printable
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
 from circuitclaims.report.wording import checks
 from circuitclaims.run.events import (
-    Acceptable,
     CutShort,
     Event,
     Judged,
@@ -57,8 +56,6 @@ class Ledger:
                 for name, files in event.files.items():
                     self._files[name] |= files
                 self._overrule(event.claim)
-            case Acceptable():
-                self.claims[event.claim_id].accept = event.command
             case CutShort():
                 self.note_fault(event.claim_id, event.reason)
                 self.problems.append(f"{event.claim_id} was measured, and then cut short.")
@@ -80,8 +77,16 @@ class Ledger:
         if claim.id in self._faults and claim.verdict != "error":
             if claim.judged:
                 self.problems.append(f"{claim.id} was judged, but its test broke.")
-            claim.verdict, claim.error, claim.failure = "error", self._faults[claim.id], None
-            claim.settled = None
+            claim.verdict, claim.error = "error", self._faults[claim.id]
+            claim.settled = claim.fails_for = claim.failure = None
+
+    @property
+    def has_only_skips(self) -> bool:
+        """Whether every claim was skipped, and nothing else went wrong."""
+        claims = self.claims.values()
+        return not self.problems and all(
+            c.verdict == "not-run" and c.error is not None for c in claims
+        )
 
     def results(self, command: str, options: Options, ending: str | None = None) -> Results:
         """`ending` says how the run ended, if not in the usual way: "was interrupted"."""
@@ -93,11 +98,11 @@ class Ledger:
             problems.append(f"The run {ending or 'stopped'} with {count} not yet measured.")
         elif ending and not problems:
             problems.append(f"The run {ending}.")
-        elif not problems and all(claim.verdict == "not-run" for claim in claims):
+        elif self.has_only_skips:
             problems.append(ALL_SKIPPED)
         reached = {c.id for c in claims if c.verdict != "not-run" or c.error is None}
         missing = [claim_id for claim_id in self.plan.recorded if claim_id not in reached]
-        if "missing" in (options.fail_on or ()) and (missing or ALL_SKIPPED in problems):
+        if "missing" in options.fail_on and (missing or self.has_only_skips):
             failures.append("Claims are missing, and --claims-fail-on=missing is set.")
         for claim in unreached:
             claim.error = NEVER_REACHED

@@ -1,21 +1,77 @@
-"""Call a claim's function on one model, and check what it returns."""
+"""Call a claim's function on its models, and check what it returns."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
+from circuitclaims.declare.claim import Case
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.results import ClaimResult
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.judge.results import ClaimResult, SeedResult
+from circuitclaims.judge.verdicts import Measurement, seed_result
+from circuitclaims.model_zoo.errors import InputError, TrainingError
 from circuitclaims.model_zoo.randomness import seeded
+from circuitclaims.model_zoo.sources.models import Models
+from circuitclaims.model_zoo.store.zoo import Zoo
 
 MEASURING_STREAM = 0x3EA5
+
+
+Measure = Callable[..., Any]
+"""A `partial` of a claim's function, with all its arguments bound but `model` and `seed`."""
+
+
+@dataclass(frozen=True)
+class Measuring:
+    """One claim with its opened models."""
+
+    case: Case
+    measure: Measure
+    members: Sequence[Models]
+    zoo: Zoo
+    replicate: str
+    usable: dict[tuple[object, ...], bool]
+    """What `given` has answered, which a run's claims share."""
+
+    def load(self, seed: int) -> Any:
+        return self.case.as_model([models.load(seed, self.zoo) for models in self.members])
+
+    def untrained(self, seed: int) -> Any:
+        return self.case.as_model([models.untrained(seed) for models in self.members])
+
+    def own_seed(self, seed: int) -> int:
+        return self.members[0].own_seed(seed)
+
+    def label(self, seed: int) -> str:
+        return " + ".join(dict.fromkeys(label_of(models, seed) for models in self.members))
+
+    def result(self, seed: int, values: Measurement | None) -> SeedResult:
+        return seed_result(self.label(seed), values, self.case.description.rule)
+
+    def of(self, seed: int, load: Callable[[], Any], step: int | None = None) -> Measurement | None:
+        """None for a model that `given` leaves out. `step` tells a seed's snapshots apart."""
+        __tracebackhide__ = True
+        case, own_seed = self.case, self.own_seed(seed)
+        key = case.given, case.subject, seed, step
+        try:
+            if case.given and key not in self.usable:
+                self.usable[key] = is_usable(case.given, load(), own_seed)
+            if case.given and not self.usable[key]:
+                return None
+            return measurement(self.measure, load(), own_seed, case.description)
+        except Exception as error:
+            if not isinstance(error, TrainingError):
+                error.add_note(f"({self.replicate} {self.label(seed)})")
+            raise
+
+
+def label_of(models: Models, seed: int) -> str:
+    return models.labels[seed] if models.labels else str(seed)
 
 
 def measurement(
@@ -30,15 +86,6 @@ def measurement(
             got = "a single number" if LONE_VALUE in values else ", ".join(map(repr, values))
             raise InputError(f"{argument} names {wanted}, but the claim returned {got}")
     return values
-
-
-def with_arguments_of(measure: Any, control: Callable[..., Any]) -> Callable[..., Any]:
-    """The control, with those of the claim's parameters and fixtures that it names."""
-    own = inspect.signature(measure).parameters
-    bound = {name: p.default for name, p in own.items() if p.default is not p.empty}
-    named = inspect.signature(control).parameters.keys() - {"model", "seed"}
-    fixed = getattr(control, "keywords", {})
-    return partial(control, **{name: bound[name] for name in named & bound.keys() - fixed.keys()})
 
 
 def is_usable(given: Callable[..., Any], model: Any, seed: int) -> bool:

@@ -30,11 +30,9 @@ class Options:
     """The most seeds to which a claim with an open question is taken."""
     history: int = 0
     """On how many snapshots of its training each claim is also judged."""
-    fail_on: Collection[str] | None = None
-    """What fails a claim besides an error or a regression. With None, nothing does."""
+    fail_on: Collection[str] = ()
+    """What fails a claim's test besides an error or a regression."""
     repository: str | None = None
-    verdicts_only: bool = False
-    """No control, figure or gate, as in a sweep."""
 
 
 def snapshot_count(given: object, option: str) -> int:

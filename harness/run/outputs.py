@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from circuitclaims.judge import baseline
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.files import printable, sole_writer, write_together
 from circuitclaims.model_zoo.privacy import shareable
 from circuitclaims.report.page import report_page, sweep_page

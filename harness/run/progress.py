@@ -18,12 +18,12 @@ from rich.progress import (
 )
 
 from circuitclaims.model_zoo.errors import visible
+from circuitclaims.report.reasons import OPEN_QUESTIONS
 from circuitclaims.report.wording import plural
 from circuitclaims.run.events import Event, Progressed, Queued, Settling, Warned
 
 SECONDS_BETWEEN_LINES = 10
 MOST_BARS = 8
-OPEN_QUESTIONS = {"verdict": "its verdict is not settled", "gate": "the gate cannot tell yet"}
 
 
 def display_on(file: TextIO) -> "Display":

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.sources.trainable import Chunk, Hardware, OnProgress, Outcomes, Stored
+from circuitclaims.model_zoo.hardware import Hardware
+from circuitclaims.model_zoo.sources.trainable import Chunk, OnProgress, Outcomes, Stored
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, leads_to
-from circuitclaims.model_zoo.store.locks import Locks
+from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
 from circuitclaims.run.events import Emit, Progressed, Queued, Warned, progress_reporter
 from circuitclaims.run.options import Options
-
-SECONDS_BETWEEN_POLLS = 0.2
 
 Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
 
@@ -43,15 +43,17 @@ class Scheduler:
     def request(self, chunks: Iterable[Chunk]) -> int:
         """Queue what the zoo lacks, longest first, and return how many models that is."""
         lacking, costs = 0, {}
-        for chunk in sorted(chunks, key=lambda chunk: -chunk.cost):
+        for chunk in sorted(
+            chunks, key=lambda chunk: -chunk.models.workload.cost * len(chunk.seeds)
+        ):
             if _job(chunk) in self._jobs:
                 continue
             if missing := self._missing(chunk).seeds:
-                folder = self.zoo.folder / chunk.source.folder
+                folder = self.zoo.folder / chunk.models.folder
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
                 self._queue.append(chunk)
                 lacking += len(missing)
-                costs[_job(chunk)] = chunk.source.cost * len(missing)
+                costs[_job(chunk)] = chunk.models.workload.cost * len(missing)
             self._jobs[_job(chunk)] = Future()
             if not missing:
                 self._jobs[_job(chunk)].set_result(None)
@@ -126,17 +128,17 @@ class Scheduler:
         chunk = self._missing(whole, repair=True)
         if chunk.seeds and self._mirror:
             with self._downloading:
-                reporter = progress_reporter(self._emit, _job(whole), str(chunk), "downloading")
+                report = progress_reporter(self._emit, _job(whole), str(chunk))
                 absent = [entry for entry in chunk.entries if not self.zoo.has(entry)]
-                self._mirror.download(absent, self.zoo, reporter)
+                self._mirror.download(absent, self.zoo, partial(report, "downloading"))
             chunk = self._missing(chunk)
         if not chunk.seeds:
             return 0
-        report = progress_reporter(self._emit, _job(whole), str(chunk), "training")
-        report(0)
+        report = progress_reporter(self._emit, _job(whole), str(chunk))
+        report("training")
         failed = 0
         for hardware, seeds in self._by_hardware(chunk).items():
-            outcomes = train(replace(chunk, seeds=seeds), hardware, report)
+            outcomes = train(replace(chunk, seeds=seeds), hardware, lambda status: report(*status))
             for seed, outcome in outcomes.items():
                 if isinstance(outcome, Stored):
                     self._store(chunk, seed, outcome)
@@ -160,7 +162,7 @@ class Scheduler:
 
     def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
         """Snapshots never replace a model, which could change a verdict."""
-        zoo, entry, history = self.zoo, chunk.source.entry(seed), stored.history
+        zoo, entry, history = self.zoo, chunk.models.entry(seed), stored.history
         earlier = zoo.read(entry) if history and zoo.has(entry) else None
         if isinstance(history, str):
             zoo.add_failure(chunk.history_entry(seed), history)
@@ -173,7 +175,7 @@ class Scheduler:
             zoo.add(entry, stored.checkpoint)
 
     def _give_up(self, chunk: Chunk, seed: int, reason: str) -> None:
-        entry = chunk.source.entry(seed)
+        entry = chunk.models.entry(seed)
         is_for_history = chunk.snapshots and self.zoo.has(entry)
         self.zoo.add_failure(chunk.history_entry(seed) if is_for_history else entry, reason)
 
@@ -188,7 +190,7 @@ class Scheduler:
 
     def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
         def lacks(seed: int) -> bool:
-            zoo, entry = self.zoo, chunk.source.entry(seed)
+            zoo, entry = self.zoo, chunk.models.entry(seed)
             if not zoo.has(entry, repair=repair):
                 return not zoo.failure(entry)
             if not chunk.snapshots or has_history(zoo, entry, chunk.snapshots, repair=repair):
@@ -199,4 +201,4 @@ class Scheduler:
 
 
 def _job(chunk: Chunk) -> str:
-    return f"{chunk.source.entry(chunk.seeds[0])}+{len(chunk.seeds)}"
+    return f"{chunk.models.entry(chunk.seeds[0])}+{len(chunk.seeds)}"

@@ -21,14 +21,15 @@ from numpy.lib.npyio import NpzFile
 from rich.console import Console
 
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.ownership import is_own
 from circuitclaims.model_zoo.sources.trainable import (
     Chunk,
-    Hardware,
     OnProgress,
     Outcomes,
-    TrainableSource,
+    Status,
+    ZooModels,
 )
 from circuitclaims.run.scheduler import Scheduler
 
@@ -49,21 +50,21 @@ class Pool(NamedTuple):
     at_once: int
 
 
-def pack(pickled_source: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
-    return pickle.dumps((pickled_source, seeds, hardware, digests.trainer_digest()))
+def pack(pickled_models: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
+    return pickle.dumps((pickled_models, seeds, hardware, digests.trainer_digest()))
 
 
-def train_packed(job: bytes, on_progress: OnProgress = lambda share: None) -> Outcomes:
+def train_packed(job: bytes, on_progress: OnProgress = lambda status: None) -> Outcomes:
     with _ONE_AT_A_TIME:
-        pickled_source, seeds, hardware, trainer = pickle.loads(job)
+        pickled_models, seeds, hardware, trainer = pickle.loads(job)
         if trainer != digests.trainer_digest():
             raise TrainingError(
                 "the worker has other training code; install the same circuitclaims"
             )
         hardware.require_present()
-        chunk = Chunk(pickle.loads(pickled_source), seeds)
+        chunk = Chunk(pickle.loads(pickled_models), seeds)
         # As they were keyed: their files may have changed since, or be absent here.
-        sys.modules.update(chunk.source.late_imports)
+        sys.modules.update(chunk.models.keying.imported)
         torch.set_num_threads(1)
         return chunk.train(hardware, on_progress)
 
@@ -82,7 +83,7 @@ def local_workers(hardware: Hardware, count: int) -> Iterator[Pool]:
                 spawn.Process(target=_serve, args=[far_end]).start()
         try:
             own.pipe.send(job)
-            while isinstance(answer := own.pipe.recv(), float):
+            while isinstance(answer := own.pipe.recv(), Status):
                 on_progress(answer)
         except (EOFError, OSError):
             own.pipe = None
@@ -135,12 +136,12 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Pickled now, as they were keyed: a claim may change the user's globals while a job waits.
-        sources = {chunk.source for chunk in scheduler.waiting}
-        pickled = {source: _set_aside(source, Path(folder, str(id(source)))) for source in sources}
+        needed = {chunk.models for chunk in scheduler.waiting}
+        pickled = {models: _set_aside(models, Path(folder, str(id(models)))) for models in needed}
 
         def train(chunk: Chunk, hardware: Hardware, report: OnProgress) -> Outcomes:
             try:
-                if isinstance(file := pickled[chunk.source], str):
+                if isinstance(file := pickled[chunk.models], str):
                     raise TrainingError(file)
                 return pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
             except Exception as error:  # Whatever became of one worker, the other chunks go on.
@@ -150,11 +151,11 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
             yield
 
 
-def _set_aside(source: TrainableSource, file: Path) -> Path | str:
-    """Or why it cannot be. On disk, since each cell's copy may hold the user's whole data set."""
+def _set_aside(models: ZooModels, file: Path) -> Path | str:
+    """Pickle to disk, since each cell's copy may hold a data set. A fault is returned as text."""
     try:
         with file.open("wb") as opened:
-            _Pickler(opened).dump(source)
+            _Pickler(opened).dump(models)
     except Exception as error:  # Pickling has no one kind of error.
         return one_line(error)
     return file

@@ -21,7 +21,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from _pytest.assertion.rewrite import rewrite_asserts
+from circuitclaims.model_zoo.pytest_internals import rewrite_as_pytest_does
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Import = ast.Import | ast.ImportFrom
@@ -94,7 +94,7 @@ def _definitions(source: str, way: str) -> dict[str, Definition]:
                 by_place[getattr(node, "name", "<lambda>"), first.lineno].append(node)
         units = [ast.parse(source)]
         if way == "under pytest":
-            rewrite_asserts(units[0], source.encode())
+            rewrite_as_pytest_does(units[0], source)
         elif way == "as a notebook cell":
             units = [ast.Module([statement], []) for statement in units[0].body]
         return {

@@ -44,6 +44,11 @@ def code_digest(value: Any, describer: Describer | None = None) -> str:
         raise Unkeyable("it reads a value that is nested too deeply to be keyed") from None
 
 
+def code_only_digest(code: Any) -> str:
+    """Of a function or class, in which an object counts by its class alone."""
+    return code_digest(code, describer_for(code, code_only=True))
+
+
 def objects_digest(value: Any, beside: Any) -> str | None:
     """Of as much as can be read of the objects that it reaches. Nothing is stored under it."""
     with suppress(Exception):  # The user's objects may refuse to be read in any way.
@@ -51,7 +56,7 @@ def objects_digest(value: Any, beside: Any) -> str | None:
     return None
 
 
-def listed(inputs: Inputs) -> list[str]:
+def input_names(inputs: Inputs) -> list[str]:
     items = [inputs] if isinstance(inputs, str) or not isinstance(inputs, Iterable) else [*inputs]
     if odd := [item for item in items if not isinstance(item, str | os.PathLike) or item == ""]:
         raise InputError(f'inputs takes paths and "$VARIABLE" names, got {odd[0]!r}')
@@ -88,8 +93,3 @@ def _walk(path: Path) -> list[Path]:
 def _sha256(file: Path) -> str:
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()
-
-
-def readable_name(value: Any) -> str:
-    """What to show for a setting that is not JSON. Its repr could hold an address or a path."""
-    return str(getattr(value, "__name__", type(value).__name__))

@@ -72,7 +72,7 @@ def state_of(value: Any) -> Any:
     if isinstance(value, safe_open):
         return {name: value.get_tensor(name) for name in value.keys()}  # noqa: SIM118
     if isinstance(value, randomness.Generator):
-        return randomness.state_of(value)
+        return randomness.generator_state(value)
     if isinstance(value, Keyed):
         return value.ingredients()
     if isinstance(value, weakref.ref):

@@ -1,1 +1,4 @@
-"""Each source delivers a model for a seed."""
+"""Where models come from. A `ModelSource` is what a user declares, and opening it gives `Models`.
+
+A new kind of source is one file with a subclass of each. pretrained.py is an example.
+"""

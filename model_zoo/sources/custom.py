@@ -1,30 +1,27 @@
 """Any `torch.nn.Module`, trained by the user's own function."""
 
-import copy
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic_core import to_jsonable_python
 
+from circuitclaims.model_zoo.architecture import Weights
+from circuitclaims.model_zoo.building import Builder
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
-from circuitclaims.model_zoo.randomness import Generator, seeded, state_of
-from circuitclaims.model_zoo.sources.loaders import ModuleLoader
-from circuitclaims.model_zoo.sources.module_state import loaded, require_whole, storable
-from circuitclaims.model_zoo.sources.overrides import read_value
+from circuitclaims.model_zoo.module_state import loaded, require_whole, storable
+from circuitclaims.model_zoo.randomness import Generator, generator_state, seeded
+from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, Snapshots
-from circuitclaims.model_zoo.sources.source import Plausible
-from circuitclaims.model_zoo.sources.trainable import Hardware, Keying, OnProgress, TrainableSource
-from circuitclaims.model_zoo.store.checkpoint import first_twins
-from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
+from circuitclaims.model_zoo.sources.trainable import Chunk, Keying, OnProgress, TrainableSource
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
-
-SUPPLIED = ("seed", "device")
+from circuitclaims.model_zoo.weight_files.finding import Files
+from circuitclaims.model_zoo.weight_files.module_loader import ModuleLoader
 
 
 class CustomRecipe(TrainableSource):
@@ -59,122 +56,76 @@ class CustomRecipe(TrainableSource):
         inputs: digests.Inputs = (),
         plausible: Plausible | None = None,
     ) -> None:
-        self._build = build
-        self._fit = train
-        self._settings = dict(settings or {})
-        self.inputs = digests.listed(inputs)
-        taken = {*inspect.signature(build).parameters, *inspect.signature(train).parameters}
-        if unused := set(self._settings) - (taken - set(SUPPLIED)):
+        self._builder, self._fit = Builder(build, dict(settings or {})), train
+        self.inputs = digests.input_names(inputs)
+        if unused := self._builder.unused_by(build, train):
             raise InputError(
                 f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
                 "other than seed and device"
             )
+        if "snapshot" not in inspect.signature(train).parameters.keys() - (settings or {}):
+            self.why_no_history = "its train function has no parameter snapshot"
         super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
+    def on_files(self, files: Files) -> ModelSource:
+        return FileSource(self.name, files, ModuleLoader(self._builder))
+
     def setting_values(self) -> dict[str, Any]:
-        return dict(to_jsonable_python(self._settings, fallback=digests.readable_name))
+        return self._builder.setting_values()
 
     def _read_setting(self, name: str, text: str) -> Any:
-        return read_value(name, _kind_of(self._settings[name]), text)
+        return self._builder.read_setting(name, text)
 
-    def _with_settings(self, values: Mapping[str, Any]) -> Self:
-        changed = super()._with_settings(values)
-        changed._settings = self._settings | dict(values)
-        return changed
+    def _set(self, values: Mapping[str, Any]) -> None:
+        self._builder = self._builder.with_settings(values)
 
     def ingredients(self) -> object:
-        return self._build, self._fit, self._settings, digests.inputs_digest(self.inputs)
+        builder = self._builder
+        return builder.build, self._fit, builder.settings, digests.inputs_digest(self.inputs)
 
     @property
     def _own_code(self) -> Any:
         return self._fit
 
-    def _read_code(self, found: Keying) -> None:
-        for name, code in (("build", self._build), ("train", self._fit)):
-            found.digests[name] = self._digest(code, code, found)
-        found.settings = self._digest(sorted(self._settings.items()), self._own_code, found)
+    def _read_code(self, keying: Keying) -> None:
+        for name, code in (("build", self._builder.build), ("train", self._fit)):
+            keying.code[name] = keying.digest(code, code)
+        keying.settings = keying.digest(sorted(self._builder.settings.items()), self._fit)
 
-    @property
-    def chunk_size(self) -> int:
-        return 1
+    def untrained(self, seed: int) -> torch.nn.Module:
+        return self._builder.untrained(seed)
 
-    def _model_at(
+    def model_at(
         self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]
     ) -> torch.nn.Module:
         return loaded(self.untrained(seed), weights)
 
-    @property
-    def why_no_history(self) -> str | None:
-        is_named = "snapshot" in inspect.signature(self._fit).parameters.keys() - self._settings
-        return None if is_named else "its train function has no parameter snapshot"
-
-    def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> ModuleLoader:
-        return ModuleLoader(self.untrained, self.model_settings())
-
-    def model_settings(self) -> dict[str, Any]:
-        taken = inspect.signature(self._build).parameters
-        return {name: value for name, value in self.setting_values().items() if name in taken}
-
-    @property
-    def model_code(self) -> tuple[str, Any]:
-        return "build", self._build
-
-    def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
-        if twins := first_twins((str(seed), zoo.read(self.entry(seed)).weights) for seed in seeds):
-            raise InputError(
-                f"seeds {' and '.join(twins)} of {self.name} have the same weights, so they are "
-                "one model; remove any fixed seed from build and train"
-            )
-
-    def untrained(self, seed: int) -> torch.nn.Module:
-        with seeded(seed):
-            return self._new_model(seed, "cpu").eval()
-
-    def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
+    def train(
+        self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress
     ) -> list[tuple[Trained, Snapshots]]:
-        return [self._train_one(seed, hardware.device, snapshots) for seed in seeds]
-
-    def _train_one(self, seed: int, device: str, snapshots: int) -> tuple[Trained, Snapshots]:
-        if "device" not in inspect.signature(self._fit).parameters and device != "cpu":
+        (seed,), device, parameters = (
+            chunk.seeds,
+            hardware.device,
+            inspect.signature(self._fit).parameters,
+        )
+        if "device" not in parameters and device != "cpu":
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         _require_new_weights(self.untrained(seed), self.untrained(seed))
-        with _no_draws_from(self._keying.generators), seeded(seed), torch.enable_grad():
-            model = self._new_model(seed, device).to(device).train()
-            watcher = ModuleWatcher(model, snapshots)
-            arguments = self._arguments(self._fit, seed, device)
-            own = inspect.signature(self._fit).parameters.get("snapshot")
+        with _no_draws_from(chunk.models.keying.generators), seeded(seed), torch.enable_grad():
+            model = self._builder(seed, device).to(device).train()
+            watcher = ModuleWatcher(model, chunk.snapshots)
+            arguments = self._builder.arguments(self._fit, seed, device)
+            own = parameters.get("snapshot")
             # Without a history to take, a default of the user's own stays in force.
-            if snapshots or (own and own.default is own.empty):
+            if chunk.snapshots or (own and own.default is own.empty):
                 arguments.setdefault("snapshot", watcher)
             values = _losses_in(self._fit(model, **arguments), model)
         weights = storable(model.state_dict())
         with seeded(seed):
-            require_whole(model, weights, self._new_model(seed, device).to(device))
+            require_whole(model, weights, self._builder(seed, device).to(device))
         kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
         curve = [(int(index) + 1, values[index]) for index in kept]
-        return Trained(weights, curve), watcher.taken()
-
-    def _new_model(self, seed: int, device: str) -> torch.nn.Module:
-        model = self._build(**self._arguments(self._build, seed, device))
-        if not isinstance(model, torch.nn.Module):
-            raise InputError(f"build must return a torch.nn.Module, got {type(model).__name__}")
-        return model
-
-    def _arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
-        offered = copy.deepcopy(self._settings) | {"seed": seed, "device": device}
-        return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
-
-
-def _kind_of(default: Any) -> Any:
-    if isinstance(default, bool | str):
-        return type(default)
-    # `weight_decay=0` must still accept 0.1, and `steps=100` must stay an int.
-    if isinstance(default, int) or default is None:
-        return int | float | None
-    if isinstance(default, float):
-        return float | None
-    raise InputError(f"only numbers, booleans and strings can be overridden, not {default!r}")
+        return [(Trained(weights, curve), watcher.taken())]
 
 
 def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> None:
@@ -191,7 +142,7 @@ def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> Non
 @contextmanager
 def _no_draws_from(generators: Sequence[Generator]) -> Iterator[None]:
     def states() -> str:
-        return digests.code_digest(list(map(state_of, generators)))
+        return digests.code_digest(list(map(generator_state, generators)))
 
     before = states()
     yield

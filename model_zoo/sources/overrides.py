@@ -1,18 +1,15 @@
 """Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import TYPE_CHECKING, Any, get_args
-
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from typing import TYPE_CHECKING, TypeVar
 
 from circuitclaims.model_zoo.errors import InputError
 
 if TYPE_CHECKING:
     from circuitclaims.model_zoo.sources.source import ModelSource
+
+AnySource = TypeVar("AnySource", bound="ModelSource")
 
 
 @dataclass(frozen=True)
@@ -38,17 +35,9 @@ class Override:
         return self.recipe in (None, source.name) and self.key in source.setting_names
 
 
-def apply_overrides(
-    sources: Iterable["ModelSource"], overrides: Sequence[Override]
-) -> dict[str, "ModelSource"]:
-    """The sources by name, changed."""
-    by_source = changes_by_source(sources, overrides)
-    return {source.name: changed(source, changes) for source, changes in by_source.items()}
-
-
 def changes_by_source(
-    sources: Iterable["ModelSource"], overrides: Sequence[Override]
-) -> dict["ModelSource", dict[str, str]]:
+    sources: Iterable[AnySource], overrides: Sequence[Override]
+) -> dict[AnySource, dict[str, str]]:
     """An override that would change nothing is an error."""
     by_name = {source.name: source for source in sources}
     for override in overrides:
@@ -60,38 +49,14 @@ def changes_by_source(
     }
 
 
-def changed(source: "ModelSource", changes: Mapping[str, str]) -> "ModelSource":
+def changed(source: AnySource, changes: Mapping[str, str]) -> AnySource:
     try:
         return source.overridden(changes) if changes else source
     except ValueError as error:
         raise InputError(f"bad setting for {source.name}: {error}") from error
 
 
-def read_value(name: str, kind: Any, text: str) -> Any:
-    """`text` as a value of the type `kind`, where `none` stands for None if that fits."""
-    if text.lower() == "none":
-        with suppress(InputError):
-            return checked_value(name, kind, None)
-    is_text = str in (kind, *get_args(kind))
-    return checked_value(name, kind, text if is_text else in_full(text))
-
-
-def in_full(text: str) -> str:
-    """`1e4` as `10000`, so that it can be a count."""
-    is_short = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,9})?[eE]\+?[0-9]{1,2}", text)
-    return str(int(Decimal(text))) if is_short and float(text).is_integer() else text
-
-
-def checked_value(name: str, kind: Any, value: Any) -> Any:
-    config = ConfigDict(allow_inf_nan=False, arbitrary_types_allowed=True)
-    try:
-        # Inside a list, since pydantic takes no config for a dataclass by itself.
-        return TypeAdapter(list[kind], config=config).validate_python([value])[0]
-    except ValidationError as error:
-        raise InputError(f"{name}: {error.errors()[0]['msg']}, got {value!r}") from None
-
-
-def _require_target(override: Override, sources: dict[str, "ModelSource"]) -> None:
+def _require_target(override: Override, sources: Mapping[str, "ModelSource"]) -> None:
     if override.recipe is not None and override.recipe not in sources:
         setting = override.recipe.rpartition(".")[2]
         if any(setting in source.setting_values() for source in sources.values()):

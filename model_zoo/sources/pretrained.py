@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import torch
 
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.sources.models import Facts, Models
 from circuitclaims.model_zoo.sources.restorable import Restorable, keeping_classes, undo_class_edits
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.weight_files.finding import Download
 
 UNTRAINED_SEED = 0
+MEANINGS = {"model": "The model's name or folder.", "revision": "Its version on the hub."}
 MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja")
 # Older files hold these, which a model now works out for itself.
 DERIVED_BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
@@ -43,56 +45,40 @@ class Pretrained(ModelSource):
         note: str = "",
         plausible: Plausible | None = None,
     ) -> None:
-        self._model = model
-        self._revision = revision
-        self._bridges: dict[bool, Restorable] = {}
+        self._model, self._revision = model, revision
+        self._opened: _OneModel | None = None
         super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note, plausible)
+
+    def open(self, download: Download | None = None) -> Models:
+        """Loading takes seconds, so a notebook's next run gets the same model, if it is current."""
+        if self._opened is None or self._is_local:
+            identity = self._identity()
+            if self._opened is None or self._opened.facts.code["weights"] != identity:
+                facts = Facts(
+                    digest(identity), {"weights": identity}, self.setting_values(), MEANINGS
+                )
+                # Given a branch, transformers may have the hub convert the weights, and load that.
+                where = {} if self._is_local else {"revision": identity}
+                self._opened = _OneModel(self.name, str(self._model), where, facts)
+        return self._opened
 
     def setting_values(self) -> dict[str, Any]:
         # A folder's full path would say whose machine this is.
         shown = Path(self._model).resolve().name if self._is_local else str(self._model)
         return {"model": shown, "revision": self._revision}
 
-    def _with_settings(self, values: Mapping[str, Any]) -> Self:
-        changed = super()._with_settings(values)
-        changed._model = values.get("model", self._model)
-        changed._revision = values.get("revision", self._revision)
-        changed._bridges = {}
-        return changed
+    def ingredients(self) -> object:
+        return (self._opened or self.open()).facts.key
 
-    def refresh(self) -> None:
-        if self._is_local and (before := vars(self).get("_identity")):
-            self._forget_key()
-            self._bridges = self._bridges if self._identity == before else {}
-
-    @property
-    def code_digests(self) -> dict[str, str]:
-        return {"weights": self._identity}
-
-    @cached_property
-    def key(self) -> str:
-        return digest(self._identity)
-
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        return self._bridge(trained=True)
-
-    def take(self, seed: int, zoo: Zoo) -> Any:
-        return self._boot(trained=True).eval()
-
-    def lending(self) -> AbstractContextManager[None]:
-        return keeping_classes()
-
-    def prompts_seen(self) -> frozenset[int]:
-        return frozenset(self._bridges[True].prompts if True in self._bridges else ())
-
-    def untrained(self, seed: int) -> Any:
-        return self._bridge(trained=False)
+    def _set(self, values: Mapping[str, Any]) -> None:
+        self._model = values.get("model", self._model)
+        self._revision = values.get("revision", self._revision)
+        self._opened = None
 
     @property
     def _is_local(self) -> bool:
         return isinstance(self._model, Path) or Path(self._model).is_dir()
 
-    @cached_property
     def _identity(self) -> str:
         """The commit that the revision names, or a digest of the folder's model and tokenizer."""
         if self._is_local:
@@ -111,6 +97,27 @@ class Pretrained(ModelSource):
             ) from error
         return Path(config).parent.name
 
+
+class _OneModel(Models):
+    def __init__(self, name: str, model: str, where: dict[str, Any], facts: Facts) -> None:
+        self._name, self._model, self._where, self.facts = name, model, where, facts
+        self._bridges: dict[bool, Restorable] = {}
+
+    def load(self, seed: int, zoo: Zoo) -> Any:
+        return self._bridge(trained=True)
+
+    def untrained(self, seed: int) -> Any:
+        return self._bridge(trained=False)
+
+    def lending(self) -> AbstractContextManager[None]:
+        return keeping_classes()
+
+    def take(self, seed: int, zoo: Zoo) -> Any:
+        return self._boot(trained=True).eval()
+
+    def prompts_seen(self) -> frozenset[int]:
+        return frozenset(self._bridges[True].prompts if True in self._bridges else ())
+
     def _bridge(self, trained: bool) -> Any:
         undo_class_edits()
         if trained not in self._bridges or not self._bridges[trained].restore():
@@ -123,9 +130,7 @@ class Pretrained(ModelSource):
         from transformer_lens.model_bridge import TransformerBridge
         from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-        name = str(self._model)
-        # Given a branch, transformers may have the hub convert the weights, and load that instead.
-        where: dict[str, Any] = {} if self._is_local else {"revision": self._identity}
+        name, where = self._model, self._where
         how: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float32}
         if trained:
             loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -146,7 +151,7 @@ class Pretrained(ModelSource):
         tokenizer = AutoTokenizer.from_pretrained(name, **where)
         if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
             raise InputError(
-                f"{self.name} has no tokenizer files, so every text would become the same token; "
+                f"{self._name} has no tokenizer files, so every text would become the same token; "
                 "save the tokenizer beside the weights"
             )
         return TransformerBridge.boot_transformers(
@@ -172,4 +177,4 @@ class Pretrained(ModelSource):
         ):
             if names:
                 listing = ", ".join(sorted(names)[:3]) + (", …" if len(names) > 3 else "")
-                raise InputError(f"{self.name} did not load whole: its file {fault}: {listing}")
+                raise InputError(f"{self._name} did not load whole: its file {fault}: {listing}")

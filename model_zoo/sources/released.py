@@ -3,26 +3,71 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import torch
 
+from circuitclaims.model_zoo.building import Builder
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
-from circuitclaims.model_zoo.sources.custom import CustomRecipe
-from circuitclaims.model_zoo.sources.lens_weights import require_known
-from circuitclaims.model_zoo.sources.opened_files import OpenedFiles
-from circuitclaims.model_zoo.sources.recipe import Recipe
+from circuitclaims.model_zoo.sources.models import Facts, Models
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
-from circuitclaims.model_zoo.sources.trainable import TrainableSource
-from circuitclaims.model_zoo.sources.weight_files import Download, Files, find, places
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.tasks.fields import field_values, require_task
 from circuitclaims.model_zoo.tasks.task import Task
+from circuitclaims.model_zoo.weight_files.file_set import FileSet
+from circuitclaims.model_zoo.weight_files.finding import Download, Files, find, places
+from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
+from circuitclaims.model_zoo.weight_files.loader import Loader
+from circuitclaims.model_zoo.weight_files.module_loader import ModuleLoader
+
+TRAINING_UNKNOWN = (
+    "How the files were trained is not known here, so a claim's inputs may be among their "
+    "training data."
+)
 
 
-class Released(ModelSource):
+class FileSource(ModelSource):
+    """Files, with the loader that reads them."""
+
+    kind = "outside"
+    replicate = "checkpoint"
+    has_fixed_models = stands_in = True
+
+    def __init__(
+        self, name: str, files: Files, loader: Loader, stated: Iterable[str] = (), **about: Any
+    ) -> None:
+        self._places, self._loader = places(files), loader
+        super().__init__(name, stated=stated, **about)
+
+    def open(self, download: Download) -> Models:
+        # A new loader, since one keeps notes on the files that it has read.
+        loader = self._loader.with_settings({})
+        try:
+            files = FileSet(find(self._places, download), loader)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from error
+        return _FileModels(files, loader, self.kind)
+
+    def on_files(self, files: Files) -> ModelSource:
+        return FileSource(self.name, files, self._loader, self.stated)
+
+    def setting_values(self) -> dict[str, Any]:
+        return self._loader.setting_values()
+
+    def ingredients(self) -> object:
+        return _code_digests(self._loader), repr(self.setting_values()), repr(self._places)
+
+    def _read_setting(self, name: str, text: str) -> Any:
+        return self._loader.read_setting(name, text)
+
+    def _set(self, values: Mapping[str, Any]) -> None:
+        self._loader = self._loader.with_settings(values)
+
+
+class Released(FileSource):
     """Weights that someone else trained. Each file counts as one seed would.
 
     Args:
@@ -47,8 +92,7 @@ class Released(ModelSource):
 
     kind = "released"
     replicate = "file"
-    has_fixed_models = True
-    _stands_in = False
+    stands_in = False
 
     def __init__(
         self,
@@ -65,99 +109,51 @@ class Released(ModelSource):
             # A study's own setting of this name is older than the argument.
             settings["plausible"], plausible = plausible, None
         if build is None and task is not None:
-            recipe: TrainableSource = Recipe(name, task)
-            require_known(settings, recipe.file_settings)
+            require_task(name, task)
+            loader: Loader = LensLoader(settings, task)
         elif task is None and callable(build):
-            if unknown := settings.keys() - inspect.signature(build).parameters.keys():
-                raise InputError(f"{name}: the setting {min(unknown)!r} is no parameter of build")
-            recipe = CustomRecipe(name, build, lambda model: None, settings=settings)
+            if unused := (builder := Builder(build, settings)).unused_by(build):
+                raise InputError(f"{name}: the setting {min(unused)!r} is no parameter of build")
+            loader = ModuleLoader(builder)
         else:
             raise InputError(
                 f"{name}: give either task=, for TransformerLens-style files, or build=, a "
                 "function that makes the module"
             )
-        given = {key: settings[key] for key in settings.keys() & recipe.file_settings}
-        self._declare(recipe, files, given, [*given, *recipe.model_settings()], note, plausible)
+        stated = [*settings, *field_values(task)]
+        super().__init__(name, files, loader, stated, note=note, plausible=plausible)
 
-    def _declare(
-        self,
-        recipe: TrainableSource,
-        files: Files,
-        given: dict[str, Any],
-        stated: Iterable[str],
-        note: str,
-        plausible: Plausible | None = None,
-    ) -> None:
-        """`recipe` describes the model, and is never trained."""
-        self._recipe, self._given, self._places = recipe, given, places(files)
-        super().__init__(recipe.name, 1, 1, stated, note, plausible)
 
-    def on_files(self, files: Files) -> Self:
-        """Others in place of its own, of which its note is then no longer true."""
-        changed = self._with_settings({})
-        changed._places, changed.note = places(files), ""
-        changed.kind, changed.replicate = Outside.kind, Outside.replicate
-        return changed
-
-    def opened(self, download: Download) -> OpenedFiles:
-        loader = self._recipe.loader(self._given, stands_in=self._stands_in)
-        try:
-            return OpenedFiles(find(self._places, download), loader, self)
-        except InputError as error:
-            raise InputError(f"{self.name}: {error}") from error
-
-    def setting_values(self) -> dict[str, Any]:
-        """What the files will decide is None."""
-        recipe = self._recipe
-        # An override of a recipe's training still shapes the control.
-        own = recipe.setting_values() if self._stands_in else recipe.model_settings()
-        return dict.fromkeys(sorted(recipe.file_settings)) | own | self._given
-
-    def _read_setting(self, name: str, text: str) -> Any:
-        return self._recipe._read_setting(name, text)
-
-    def _with_settings(self, values: Mapping[str, Any]) -> Self:
-        changed, for_files = super()._with_settings(values), self._recipe.file_settings
-        changed._given = self._given | {k: v for k, v in values.items() if k in for_files}
-        changed._recipe = self._recipe._with_settings(
-            {k: v for k, v in values.items() if k not in for_files}
+class _FileModels(Models):
+    def __init__(self, found: FileSet, loader: Loader, origin: str) -> None:
+        self._found, self._origin = found, origin
+        self.labels = [file.label for file in found.files]
+        contents = digests.METHOD + digest(sorted(file.sha256 for file in found.files))
+        self.facts = Facts(
+            key=digest(contents),
+            code={"files": contents} | _code_digests(loader),
+            settings=found.settings,
+            meanings=loader.meanings(),
+            shown=found.shown,
+            left_out=found.left_out,
+            note=f"{TRAINING_UNKNOWN} {loader.note}",
         )
-        return changed
-
-    @property
-    def code_digests(self) -> dict[str, str]:
-        part, code = self._recipe.model_code
-        # Nothing is stored under it, so code that cannot be read is no fault.
-        with suppress(Unkeyable):
-            return {part: digests.code_digest(code, digests.describer_for(code, code_only=True))}
-        return {}
-
-    @property
-    def key(self) -> str:
-        """Of the declaration. That of the opened files is their bytes."""
-        return digest([self.code_digests, repr(self.setting_values()), repr(self._places)])
 
     def load(self, seed: int, zoo: Zoo) -> Any:
-        return self.untrained(seed)
+        return self._found.load(self._found.files[seed])
 
     def untrained(self, seed: int) -> Any:
-        raise InputError(f"{self!r} has no model until its files are opened; use load_model")
+        return self._found.untrained(self.own_seed(seed))
+
+    def own_seed(self, seed: int) -> int:
+        return self._found.files[seed].seed
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
+        return {"sha256": self._found.files[seed].sha256, "origin": self._origin}
 
 
-class Outside(Released):
-    """Files that stand in for a recipe's seeds, and so must have its architecture."""
-
-    kind = "outside"
-    replicate = "checkpoint"
-    _stands_in = True
-
-    def __init__(self, recipe: TrainableSource, files: Files) -> None:
-        self._declare(recipe, files, {}, (), "")
-
-
-def standing_in(source: ModelSource, files: Files) -> Released:
-    if isinstance(source, Released):
-        return source.on_files(files)
-    if isinstance(source, TrainableSource):
-        return Outside(source, files)
-    raise InputError(f"files cannot stand in for {source!r}; override its model setting instead")
+def _code_digests(loader: Loader) -> dict[str, str]:
+    # Nothing is stored under these, so code that cannot be read is no fault.
+    with suppress(Unkeyable):
+        return {part: digests.code_only_digest(code) for part, code in loader.code.items()}
+    return {}

@@ -63,7 +63,8 @@ class Restorable:
             return False
         self.prompts.clear()
         self.bridge.reset_hooks(including_permanent=True)
-        self.bridge.eval()
+        if any(attributes.get("training") for attributes, _ in self._attributes):
+            self.bridge.eval()  # It takes longer than a small model's pass.
         self._restore_private_attributes()
         if self._structure([]) != self._first_structure:
             return False

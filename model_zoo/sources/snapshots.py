@@ -2,16 +2,12 @@
 
 import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-import torch
 from torch import Tensor, nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.hooks import RemovableHandle
 
-from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.sources.module_state import storable
-from circuitclaims.model_zoo.training.init import Weights
+from circuitclaims.model_zoo.architecture import Weights
+from circuitclaims.model_zoo.module_state import storable
 from circuitclaims.model_zoo.training.stack import Stack
 
 Snapshots = dict[int, Weights] | str
@@ -30,40 +26,18 @@ def snapshot_steps(last: int, count: int) -> list[int]:
 
 
 class StackWatcher:
-    """It watches the optimiser from outside, since any change to the trainer retrains every zoo."""
+    """The trainer's `after_step`."""
 
-    def __init__(self, start: Weights, settings: Settings, count: int) -> None:
-        layout = Stack([start], settings)
-        self._width = layout.parameter.shape[1]
-        self._places = layout.member(0, torch.arange(self._width)[None])
-        self._wanted = set(snapshot_steps(settings.steps, count))
-        self._optimizer: torch.optim.Optimizer | None = None
-        self._step = 0
+    def __init__(self, steps: Collection[int]) -> None:
+        self._wanted = set(steps)
         self._rows: dict[int, Tensor] = {}
 
-    def watching(self) -> RemovableHandle:
-        return register_optimizer_step_post_hook(self._after_step)
+    def __call__(self, step: int, stack: Stack) -> None:
+        if step in self._wanted:
+            self._stack, self._rows[step] = stack, stack.parameter.to("cpu", copy=True)
 
     def of_member(self, index: int) -> Snapshots:
-        if not self._rows:
-            return {}
-        rows = torch.stack([rows[index] for rows in self._rows.values()])
-        series = [rows[:, places].unbind() for places in self._places.values()]
-        return {
-            step: dict(zip(self._places, weights, strict=True))
-            for step, *weights in zip(self._rows, *series, strict=True)
-        }
-
-    def _after_step(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
-        stack = optimizer.param_groups[0]["params"][0]
-        if stack.shape[1:] != (self._width,):
-            return
-        # Training starts again when a quick route is given up.
-        if optimizer is not self._optimizer:
-            self._optimizer, self._step = optimizer, 0
-        self._step += 1
-        if self._step in self._wanted:
-            self._rows[self._step] = stack.to("cpu", copy=True)
+        return {step: self._stack.member(index, rows) for step, rows in self._rows.items()}
 
 
 class ModuleWatcher:

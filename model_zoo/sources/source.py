@@ -1,25 +1,25 @@
-"""What the harness knows about where models come from."""
+"""What a user declares about a family of models: its name, its seeds and its settings."""
 
 import copy
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from pathlib import PurePath
 from types import MappingProxyType
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.keys.digests import readable_name
-from circuitclaims.model_zoo.keys.states import Keyed, cached_properties
+from circuitclaims.model_zoo.keys.digests import code_digest
+from circuitclaims.model_zoo.keys.states import Keyed
 from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.seeds import MOST_SEEDS, first_seeds
-from circuitclaims.model_zoo.sources.weight_files import Download
-from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.sources.models import Models
+from circuitclaims.model_zoo.values import readable_name
+from circuitclaims.model_zoo.weight_files.finding import Download, Files
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 MOST_CELLS = 10_000
@@ -29,19 +29,20 @@ Plausible = Mapping[str, Sequence[Any]]
 
 
 class ModelSource(Keyed):
-    """A named family of models, one for each seed."""
+    """Declaring one reads no file and runs no code of the user's. `open` does."""
 
     kind: str
+    """For the results. No code branches on it."""
     replicate = "seed"
     """What differs from one measurement to the next, in the report's words."""
-    has_one_model: ClassVar[bool] = False
+    has_one_model = False
     """If so, a measurement that takes no seed has nothing to vary."""
-    has_fixed_models: ClassVar[bool] = False
+    has_fixed_models = False
     """If so, no more can be made, and two runs measure the same ones."""
-    shown: frozenset[str] = frozenset()
-    """The settings that were read from the weights."""
-    left_out: Mapping[str, str] = MappingProxyType({})
-    """The files that were found and not judged, each with the reason."""
+    is_trained = False
+    """Whether the zoo trains its models."""
+    stands_in = False
+    """Whether it has taken the place of the source that the claims name."""
     afterwards: tuple[str, str] | None = None
     """For a variant that was found afterwards: its label, and the name of the source as stated."""
     overrides: Mapping[str, str] = MappingProxyType({})
@@ -52,10 +53,10 @@ class ModelSource(Keyed):
     def __init__(
         self,
         name: str,
-        seeds: int,
-        baseline_seeds: int,
-        stated: Iterable[str],
-        note: str,
+        seeds: int = 5,
+        baseline_seeds: int = 32,
+        stated: Iterable[str] = (),
+        note: str = "",
         plausible: Plausible | None = None,
     ) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
@@ -69,7 +70,9 @@ class ModelSource(Keyed):
         self.note = note
         self._counts = {False: seeds, True: baseline_seeds}
         self.stated = frozenset(stated)
-        if unknown := self.stated - set(self.setting_values()):
+        # A sweep asks for these in each of its cells.
+        self.setting_names = frozenset(self.setting_values())
+        if unknown := self.stated - self.setting_names:
             raise InputError(f"{name}: stated names {min(unknown)!r}, which is not a setting")
         try:
             self.plausible = self._checked_plausible({} if plausible is None else plausible)
@@ -132,34 +135,27 @@ class ModelSource(Keyed):
         )
         return changed
 
-    def refresh(self) -> None:
-        """Look at the user's code again, since a notebook can redefine it at any time."""
-
-    def opened(self, download: Download) -> "ModelSource":
-        """The source that delivers the models, once any files have been found and read."""
-        return self
-
-    def loaded_digest(self) -> str:
-        """Of the user's code and values as they are now, whereas `key` is worked out once."""
-        return self.key
-
-    def choose_seeds(self, requested: Sequence[int] | None, recording: bool = False) -> list[int]:
-        return list(requested or first_seeds(self._counts[recording]))
-
-    def label(self, seed: int) -> str:
-        return str(seed)
-
-    def own_seed(self, seed: int) -> int:
-        """What a claim receives as `seed`."""
-        return seed
-
     @abstractmethod
+    def open(self, download: Download) -> Models:
+        """Its models, from the user's code and files as they are now."""
+
+    def on_files(self, files: Files) -> "ModelSource":
+        """The source with these files in place of its models."""
+        raise InputError(f"files cannot stand in for {self!r}; override its settings instead")
+
     def setting_values(self) -> dict[str, Any]:
         """Every setting, as JSON values."""
+        return {}
 
-    @cached_property
-    def setting_names(self) -> frozenset[str]:
-        return frozenset(self.setting_values())
+    def ingredients(self) -> object:
+        return self.kind, self.setting_values()
+
+    def digest(self) -> str:
+        """Equal for two sources that would give the same models."""
+        return code_digest(self.ingredients())
+
+    def default_seeds(self, *, recording: bool = False) -> list[int]:
+        return first_seeds(self._counts[recording])
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
@@ -171,63 +167,6 @@ class ModelSource(Keyed):
         changed = self._with_settings(values)
         changed.overrides = changes
         return changed
-
-    @property
-    @abstractmethod
-    def code_digests(self) -> dict[str, str]:
-        """A digest of each piece of code that shapes the models."""
-
-    @property
-    @abstractmethod
-    def key(self) -> str:
-        """Equal for two sources when they make their models in the same way."""
-
-    def ingredients(self) -> object:
-        return self.key
-
-    @abstractmethod
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        """A model that no earlier caller's edits have touched."""
-
-    def take(self, seed: int, zoo: Zoo) -> Any:
-        """As `load`, for a caller who keeps the model while others are loaded."""
-        return self.load(seed, zoo)
-
-    def lending(self) -> AbstractContextManager[None]:
-        """Surrounds all that one claim does with its models, and none of its fixtures' work."""
-        return nullcontext()
-
-    def prompts_seen(self) -> frozenset[int]:
-        """Hashes of what the model that was last loaded has read, where all seeds share it."""
-        return frozenset()
-
-    @property
-    def warnings(self) -> list[str]:
-        """Where its settings do something that their names do not say."""
-        return []
-
-    @abstractmethod
-    def untrained(self, seed: int) -> Any:
-        """The control: the same architecture before training."""
-
-    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> Sequence[Any]:
-        """The training that these seeds need, as `Chunk`s."""
-        return []
-
-    @property
-    def why_no_history(self) -> str | None:
-        return "it is not trained here"
-
-    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
-        """By step, in order: a function that loads the model as it was then."""
-        return {}
-
-    def require_distinct(self, seeds: Sequence[int], zoo: Zoo) -> None:
-        """Raise if one model would be counted as several, where a source lets that happen."""
-
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        """The `sha256` and `origin` of a seed's file, when it has one."""
-        return {}
 
     def _checked_plausible(self, given: Plausible) -> dict[str, dict[str, Any]]:
         if not isinstance(given, Mapping):
@@ -265,14 +204,12 @@ class ModelSource(Keyed):
         return text
 
     def _with_settings(self, values: Mapping[str, Any]) -> Self:
-        """A copy. Each kind of source then puts the values where it keeps them."""
         changed = copy.copy(self)
-        changed._forget_key()
+        changed._set(values)
         return changed
 
-    def _forget_key(self) -> None:
-        for name in cached_properties(self):
-            delattr(self, name)
+    def _set(self, values: Mapping[str, Any]) -> None:
+        """Put settings where the source keeps them. It is a shallow copy, so change no object."""
 
 
 def _as_typed(value: Any) -> str:

@@ -2,35 +2,45 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from importlib.metadata import version
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import torch
-
-from circuitclaims.model_zoo.errors import InputError, with_place
+from circuitclaims.model_zoo.architecture import Weights
+from circuitclaims.model_zoo.errors import InputError, TrainingError, with_place
+from circuitclaims.model_zoo.hardware import Hardware, backend_of
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.randomness import Generator, repeatable_on
-from circuitclaims.model_zoo.sources.loaders import Loader
+from circuitclaims.model_zoo.sources.models import Facts, Models, NoSnapshots
 from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
 from circuitclaims.model_zoo.store.history import bundled, history_entry, read_history
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.training import fused
-from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.loop import Trained
+from circuitclaims.model_zoo.weight_files.finding import Download
 
 DIVERGED_LOSS_RATIO = 10
 
-OnProgress = Callable[[float], None]
-"""Takes the share of a job that is done."""
+
+class Status(NamedTuple):
+    """How far a job has come."""
+
+    stage: Literal["downloading", "compiling", "training"]
+    share: float = 0.0
+    """0 where it is not known."""
+    step: int = 0
+
+
+OnProgress = Callable[[Status], None]
 
 
 class Stored(NamedTuple):
@@ -45,254 +55,166 @@ Outcomes = dict[int, Stored | str]
 """For each seed, its files or the reason that it has none."""
 
 
-@dataclass(frozen=True)
-class Hardware:
-    """How to train. It changes the rounding, as another CPU would, and is no part of a key."""
-
-    device: str = "cpu"
-    compiled: bool = False
-    backend: str = "auto"
-
-    @property
-    def prefers_fused(self) -> bool:
-        """For the models that the fused step covers."""
-        if self.backend != "auto":
-            return self.backend == "fused"
-        return self._is_cpu and not self.compiled and fused.why_unavailable() is None
-
-    def repeating(self, metadata: Mapping[str, Any]) -> "Hardware":
-        """With the back end that made this checkpoint, as far as it can run here."""
-        backend = backend_of(metadata)
-        if backend == "fused" and (not self._is_cpu or fused.why_unavailable()):
-            return self
-        return replace(self, backend=backend, compiled=metadata.get("compiled", False))
-
-    @property
-    def _is_cpu(self) -> bool:
-        return torch.device(self.device).type == "cpu"
-
-    def require_present(self) -> None:
-        try:
-            device = torch.device(self.device)
-        except RuntimeError as error:
-            raise InputError(f"unknown device {self.device!r}; use cpu, cuda or cuda:N") from error
-        if device.type not in ("cpu", "cuda"):
-            raise InputError(f"cannot train on {self.device!r}; use cpu, cuda or cuda:N")
-        if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-            raise InputError(
-                f"there is no device {self.device!r}: torch {torch.__version__} "
-                f"sees {torch.cuda.device_count()} CUDA devices"
-            )
-        if self.backend == "fused" and not self._is_cpu:
-            raise InputError(f"the fused back end runs on the CPU alone, not on {self.device!r}")
-        if self.backend == "fused" and (cause := fused.why_unavailable()):
-            raise InputError(
-                f"the fused back end needs Numba ({cause}); install circuitclaims[fast]"
-            )
+class Workload(NamedTuple):
+    chunk_size: int = 1
+    """How many seeds to train at once."""
+    cost: float = 3e8
+    """Roughly how many numbers one seed's training computes. By default, a few seconds' worth."""
 
 
 @dataclass
 class Keying:
     """What reading a source's code found. It travels to workers, which may lack the files."""
 
-    digests: dict[str, str] = field(default_factory=dict)
+    has_inputs: bool
+    code: dict[str, str] = field(default_factory=dict)
     settings: str = ""
     generators: list[Generator] = field(default_factory=list)
     caches: list[Any] = field(default_factory=list)
     imported: dict[str, ModuleType] = field(default_factory=dict)
+    """The user's modules that training imports as it runs."""
+
+    def digest(self, value: Any, beside: Any) -> str:
+        """The package of `beside` counts as the user's, even if it is installed."""
+        describer = digests.describer_for(beside, has_inputs=self.has_inputs)
+        described = digests.code_digest(value, describer)
+        self.generators += describer.generators
+        self.caches += describer.caches
+        self.imported |= describer.imported
+        return described
 
 
 class TrainableSource(ModelSource):
-    """A source whose models the zoo trains and stores."""
+    """It says how to train. `ZooModels` does the keying, storing and loading."""
 
-    may_hold_infinity: ClassVar[bool] = False
+    is_trained = True
+    has_backends = may_hold_infinity = False
     inputs: Sequence[str] = ()
+    why_no_history: str | None = None
 
-    @cached_property
-    def key(self) -> str:
-        return digest([self._keying.digests, self._keying.settings])
-
-    @property
-    def code_digests(self) -> dict[str, str]:
-        return self._keying.digests
-
-    @property
-    def late_imports(self) -> dict[str, ModuleType]:
-        """The user's modules that training imports as it runs, as they were keyed."""
-        return self._keying.imported
-
-    @cached_property
-    def _keying(self) -> Keying:
-        found = Keying()
+    def open(self, download: Download | None = None) -> "ZooModels":
+        keying = Keying(bool(self.inputs))
         try:
-            self._read_code(found)
+            self._read_code(keying)
         except Unkeyable as error:
             raise InputError(f"{self.name} cannot be keyed: {error}") from error
         if self.inputs:
-            found.digests["inputs"] = digests.inputs_digest(self.inputs)
-        return found
+            keying.code["inputs"] = digests.inputs_digest(self.inputs)
+        key = digest([keying.code, keying.settings])
+        return ZooModels(
+            self, keying, Facts(key, keying.code, self.setting_values(), **self._about())
+        )
 
-    def loaded_digest(self) -> str:
-        return self._digest(self.ingredients(), self._own_code, Keying())
+    def digest(self) -> str:
+        return Keying(bool(self.inputs)).digest(self.ingredients(), self._own_code)
 
     @property
     @abstractmethod
     def _own_code(self) -> Any:
-        """The class or function whose package counts as the user's, even if it is installed."""
+        """A class or function of the user's."""
 
     @abstractmethod
-    def _read_code(self, found: Keying) -> None: ...
+    def _read_code(self, keying: Keying) -> None:
+        """Fill in the digests of its `code` and its `settings`."""
 
-    def _digest(self, value: Any, beside: Any, found: Keying) -> str:
-        describer = digests.describer_for(beside, has_inputs=bool(self.inputs))
-        described = digests.code_digest(value, describer)
-        found.generators += describer.generators
-        found.caches += describer.caches
-        found.imported |= describer.imported
-        return described
-
-    @property
-    @abstractmethod
-    def chunk_size(self) -> int:
-        """How many seeds to train at once."""
-
-    @property
-    def cost(self) -> float:
-        """Roughly how many numbers one seed's training computes. Where unknown, a few seconds'."""
-        return 3e8
+    def _about(self) -> dict[str, Any]:
+        """Further `Facts`."""
+        return {}
 
     @abstractmethod
-    def _train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, snapshots: int
+    def train(
+        self, chunk: "Chunk", hardware: Hardware, on_progress: OnProgress
     ) -> list[tuple[Trained, Snapshots]]: ...
 
     @abstractmethod
-    def _model_at(self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]) -> Any:
+    def untrained(self, seed: int) -> Any: ...
+
+    @abstractmethod
+    def model_at(self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]) -> Any:
         """It may keep `weights`."""
 
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        checkpoint = zoo.read(self.entry(seed))
-        return self._model_at(seed, checkpoint.weights, _loss_curve(checkpoint))
+    def describe_model(self, weights: Weights) -> dict[str, Any]:
+        """The fields by which a checkpoint opens without its source."""
+        return {}
 
-    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
-        by_step = read_history(zoo, self.entry(seed), count)
-        final = zoo.read(self.entry(seed))
-        curve = _loss_curve(final)
-        if by_step and checksum(by_step[max(by_step)], {}) != checksum(final.weights, {}):
-            zoo.warn(
-                f"{self.name}: train changed the weights after its last snapshot, so the history "
-                "does not end in the model that was judged; call snapshot after the last change"
-            )
+    def workload(self) -> Workload:
+        return Workload()
 
-        def load(step: int) -> Any:
-            weights = {name: weight.clone() for name, weight in by_step[step].items()}
-            return self._model_at(seed, weights, [point for point in curve if point[0] <= step])
+    def require_room_for(self, snapshots: int) -> None:
+        """Raise if a seed's snapshots would be too large."""
 
-        return {step: partial(load, step) for step in by_step}
 
-    @abstractmethod
-    def loader(self, given: Mapping[str, Any], *, stands_in: bool) -> Loader:
-        """For weights that were trained elsewhere. `given` has some of `file_settings`."""
+class ZooModels(Models):
+    def __init__(self, source: TrainableSource, keying: Keying, facts: Facts) -> None:
+        self.source, self.keying, self.facts = source, keying, facts
+        self.folder = f"{source.name}-{facts.key}"
+        self._checksums: dict[int, str] = {}
+        self._first_seed_with: dict[str, int] = {}
 
-    @property
-    def file_settings(self) -> frozenset[str]:
-        """Those that a file's tensors may decide."""
-        return frozenset()
-
-    @abstractmethod
-    def model_settings(self) -> dict[str, Any]:
-        """The others that apply to weights that were trained elsewhere."""
-
-    @property
-    @abstractmethod
-    def model_code(self) -> tuple[str, Any]:
-        """The code that applies to such weights, and its name among `code_digests`."""
-
-    def refresh(self) -> None:
-        self._forget_key()
-
-    @property
-    def folder(self) -> str:
-        return f"{self.name}-{self.key}"
+    @cached_property
+    def workload(self) -> Workload:
+        return self.source.workload()
 
     def entry(self, seed: int) -> str:
         return f"{self.folder}/seed-{seed}.safetensors"
 
-    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> list["Chunk"]:
-        # The cut ignores what the zoo holds, so that all workers agree on it.
-        size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.chunk_size))
-        taken = 0 if self.why_no_history else snapshots
-        return [Chunk(self, seeds[i : i + size], taken) for i in range(0, len(seeds), size)]
+    def load(self, seed: int, zoo: Zoo) -> Any:
+        checkpoint = zoo.read(self.entry(seed))
+        if seed not in self._checksums:
+            self._checksums[seed] = checksum(checkpoint.weights, {})
+        if (first := self._first_seed_with.setdefault(self._checksums[seed], seed)) != seed:
+            raise TrainingError(
+                f"seeds {first} and {seed} of {self.source.name} have the same weights, so they "
+                "are one model; remove any fixed seed from build and train"
+            )
+        return self.source.model_at(seed, checkpoint.weights, _loss_curve(checkpoint))
 
-    def train(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress = lambda share: None
-    ) -> dict[int, Checkpoint | str]:
-        """A checkpoint for each seed, or the reason that it has none."""
-        outcomes = self.train_with_snapshots(seeds, hardware, on_progress, 0)
-        return {seed: final for seed, (final, _) in outcomes.items()}
-
-    def train_with_snapshots(
-        self, seeds: Sequence[int], hardware: Hardware, on_progress: OnProgress, count: int
-    ) -> dict[int, tuple[Checkpoint | str, Snapshots]]:
-        common = {
-            "key": self.key,
-            "kind": self.kind,
-            "recipe": self.name,
-            "settings": self.setting_values(),
-            "device": hardware.device,
-            "versions": {name: version(name) for name in ("circuitclaims", "numpy", "torch")},
-        }
-        # What they hold may come from values or files that have changed since.
-        while self._keying.caches:
-            self._keying.caches.pop().cache_clear()
-        outcomes: dict[int, tuple[Checkpoint | str, Snapshots]] = {}
-        with repeatable_on(hardware.device):
-            runs = self._train(seeds, hardware, on_progress, count)
-        for seed, (trained, snapshots) in zip(seeds, runs, strict=True):
-            if sign := self._sign_of_divergence(trained):
-                outcomes[seed] = f"{self.name} seed {seed} diverged: {sign}", {}
-            else:
-                own = {
-                    "seed": seed,
-                    "loss_curve": trained.loss_curve,
-                    "backend": trained.backend,
-                    "fallback": trained.fallback,
-                    "compiled": hardware.compiled and trained.backend == "autograd",
-                }
-                described = self._describe_model(trained.weights)
-                # Checkpoints are published to mirrors.
-                metadata = shareable(common | own | described, kind=Text.NAME)
-                outcomes[seed] = Checkpoint(trained.weights, metadata), snapshots
-        if self.inputs and digests.inputs_digest(self.inputs) != self.code_digests["inputs"]:
-            raise InputError("its inputs are no longer what they were when the run began")
-        return outcomes
-
-    def _describe_model(self, weights: Weights) -> dict[str, Any]:
-        """The fields by which a checkpoint opens without its source."""
-        return {}
+    def untrained(self, seed: int) -> Any:
+        return self.source.untrained(seed)
 
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        return zoo.provenance(self.entry(seed))
+        found = zoo.provenance(self.entry(seed))
+        with suppress(InputError, TrainingError, OSError):
+            if self.source.has_backends:
+                found["backend"] = backend_of(zoo.read(self.entry(seed)).metadata)
+        return found
 
-    def _sign_of_divergence(self, trained: Trained) -> str | None:
-        for step, loss in trained.loss_curve:
-            if not math.isfinite(loss):
-                return f"the loss was {loss} by step {step}"
-        for name, weight in trained.weights.items():
-            if weight.isnan().any() or (weight.isinf().any() and not self.may_hold_infinity):
-                return f"{name} is not finite"
-        if trained.loss_curve:
-            first, last = trained.loss_curve[0][1], trained.loss_curve[-1][1]
-            if last > DIVERGED_LOSS_RATIO * first > 0:
-                return f"the loss rose from {first:.3g} to {last:.3g}"
-        return None
+    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> list["Chunk"]:
+        self.source.require_room_for(snapshots)
+        # The cut ignores what the zoo holds, so that all workers agree on it.
+        size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.workload.chunk_size))
+        taken = 0 if self.source.why_no_history else snapshots
+        return [Chunk(self, seeds[i : i + size], taken) for i in range(0, len(seeds), size)]
+
+    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
+        if self.source.why_no_history:
+            raise NoSnapshots(self.source.why_no_history)
+        if not (by_step := read_history(zoo, self.entry(seed), count)):
+            raise NoSnapshots("its train function never called snapshot")
+        final = zoo.read(self.entry(seed))
+        curve = _loss_curve(final)
+        if checksum(by_step[max(by_step)], {}) != checksum(final.weights, {}):
+            zoo.warn(
+                f"{self.source.name}: train changed the weights after its last snapshot, so the "
+                "history does not end in the model that was judged; call snapshot after the last "
+                "change"
+            )
+
+        def load(step: int) -> Any:
+            weights = {name: weight.clone() for name, weight in by_step[step].items()}
+            return self.source.model_at(seed, weights, [p for p in curve if p[0] <= step])
+
+        return {step: partial(load, step) for step in by_step}
+
+    def loaded_digest(self) -> str:
+        return self.source.digest()
 
 
 @dataclass(frozen=True)
 class Chunk:
     """Seeds that one process trains together."""
 
-    source: TrainableSource
+    models: ZooModels
     seeds: Sequence[int]
     snapshots: int = 0
 
@@ -304,41 +226,83 @@ class Chunk:
         return f"{name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
 
     @property
-    def entries(self) -> list[str]:
-        return list(map(self.source.entry, self.seeds))
-
-    def history_entry(self, seed: int) -> str:
-        return history_entry(self.source.entry(seed), self.snapshots)
+    def source(self) -> TrainableSource:
+        return self.models.source
 
     @property
-    def cost(self) -> float:
-        return self.source.cost * len(self.seeds)
+    def entries(self) -> list[str]:
+        return list(map(self.models.entry, self.seeds))
 
-    def train(self, hardware: Hardware, on_progress: OnProgress = lambda share: None) -> Outcomes:
+    def history_entry(self, seed: int) -> str:
+        return history_entry(self.models.entry(seed), self.snapshots)
+
+    def train(self, hardware: Hardware, on_progress: OnProgress = lambda status: None) -> Outcomes:
         try:
-            runs = self.source.train_with_snapshots(
-                self.seeds, hardware, on_progress, self.snapshots
-            )
-            return {seed: self._stored(*runs.pop(seed)) for seed in self.seeds}
+            return self._train(hardware, on_progress)
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # The user's code may even call `sys.exit`.
             reason = f"training {self.source.name} failed: {with_place(error)}"
             return dict.fromkeys(self.seeds, reason)
 
-    def _stored(self, final: Checkpoint | str, snapshots: Snapshots) -> Stored | str:
-        if isinstance(final, str):
-            return final
+    def _train(self, hardware: Hardware, on_progress: OnProgress) -> Outcomes:
+        source, keying = self.source, self.models.keying
+        # What they hold may come from values or files that have changed since.
+        while keying.caches:
+            keying.caches.pop().cache_clear()
+        with repeatable_on(hardware.device):
+            runs = deque(source.train(self, hardware, on_progress))
+        if source.inputs and digests.inputs_digest(source.inputs) != keying.code["inputs"]:
+            raise InputError("its inputs are no longer what they were when the run began")
+        # Each run is dropped as it is stored, since snapshots can be large.
+        return {seed: self._stored(seed, *runs.popleft(), hardware) for seed in self.seeds}
+
+    def _stored(
+        self, seed: int, trained: Trained, snapshots: Snapshots, hardware: Hardware
+    ) -> Stored | str:
+        source = self.source
+        if sign := _sign_of_divergence(trained, source.may_hold_infinity):
+            return f"{source.name} seed {seed} diverged: {sign}"
+        metadata = {
+            "key": self.models.facts.key,
+            "kind": source.kind,
+            "recipe": source.name,
+            "settings": self.models.facts.settings,
+            "device": hardware.device,
+            "versions": _versions(),
+            "seed": seed,
+            "loss_curve": trained.loss_curve,
+            "backend": trained.backend,
+            "fallback": trained.fallback,
+            "compiled": hardware.compiled and trained.backend == "autograd",
+            **source.describe_model(trained.weights),
+        }
+        # Checkpoints are published to mirrors.
+        final = Checkpoint(trained.weights, shareable(metadata, kind=Text.NAME))
         if not self.snapshots:
             return Stored(final.to_bytes(), None)
         if isinstance(snapshots, str):
-            return Stored(final.to_bytes(), f"{self.source.name}: {snapshots}")
+            return Stored(final.to_bytes(), f"{source.name}: {snapshots}")
         return Stored(final.to_bytes(), bundled(final, snapshots, self.snapshots).to_bytes())
 
 
-def backend_of(metadata: Mapping[str, Any]) -> str:
-    """Checkpoints from before the fused step name none."""
-    return str(metadata.get("backend", "autograd"))
+@cache
+def _versions() -> dict[str, str]:
+    return {name: version(name) for name in ("circuitclaims", "numpy", "torch")}
+
+
+def _sign_of_divergence(trained: Trained, may_hold_infinity: bool) -> str | None:
+    for step, loss in trained.loss_curve:
+        if not math.isfinite(loss):
+            return f"the loss was {loss} by step {step}"
+    for name, weight in trained.weights.items():
+        if weight.isnan().any() or (weight.isinf().any() and not may_hold_infinity):
+            return f"{name} is not finite"
+    if trained.loss_curve:
+        first, last = trained.loss_curve[0][1], trained.loss_curve[-1][1]
+        if last > DIVERGED_LOSS_RATIO * first > 0:
+            return f"the loss rose from {first:.3g} to {last:.3g}"
+    return None
 
 
 def _loss_curve(checkpoint: Checkpoint) -> list[tuple[int, float]]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,15 +60,6 @@ def _header_metadata(contents: bytes) -> dict[str, str]:
     """The metadata of a valid safetensors file, which the library reads only from a path."""
     length = int.from_bytes(contents[:8], "little")
     return json.loads(contents[8 : 8 + length]).get("__metadata__") or {}
-
-
-def first_twins(models: Iterable[tuple[str, dict[str, torch.Tensor]]]) -> tuple[str, str] | None:
-    """The labels of the first two models whose weights are the same."""
-    seen: dict[str, str] = {}
-    for label, weights in models:
-        if (first := seen.setdefault(checksum(weights, {}), label)) != label:
-            return first, label
-    return None
 
 
 def checksum(weights: dict[str, torch.Tensor], metadata: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+SECONDS_BETWEEN_POLLS = 0.2
 SECONDS_BETWEEN_TOUCHES = 2.0
 SECONDS_UNTIL_ABANDONED = 15.0
 

@@ -23,7 +23,7 @@ SECONDS_BEFORE_RETRY = 0.5
 LONGEST_WAIT = 30
 SLOWEST_BYTES_PER_SECOND = 10_000
 
-OnProgress = Callable[[float], None]
+OnShare = Callable[[float], None]
 Fetch = Callable[[str, int], bytes]
 """Takes a file's name and the most bytes to accept."""
 
@@ -67,7 +67,7 @@ def on_the_hub(address: str) -> "HfUri":
     return place
 
 
-def fetch_file(address: str, limit: int, on_progress: OnProgress) -> bytes:
+def fetch_file(address: str, limit: int, on_progress: OnShare) -> bytes:
     """One file by its whole address, on the web or the hub."""
     if not address.startswith("hf://"):
         return _with_retries(partial(_get, address, limit, on_progress), "it")
@@ -178,7 +178,7 @@ def _client() -> httpx.Client:
 def _get(
     url: httpx.URL | str,
     limit: int,
-    on_progress: OnProgress = lambda share: None,
+    on_progress: OnShare = lambda share: None,
     headers: Mapping[str, str] | None = None,
 ) -> bytes:
     started, body = time.monotonic(), bytearray()

@@ -1,7 +1,7 @@
 """The task of naming the largest, or the smallest, token of a sequence."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.tasks.task import LONGEST_SEQUENCE, Examples, Task
+from circuitclaims.model_zoo.tasks.task import LONGEST_SEQUENCE, Task, TokensAndAnswers
 
 Integers = NDArray[np.int64]
 
@@ -24,11 +24,20 @@ SPLIT_STREAM, TRAINING_STREAM, HELD_OUT_STREAM = 1, 2, 3
 class Extremum(Task):
     length: int = 2
     d_vocab: int = 64
-    target: Literal["max", "min"] = "max"
-    data: Literal["split", "sampled"] = "sampled"
-    """`split` divides all sequences 70/30 for each seed; `sampled` draws fresh ones."""
-    held_out_size: int = 2560
-    """How many sequences to hold out when the data is sampled."""
+    target: Literal["max", "min"] = field(
+        default="max",
+        metadata={"meaning": "Whether to name the largest token (max) or the smallest (min)."},
+    )
+    data: Literal["split", "sampled"] = field(
+        default="sampled",
+        metadata={
+            "meaning": "Whether 30% of all sequences are held out (split), or all are drawn "
+            "afresh (sampled)."
+        },
+    )
+    held_out_size: int = field(
+        default=2560, metadata={"meaning": "The number of held-out sequences, if they are sampled."}
+    )
 
     def __post_init__(self) -> None:
         for name, least in (("length", 1), ("d_vocab", 2), ("held_out_size", 1)):
@@ -46,7 +55,7 @@ class Extremum(Task):
                 "set data=sampled too"
             )
 
-    def training_data(self, seed: int) -> Iterator[Examples]:
+    def training_data(self, seed: int) -> Iterator[TokensAndAnswers]:
         rng = np.random.default_rng([seed, TRAINING_STREAM])
         if self.data == "split":
             numbers, _ = self._split(seed)
@@ -55,7 +64,7 @@ class Extremum(Task):
         while True:
             yield self._answered(rng.integers(self.d_vocab, size=(EXAMPLES_PER_DRAW, self.length)))
 
-    def held_out(self, seed: int) -> Examples:
+    def held_out(self, seed: int) -> TokensAndAnswers:
         if self.data == "split":
             return self._answered(self._spell(self._split(seed)[1]))
         rng = np.random.default_rng([seed, HELD_OUT_STREAM])
@@ -70,7 +79,7 @@ class Extremum(Task):
         """The sequences that these numbers are in base `d_vocab`."""
         return np.stack(np.unravel_index(numbers, (self.d_vocab,) * self.length), axis=1)
 
-    def _answered(self, tokens: Integers) -> Examples:
+    def _answered(self, tokens: Integers) -> TokensAndAnswers:
         # NumPy reduces a short last axis slowly.
         by_position = np.ascontiguousarray(tokens.T)
         return tokens, by_position.max(axis=0) if self.target == "max" else by_position.min(axis=0)

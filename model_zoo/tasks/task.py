@@ -9,7 +9,7 @@ import torch
 
 from circuitclaims.model_zoo.errors import InputError
 
-Examples = tuple[Any, Any]
+TokensAndAnswers = tuple[Any, Any]
 """Integer tokens and answers, as NumPy arrays or tensors."""
 
 NO_ANSWER = -100
@@ -33,16 +33,16 @@ class Task(ABC):
         @property
         def length(self) -> int: ...
 
-    def training_data(self, seed: int) -> Iterator[Examples]:
+    def training_data(self, seed: int) -> Iterator[TokensAndAnswers]:
         """Yield examples without end, any number at a time. The trainer cuts them into batches."""
         raise InputError(f"{type(self).__name__} needs a training_data method to be trained on")
 
     @abstractmethod
-    def held_out(self, seed: int) -> Examples:
+    def held_out(self, seed: int) -> TokensAndAnswers:
         """The examples on which claims measure the model of this seed."""
 
 
-def checked(task: Task, examples: Examples) -> tuple[torch.Tensor, torch.Tensor]:
+def checked(task: Task, examples: TokensAndAnswers) -> tuple[torch.Tensor, torch.Tensor]:
     """A task's examples as tensors, or an error that says how they break its own description."""
     name = type(task).__name__
     tokens, answers = (np.asarray(part) for part in examples)

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import NO_ANSWER
-from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.stack import in_whole_vectors
 
 EPSILON = 1e-5

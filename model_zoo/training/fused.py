@@ -3,7 +3,8 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,10 @@ from torch import Tensor
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import forward, kernel
-from circuitclaims.model_zoo.training.init import initial_weights, is_frozen
+from circuitclaims.model_zoo.training.init import is_frozen
 from circuitclaims.model_zoo.training.stack import Stack, Step
 
-# In the order of `kernel.Weights`.
+# In the order of `kernel.Views`.
 WEIGHTS = (
     *("embed.W_E", "pos_embed.W_pos", "unembed.W_U"),
     *(f"blocks.0.attn.{name}" for name in ("W_Q", "W_K", "W_V", "W_O", "b_Q", "b_V", "b_O")),
@@ -40,11 +41,11 @@ def why_unavailable() -> str | None:
 
 
 def make_step(stack: Stack, settings: Settings) -> Step:
-    compiled = _compiled()
+    compiled = build(stack.parameter.dtype)
     rows, d_rows = stack.parameter.numpy(), stack.gradient.numpy()
     spans = np.array([stack.spans.get(name, (0, 0)) for name in WEIGHTS], dtype=np.int64)
     frozen = [slice(*span) for name, span in stack.spans.items() if is_frozen(name, settings)]
-    norm = kernel.Norm(settings.norm != "none", settings.norm != "rms", forward.EPSILON)
+    norm = kernel.NormOptions(settings.norm != "none", settings.norm != "rms", forward.EPSILON)
     layout = spans, settings.n_heads, settings.d_model, norm
 
     def step(tokens: Tensor, answers: Tensor) -> Tensor:
@@ -59,21 +60,6 @@ def make_step(stack: Stack, settings: Settings) -> Step:
     return step
 
 
-@functools.cache
-def repair_cache() -> None:
-    """Numba raises at a damaged cache file, and would never replace it."""
-    settings, batch = Settings(d_model=2), torch.zeros(1, 1, 1, dtype=torch.long)
-    weights = initial_weights(settings, d_vocab=2, length=1, seed=0)
-    try:
-        for dtype in (torch.float64, torch.float32):
-            stack = Stack([{name: weight.to(dtype) for name, weight in weights.items()}], settings)
-            make_step(stack, settings)(batch, batch)
-    except Exception:  # A damaged pickle can raise anything.
-        # This empties the cache. Training meets any other fault again, and reports it.
-        with suppress(Exception):
-            _compiled().recompile()
-
-
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Numba multiplies matrices with SciPy's BLAS, which would take every core."""
@@ -85,21 +71,27 @@ def one_thread() -> Iterator[None]:
 
 
 @functools.cache
-def _compiled() -> Any:
+def build(dtype: torch.dtype) -> Any:
     """Sizes are read at run time, so one build for each float type serves every model."""
     import numba
     from numba.extending import register_jitable
 
     common: dict[str, Any] = {"error_model": "numpy", "no_rewrites": True}
     # A helper that is not inlined is optimised twice, and the process that compiled it would call
-    # the first version, which rounds differently from the cached one.
-    helper: dict[str, Any] = {"forceinline": True, "no_cfunc_wrapper": True, **common}
-    for function in vars(kernel).values():
+    # the first version, which rounds differently from the cached one. Inlining is slow, and
+    # float64 only checks the kernel, so there the rounding does not matter.
+    helper = {"forceinline": dtype == torch.float32, "no_cfunc_wrapper": True, **common}
+    # Numba keeps options and cache files by function, so each build has copies of its own.
+    copies = dict(vars(kernel))
+    for name, function in vars(kernel).items():
         if inspect.isfunction(function) and function.__module__ == kernel.__name__:
+            copies[name] = FunctionType(function.__code__, copies)
             # Sums may be reordered, and so vectorised, but NaN must still spread.
             liberties = {"contract"} if function is kernel.exp else {"contract", "reassoc", "nsz"}
-            register_jitable(fastmath=liberties, **helper)(function)
+            register_jitable(fastmath=liberties, **helper)(copies[name])
+    whole = copies[kernel.losses_and_gradients.__name__]
+    whole.__qualname__ += f"_{dtype.itemsize}"
     try:
-        return numba.njit(cache=True, **common)(kernel.losses_and_gradients)
+        return numba.njit(cache=True, **common)(whole)
     except RuntimeError:  # No folder for the cache can be written.
-        return numba.njit(**common)(kernel.losses_and_gradients)
+        return numba.njit(**common)(whole)

@@ -5,9 +5,8 @@ import math
 import numpy as np
 import torch
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
-
-Weights = dict[str, torch.Tensor]
 
 INIT_STREAM = 0x1417
 

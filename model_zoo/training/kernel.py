@@ -15,7 +15,7 @@ import numpy as np
 Array = np.ndarray
 
 
-class Weights(NamedTuple):
+class Views(NamedTuple):
     """Views of one row of a `Stack`. A gain or bias that the norm lacks is empty."""
 
     W_E: Array  # [d_model, token]
@@ -35,7 +35,7 @@ class Weights(NamedTuple):
     final_bias: Array
 
 
-class Norm(NamedTuple):
+class NormOptions(NamedTuple):
     divides: bool
     centres: bool
     epsilon: float
@@ -50,7 +50,7 @@ def losses_and_gradients(
     spans: Array,
     heads: int,
     d_model: int,
-    norm: Norm,
+    norm: NormOptions,
 ) -> None:
     """Fill `losses`, and `d_rows`, which starts as zeros. `spans` says where each weight lies."""
     for seed in range(len(rows)):
@@ -59,7 +59,7 @@ def losses_and_gradients(
         losses[seed] = one_seed(w, d_w, tokens[seed], answers[seed, :, 0], norm)
 
 
-def one_seed(w: Weights, d_w: Weights, tokens: Array, answers: Array, norm: Norm) -> Any:
+def one_seed(w: Views, d_w: Views, tokens: Array, answers: Array, norm: NormOptions) -> Any:
     """Only the last position asks, and no key or value is ever formed.
 
     b_K adds the same score to every key, which the softmax removes, so its gradient is zero.
@@ -120,11 +120,11 @@ def one_seed(w: Weights, d_w: Weights, tokens: Array, answers: Array, norm: Norm
     return loss
 
 
-def unpack(row: Array, spans: Array, heads: int, d_model: int) -> Weights:
+def unpack(row: Array, spans: Array, heads: int, d_model: int) -> Views:
     def part(place: int) -> Array:
         return row[spans[place, 0] : spans[place, 1]]
 
-    return Weights(
+    return Views(
         part(0).reshape(d_model, -1),
         part(1).reshape(d_model, -1),
         part(2).reshape(-1, d_model),
@@ -296,7 +296,7 @@ def exp(x: Any) -> Any:
     return series * np.int32((np.int32(k) + 127) << 23).view(np.float32)
 
 
-def normalise(x: Array, gain: Array, bias: Array, norm: Norm) -> tuple[Array, Array, Array]:
+def normalise(x: Array, gain: Array, bias: Array, norm: NormOptions) -> tuple[Array, Array, Array]:
     """The output, the same before the gain and bias, and one over each row's divisor."""
     real, inverses = x.dtype.type, np.empty(len(x), x.dtype)
     if not norm.divides:
@@ -327,7 +327,13 @@ def normalise(x: Array, gain: Array, bias: Array, norm: Norm) -> tuple[Array, Ar
 
 
 def through_norm(
-    d_x: Array, unit: Array, inverses: Array, gain: Array, d_gain: Array, d_bias: Array, norm: Norm
+    d_x: Array,
+    unit: Array,
+    inverses: Array,
+    gain: Array,
+    d_gain: Array,
+    d_bias: Array,
+    norm: NormOptions,
 ) -> None:
     """From the gradient at a norm's output to that at its input, in place."""
     if not norm.divides:

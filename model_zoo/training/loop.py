@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, blocks
-from circuitclaims.model_zoo.training.init import Weights
 from circuitclaims.model_zoo.training.routes import (
     Backend,
     GivenUp,
@@ -22,10 +22,12 @@ from circuitclaims.model_zoo.training.routes import (
 from circuitclaims.model_zoo.training.stack import Stack
 
 CURVE_POINTS = 100
-MOST_SILENT_STEPS = 20
 EXAMPLES_PER_BLOCK = 3200
 COMPARISONS = 10
 FEWEST_STEPS_BETWEEN_COMPARISONS = 20
+
+AfterStep = Callable[[int, Stack], None]
+"""Takes the number of steps so far. That starts again at 1 when a quick route is given up."""
 
 
 class Trained(NamedTuple):
@@ -45,7 +47,7 @@ def train_stack(
     device: str = "cpu",
     backend: Backend = "autograd",
     compiled: bool = False,
-    on_progress: Callable[[float], None] = lambda share: None,
+    after_step: AfterStep = lambda step, stack: None,
 ) -> list[Trained]:
     """Train each (seed, initial weights) on that seed's own batches."""
     # torch drops an axis of size one and then picks other kernels, which round differently.
@@ -54,7 +56,7 @@ def train_stack(
 
     def train(route: Route, referee: Referee | None) -> list[Trained]:
         with _training_arithmetic(), route.arithmetic():
-            trained = _train(route, referee, task, settings, padded, device, compiled, on_progress)
+            trained = _train(route, referee, task, settings, padded, device, compiled, after_step)
         fallback = ", and ".join(faults) or None
         return [own._replace(fallback=fallback) for own in trained[: len(starts)]]
 
@@ -75,7 +77,7 @@ def _train(
     starts: Sequence[tuple[int, Weights]],
     device: str,
     compiled: bool,
-    on_progress: Callable[[float], None],
+    after_step: AfterStep,
 ) -> list[Trained]:
     stack = Stack([weights for _, weights in starts], settings, device)
     batches = stacked_batches(task, [seed for seed, _ in starts], settings.batch_size, device)
@@ -102,8 +104,7 @@ def _train(
         if step % steps_per_point == 0 or step in (1, settings.steps):
             curve[step], counted = (total / (step - counted)).tolist(), step
             total.zero_()
-        if step in curve or step % MOST_SILENT_STEPS == 0:
-            on_progress(step / settings.steps)
+        after_step(step, stack)
     curves = [[(step, row[i]) for step, row in curve.items()] for i in range(len(starts))]
     return [
         Trained(stack.member(i, stack.parameter), own, route.backend)

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, baddbmm, bmm
 from torch.nn.functional import cross_entropy
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training.forward import EPSILON
-from circuitclaims.model_zoo.training.init import Weights
 
 LARGEST_TABLED_VOCABULARY = 256
 LARGEST_ELEMENTWISE_HEAD = 1024

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.training.init import Weights, is_frozen, is_matrix
+from circuitclaims.model_zoo.training.init import is_frozen, is_matrix
 
 # Fused Adam rounds the end of a tensor differently from its vectorised body. Rows that fill whole
 # vectors keep every seed in the body, wherever it stands.

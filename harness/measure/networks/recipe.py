@@ -20,6 +20,9 @@ class RecipeNetwork(Transformer):
     ) -> Tensor:
         return self._model.logits(inputs, hooks, every_position=every_position)
 
+    def activations(self, inputs: Tensor, names: list[str]) -> list[Tensor]:
+        return self._model.activations(inputs, names)
+
     def held_out(self) -> tuple[Tensor, Tensor]:
         return self._model.held_out()
 
@@ -27,7 +30,11 @@ class RecipeNetwork(Transformer):
         return self._model.weights[name]
 
     def norm(self, name: str) -> Norm:
-        return Norm.of(self._model, name)
+        gain, bias = (
+            self._model.weights.get(f"{name}.w", 1.0),
+            self._model.weights.get(f"{name}.b", 0.0),
+        )
+        return Norm(self._model.operations.norm, gain, bias)
 
     def with_embedding(self, W_E: Tensor) -> Model:
         return self._model.edited({"embed.W_E": W_E})

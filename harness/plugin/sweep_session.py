@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
+from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import Results, RunInfo
-from circuitclaims.judge.sweep import Sweep
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.sources.trainable import Hardware
+from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.plugin.command_line import (
     options_of,
     out_folder,
@@ -24,16 +24,18 @@ from circuitclaims.plugin.command_line import (
 )
 from circuitclaims.plugin.controller import CONTROLLER
 from circuitclaims.plugin.coverage import coverage
-from circuitclaims.plugin.items import case_of, selected_cases
+from circuitclaims.plugin.items import CASE, case_of, selected_cases
 from circuitclaims.plugin.reporting import note_report
-from circuitclaims.plugin.worker import ENGINE, SWEEPING
-from circuitclaims.run.engine import Engine
+from circuitclaims.plugin.worker import JUDGING, PROVISION
+from circuitclaims.run.baselines import Baselines
+from circuitclaims.run.engine import Coverage, Engine, Outcome
+from circuitclaims.run.grid import SweepPlan
 from circuitclaims.run.ledger import Ledger, origin
+from circuitclaims.run.measuring import Measure
 from circuitclaims.run.outputs import write_sweep
-from circuitclaims.run.plan import Coverage, Plan
+from circuitclaims.run.plan import Plan
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
-from circuitclaims.run.sweep import SweepPlan
 from circuitclaims.run.workers import Pool, training_on
 
 Workers = Callable[[Hardware], AbstractContextManager[Pool]]
@@ -58,16 +60,20 @@ def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display:
 
 
 class _Loop:
+    _engine: Engine
+
     def __init__(self, sweep: Sweep, workers: Workers, display: Display) -> None:
         self._sweep, self._workers, self._display = sweep, workers, display
         self._ledger, self._claim_id = Ledger(), ""
         self._origin: dict[str, Any] = {}
+        self._judged: dict[tuple[str, ...], Outcome] = {}
         self.fault: BaseException | None = None
         self.out: Path | None = None
 
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[SWEEPING] = True
+        config.stash[PROVISION] = lambda: self._engine.provision()
+        config.stash[JUDGING] = self._run_claim
         config.pluginmanager.unregister(config.stash[CONTROLLER])
 
     @pytest.hookimpl(tryfirst=True)
@@ -111,12 +117,21 @@ class _Loop:
             finally:
                 write()
 
+    def _run_claim(self, item: pytest.Item, measure: Measure) -> None:
+        engine, case = self._engine, item.stash[CASE]
+        # A setting may not reach this claim's models, and an earlier cell has then judged it.
+        subject = repr(case), *(engine.plan.models[s.name].identity for s in case.sources)
+        outcome = self._judged.get(subject) or engine.verdict(case, measure)
+        if not outcome.cause:
+            self._judged[subject] = outcome
+        engine.report(outcome._replace(result=outcome.result.model_copy()))
+
     def _judge(
         self, session: pytest.Session, covered: Coverage, scheduler: Scheduler, plan: Plan
     ) -> Results:
         self._ledger = Ledger(self._origin)
-        session.config.stash[ENGINE] = Engine(plan, scheduler, self._ledger)
-        plan.announce(self._ledger, covered, {})
+        self._engine = Engine(plan, Baselines(plan, {}), scheduler, self._ledger)
+        self._engine.announce(covered, {})
         for item, following in pairwise([*filter(case_of, session.items), None]):
             assert item is not None
             self._claim_id = repr(case_of(item))

@@ -43,7 +43,7 @@ CONTAINERS: dict[str, Callable[..., object]] = {
     "collections.deque": lambda *_: [],
 }
 
-Place = tuple[str, ...]
+KeyPath = tuple[str, ...]
 """The keys that lead to an entry."""
 Knows = Callable[[str], bool]
 """Whether the model has a tensor of this name."""
@@ -111,7 +111,9 @@ def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
     return StateDict(kept, metadata, "/".join(chosen), [*others], repeats)
 
 
-def _search(saved: Any, knows: Knows, place: Place, seen: set[int]) -> dict[Place, dict[Any, Any]]:
+def _search(
+    saved: Any, knows: Knows, place: KeyPath, seen: set[int]
+) -> dict[KeyPath, dict[Any, Any]]:
     """The mappings that hold some of the model's tensors."""
     if not isinstance(saved, Mapping | list | tuple) or id(saved) in seen:
         return {}
@@ -123,7 +125,7 @@ def _search(saved: Any, knows: Knows, place: Place, seen: set[int]) -> dict[Plac
     return found
 
 
-def _preferred(places: list[Place]) -> list[Place]:
+def _preferred(places: list[KeyPath]) -> list[KeyPath]:
     for depth in range(DEEPEST_WRAPPING):
         for key in [(), *((wrapper,) for wrapper in PREFERRED_WRAPPERS)]:
             if matching := [place for place in places if place[depth : depth + 1] == key]:

@@ -12,9 +12,9 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.keys.digests import code_digest
-from circuitclaims.model_zoo.training.init import Weights
 
 PACKED = ":packed"
 """Ends the name of an entry that is kept as the bytes of `torch.save`."""

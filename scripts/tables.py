@@ -1,6 +1,6 @@
-"""Write the tables of the README and docs/findings.md from claims/baseline.json.
+"""Write the docs' tables of findings from claims/baseline.json, and that of the settings.
 
-Usage: python scripts/findings.py
+Usage: python scripts/tables.py
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and the prose around it is left alone.
 """
@@ -19,11 +19,12 @@ from circuitclaims.judge.fit import Fit
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.judge.sensitivity import DECIDED
 from circuitclaims.judge.verdicts import seed_result
+from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS
 from circuitclaims.report import wording
 from circuitclaims.run.collecting import collect
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = (ROOT / "README.md", ROOT / "docs" / "findings.md")
+PAGES = (ROOT / "README.md", ROOT / "docs" / "api.md", ROOT / "docs" / "findings.md")
 STUDIES = {
     "Max and min (a blog post)": [BLOG],
     "A proof for max (Gross et al.)": [GROSS],
@@ -111,6 +112,10 @@ def tables() -> dict[str, Rows]:
     fits = [Fit.of(of(list(claims), BLOG)) for claims in (stated, twins.values())]
     totals = [cell for fit in fits for cell in (f"{fit.matched} of {fit.published}", "")]
     return {
+        "settings": [
+            ["Setting", "Default", "Meaning"],
+            *([f"`{n}`", wording.setting(DEFAULTS[n]), meaning] for n, meaning in MEANINGS.items()),
+        ],
         "overview": overview(stated),
         "max-verdicts": verdicts([claim for claim in post if claim.verdict != "replicated"]),
         "max-figures": [

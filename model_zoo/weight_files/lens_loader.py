@@ -4,33 +4,35 @@ import dataclasses
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
-from circuitclaims.model_zoo.architecture import Operations, Positional
-from circuitclaims.model_zoo.errors import InputError, first_problem
+from circuitclaims.model_zoo.architecture import Operations, Positional, Weights
+from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.limits import MOST_LAYERS
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
-from circuitclaims.model_zoo.sources.loaders import OTHER_LAYOUT, Loader, Reading
-from circuitclaims.model_zoo.sources.overrides import checked_value
-from circuitclaims.model_zoo.sources.state_dicts import StateDict, is_dense
+from circuitclaims.model_zoo.tasks import fields
 from circuitclaims.model_zoo.tasks.task import Task
 from circuitclaims.model_zoo.training.init import (
-    Weights,
     initial_weights,
     is_frozen,
     is_matrix,
     weight_shapes,
 )
+from circuitclaims.model_zoo.values import checked_value
+from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Reading
+from circuitclaims.model_zoo.weight_files.state_dicts import StateDict, is_dense
 
 POSITIONAL = "positional_embedding_type"
-FILE_SETTINGS = ARCHITECTURE | {POSITIONAL}
+POSITIONAL_MEANING = (
+    "Whether positions enter the residual stream (standard), or only queries and keys "
+    "(shortformer)."
+)
 KNOWN = re.compile(
     r"(?:(?:pos_|un)?embed|ln_final|blocks\.\d+\.(?:attn|mlp|ln[12]))\.(?!.*_orig_mod).+"
 )
@@ -56,7 +58,6 @@ class LensLoader(Loader):
     given: Mapping[str, Any]
     """The settings that the user chose for these files."""
     task: Task | None = None
-    task_values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     recipe: tuple[str, Settings] | None = None
     """The one for which the files stand in, with its name."""
 
@@ -64,6 +65,38 @@ class LensLoader(Loader):
         "Scores are taken to be scaled by 1/√d_head, and a norm's ε to be 1e-5. A bias that a "
         "file lacks counts as zero."
     )
+
+    def __post_init__(self) -> None:
+        if unknown := self.given.keys() - self._file_settings:
+            listed = ", ".join(sorted(self._file_settings))
+            raise InputError(f"unknown setting {min(unknown)!r}; those of files are {listed}")
+
+    @property
+    def _file_settings(self) -> frozenset[str]:
+        return (ARCHITECTURE | {POSITIONAL}).difference(fields.field_values(self.task))
+
+    @property
+    def code(self) -> dict[str, Any]:
+        return {"task": type(self.task)}
+
+    def setting_values(self) -> dict[str, Any]:
+        # An override of a recipe's training still shapes the control.
+        of_recipe = self.recipe[1].model_dump(mode="json") if self.recipe else {}
+        undecided = dict.fromkeys(sorted(self._file_settings))
+        return undecided | of_recipe | fields.field_values(self.task) | dict(self.given)
+
+    def with_settings(self, values: Mapping[str, Any]) -> Self:
+        task, rest = fields.with_fields(self.task, values) if self.task else (None, dict(values))
+        given = {name: rest.pop(name) for name in self._file_settings & rest.keys()}
+        recipe = self.recipe and (self.recipe[0], Settings.checked(dict(self.recipe[1]) | rest))
+        return type(self)({**self.given, **given}, task, recipe)
+
+    def read_setting(self, name: str, text: str) -> Any:
+        return fields.read_setting(self.task, name, text)
+
+    def meanings(self) -> dict[str, str]:
+        beside = fields.meanings_beside(self.task) if self.task else {}
+        return beside | {POSITIONAL: POSITIONAL_MEANING}
 
     def knows(self, name: str) -> bool:
         return KNOWN.fullmatch(name) is not None
@@ -84,14 +117,13 @@ class LensLoader(Loader):
         weights = self._fit(saved, _shapes(settings, d_vocab, d_vocab_out), settings)
         if operations.norm == "none" and not own and "norm" not in self.given:
             self._refuse_folded(weights)
-        values = {name: getattr(settings, name) for name in Settings.model_fields}
-        values = {name: value for name, value in values.items() if name in ARCHITECTURE}
+        values = settings.model_dump(include=set(ARCHITECTURE))
         values |= vars(operations) | {"d_head": settings.head_width, "d_vocab_out": d_vocab_out}
         known = {*shown, *own, "d_vocab_out", *(() if settings.d_mlp else ["act_fn"])}
         task, curve = cast(Task, self.task), state.metadata.get("loss_curve", ())
         return Reading(
             weights,
-            values | dict(self.task_values),
+            values | fields.field_values(self.task),
             frozenset(known),
             partial(Model, weights, task, loss_curve=curve, operations=operations),
             partial(_untrained, task, settings, operations, d_vocab_out),
@@ -139,10 +171,7 @@ class LensLoader(Loader):
         values |= self.given
         positional = checked_value(POSITIONAL, Positional, values.pop(POSITIONAL, "standard"))
         length = self.task.length if self.task else 1
-        try:
-            settings = Settings.model_validate(values | {"n_ctx": values.get("n_ctx") or length})
-        except ValidationError as error:
-            raise InputError(first_problem(error)) from None
+        settings = Settings.checked(values | {"n_ctx": values.get("n_ctx") or length})
         if settings.n_layers > MOST_LAYERS:
             raise InputError(f"n_layers is {settings.n_layers:,}, and the limit is {MOST_LAYERS:,}")
         if (settings.n_ctx or 0) < length:
@@ -227,12 +256,6 @@ class LensLoader(Loader):
                 "its W_Q, W_K, W_V and W_U are centred over d_model, as folding LayerNorm leaves "
                 f"them; {self._pass('norm', 'lnpre')}, or none if it really has no norm"
             )
-
-
-def require_known(settings: Iterable[str], known: Collection[str] = FILE_SETTINGS) -> None:
-    if unknown := set(settings) - set(known):
-        listed = ", ".join(sorted(known))
-        raise InputError(f"unknown setting {min(unknown)!r}; those of files are {listed}")
 
 
 def _by_hooked_name(entries: Mapping[str, Any]) -> tuple[Saved, dict[str, str]]:

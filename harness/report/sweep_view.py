@@ -4,17 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuitclaims.judge.cells import Cell, Sweep, setting_of
 from circuitclaims.judge.fit import Fit
-from circuitclaims.judge.results import Citation, ClaimResult, SourceResult
-from circuitclaims.judge.sensitivity import StudyFit, Survival, Trial, survivals, trials
-from circuitclaims.judge.sweep import Cell, Sweep, setting_of
-from circuitclaims.report import plots, settings
+from circuitclaims.judge.results import Citation, ClaimResult, Results, SourceResult
+from circuitclaims.judge.sensitivity import (
+    StudyFit,
+    Survival,
+    Trial,
+    Unjoinable,
+    mismatches,
+    survivals,
+    trials,
+)
+from circuitclaims.report import plots, reasons, wording
 from circuitclaims.report.wording import plural
 
 LEAD = (
     "A fit found by search is a lead, not a replication: among many settings, some match by "
     "chance. Test it on other seeds, and on figures that took no part in the search."
 )
+OWN_SETTINGS = "the recipe's own settings"
+UNKNOWN_SETTING = "A setting of the study's own code."
 MOST_NAMED = 6
 MOST_RANKED = 10
 # More would run off a printed page.
@@ -37,14 +47,39 @@ class AxisCurve(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Study:
+class SweptStudy:
     source: Citation
     columns: list[Trial]
     reached: list[Survival]
     unreached: list[ClaimResult]
 
 
-def studies(sweep: Sweep) -> list[Study]:
+def survivals_for(results: Results, sweep: Sweep) -> dict[str, Survival]:
+    """Raises unless the sweep starts from the same recipes, and judged the same claims."""
+    if not sweep.complete:
+        raise Unjoinable("the sweep did not finish; run its command again to go on")
+    if not sweep.models:
+        raise Unjoinable("the sweep does not say from which recipes it starts; run it again")
+    found = survivals(sweep)
+    if not (shared := [(c, found[c.id]) for c in results.claims if c.id in found and c.judged]):
+        raise Unjoinable("the sweep has none of the claims that these results judge")
+    if causes := reasons.differences(mismatches(results, sweep, shared)):
+        raise Unjoinable(
+            f"the sweep was made from other code or settings than the results "
+            f"({'; '.join(causes[:5])}); run both again"
+        )
+    return {claim.id: survival.beside(claim) for claim, survival in shared}
+
+
+def label(cell: Cell | Trial) -> str:
+    return cell.label or OWN_SETTINGS
+
+
+def name_of(trial: Trial) -> str:
+    return OWN_SETTINGS if trial.is_own else label(trial)
+
+
+def swept_studies(sweep: Sweep) -> list[SweptStudy]:
     by_title: dict[str, list[Survival]] = {}
     for survival in survivals(sweep).values():
         by_title.setdefault(survival.claim.citation.title, []).append(survival)
@@ -53,7 +88,9 @@ def studies(sweep: Sweep) -> list[Study]:
         reached = [s for s in group if s.is_reached]
         sources = list(dict.fromkeys(name for s in reached for name in s.claim.models))
         unreached = [s.claim for s in group if not s.is_reached]
-        found.append(Study(group[0].claim.citation, trials(sweep, sources), reached, unreached))
+        found.append(
+            SweptStudy(group[0].claim.citation, trials(sweep, sources), reached, unreached)
+        )
     return sorted(found, key=lambda study: study.source.extension)
 
 
@@ -75,11 +112,11 @@ def axes(sweep: Sweep) -> list[Axis]:
             for name, model in _models(cell).items()
             if cell.reaches(name) and (setting := setting_of(axis, name) or "") in model.settings
         }
-        meanings = [settings.meanings(m).get(s, settings.UNKNOWN) for m, s in reached.values()]
+        meanings = [m.meanings.get(s, UNKNOWN_SETTING) for m, s in reached.values()]
         own: dict[str, list[str]] = {}
         for name, (_, setting) in reached.items():
             if name in sweep.models:
-                own.setdefault(settings.shown(sweep.models[name].settings[setting]), []).append(
+                own.setdefault(wording.setting(sweep.models[name].settings[setting]), []).append(
                     name
                 )
         found.append(Axis(axis, values, " ".join(dict.fromkeys(meanings)), own))
@@ -158,8 +195,8 @@ def survival_count(survival: Survival) -> str:
 def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -> str:
     """The settings under which one of these is not shown to replicate, though it can."""
     own = [by_id[claim.id] for claim in claims if claim.id in by_id and by_id[claim.id].is_fragile]
-    failed = {t.name: t for s in own for t in s.under("not-replicated", "seed-dependent")}
-    undecided = {t.name: t for s in own for t in s.undecided if t.name not in failed}
+    failed = {name_of(t): t for s in own for t in s.under("not-replicated", "seed-dependent")}
+    undecided = {name_of(t): t for s in own for t in s.undecided if name_of(t) not in failed}
     subject = "Not every model survives" if len(claims) > 1 else "It does not survive"
     clauses = {subject: failed, "No verdict with": undecided}
     return " ".join(f"{how} {_listed([*t.values()])}." for how, t in clauses.items() if t)
@@ -177,12 +214,14 @@ def fit_summary(study: StudyFit) -> str:
     text = f"The best fit is {fit.matched} of {plural(fit.published, 'published figure')}"
     if len(best) == len(study.ranking) > 1:
         return f"{text}, and every setting gives it."
-    own = [f"; with {t.name} it is {f.matched}" for t, f in study.ranking[len(best) :] if t.is_own]
+    own = [
+        f"; with {name_of(t)} it is {f.matched}" for t, f in study.ranking[len(best) :] if t.is_own
+    ]
     tie = "each of " * (len(best) > 1)
     return f"{text}, with {tie}{_listed(best)}{''.join(own)}."
 
 
 def _listed(found: Sequence[Trial]) -> str:
     rest = len(found) - MOST_NAMED
-    named = ", ".join(trial.name for trial in found[:MOST_NAMED])
+    named = ", ".join(map(name_of, found[:MOST_NAMED]))
     return named + (f" and {rest} more" if rest > 0 else "")

@@ -1,57 +1,41 @@
-"""From a file's state dict to the model that a claim receives."""
+"""State dicts of a module that the user's `build` makes."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import torch
 from torch import nn
 
+from circuitclaims.model_zoo.architecture import Weights
+from circuitclaims.model_zoo.building import Builder
 from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.sources.module_state import PACKED, differing_data, loaded, storable
-from circuitclaims.model_zoo.sources.state_dicts import StateDict
+from circuitclaims.model_zoo.module_state import PACKED, differing_data, loaded, storable
 from circuitclaims.model_zoo.store.checkpoint import checksum
-from circuitclaims.model_zoo.training.init import Weights
-
-OTHER_LAYOUT = "a file in another layout needs a module that fits it: Released(…, build=…)"
-
-
-class Reading(NamedTuple):
-    """How one file was understood."""
-
-    weights: Weights
-    """The same however the file was saved."""
-    settings: dict[str, Any]
-    shown: frozenset[str]
-    """The settings that the file itself shows."""
-    trained: Callable[[int], Any]
-    untrained: Callable[[int], Any]
-    """Both take a seed. The second holds none of the file's tensors."""
-    second_names: Mapping[str, str] = MappingProxyType({})
-
-
-class Loader(ABC):
-    note = ""
-    """For the report: what it takes for granted."""
-
-    @abstractmethod
-    def knows(self, name: str) -> bool:
-        """Whether the model may have a tensor of this name."""
-
-    @abstractmethod
-    def read(self, state: StateDict) -> Reading:
-        """Raises unless the whole state dict fits."""
+from circuitclaims.model_zoo.weight_files.loader import Loader, Reading
+from circuitclaims.model_zoo.weight_files.state_dicts import StateDict
 
 
 class ModuleLoader(Loader):
     note = "The study's own module says what the weights mean."
 
-    def __init__(self, build: Callable[[int], nn.Module], settings: Mapping[str, Any]) -> None:
-        self._own_build, self._settings = build, dict(settings)
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
         self._checksums: set[str] = set()
+
+    @property
+    def code(self) -> dict[str, Any]:
+        return {"build": self._builder.build}
+
+    def setting_values(self) -> dict[str, Any]:
+        return self._builder.setting_values()
+
+    def with_settings(self, values: Mapping[str, Any]) -> Self:
+        return type(self)(self._builder.with_settings(values))
+
+    def read_setting(self, name: str, text: str) -> Any:
+        return self._builder.read_setting(name, text)
 
     def knows(self, name: str) -> bool:
         return name.removesuffix(PACKED) in self._aliases
@@ -83,7 +67,9 @@ class ModuleLoader(Loader):
         def trained(seed: int) -> nn.Module:
             return loaded(self._build(seed), weights)
 
-        return Reading(weights, self._settings, frozenset(), trained, self._untrained)
+        for_training = self._builder.unused_by(self._builder.build)
+        settings = {n: value for n, value in self.setting_values().items() if n not in for_training}
+        return Reading(weights, settings, frozenset(), trained, self._untrained)
 
     def _require_nothing_drawn(self, model: nn.Module, weights: Weights, seed: int | None) -> None:
         """A zoo's own checkpoint names its seed, with which `build` draws the same again."""
@@ -102,13 +88,13 @@ class ModuleLoader(Loader):
         return model
 
     def _build(self, seed: int) -> nn.Module:
-        model = self._own_build(seed)
+        model = self._builder.untrained(seed)
         return copy.deepcopy(model) if self._is_shared else model
 
     @cached_property
     def _is_shared(self) -> bool:
         """As with `lambda: net`. Loading a file would then change the control too."""
-        first, second = (self._own_build(0).state_dict(keep_vars=True) for _ in range(2))
+        first, second = (self._builder.untrained(0).state_dict(keep_vars=True) for _ in range(2))
         return any(torch.is_tensor(value) and value is second[n] for n, value in first.items())
 
     @cached_property

@@ -13,7 +13,6 @@ from circuitclaims.model_zoo.files import read_document, read_versioned
 from circuitclaims.model_zoo.privacy import Name, Typed
 
 FORMAT = 1
-OWN_SETTINGS = "the recipe's own settings"
 
 
 class Cell(Record):
@@ -30,7 +29,8 @@ class Cell(Record):
 
     @property
     def label(self) -> str:
-        return " ".join(f"{key}={value}" for key, value in self.settings.items()) or OWN_SETTINGS
+        """As a command line writes its settings."""
+        return " ".join(f"{key}={value}" for key, value in self.settings.items())
 
     def reaches(self, source: str) -> bool:
         if self.reached is not None:

@@ -9,12 +9,12 @@ from itertools import product
 from math import prod
 
 from circuitclaims.declare.claim import Case
+from circuitclaims.judge.cells import Cell, Sweep
 from circuitclaims.judge.results import Results
-from circuitclaims.judge.sweep import Cell, Sweep
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
 from circuitclaims.model_zoo.sources.source import MOST_CELLS, ModelSource
-from circuitclaims.model_zoo.sources.trainable import TrainableSource
+from circuitclaims.report.sweep_view import label
 from circuitclaims.report.terminal import tally
 from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Emit
@@ -32,7 +32,7 @@ class SweepPlan:
         if options.history:
             raise InputError("a sweep takes no --claims-history; pass that to pytest itself")
         self._sweep, self._cases, self._emit = sweep, cases, emit
-        self._options = dataclasses.replace(options, verdicts_only=True)
+        self._options = options
         self._sources, self._shared = distinct_sources(cases), Shared()
         self._waiting: deque[tuple[Cell, Plan]] = deque()
         if sweep.plausible:
@@ -53,8 +53,8 @@ class SweepPlan:
                 for source, own in changes.items()
                 if any(o.applies_to(source) and own[o.key] == o.value for o in varied)
             ]
-        seeds = {s: len(s.choose_seeds(self._options.seeds)) for s in self._sources}
-        models = sum(seeds[source] for source, _ in recipes if isinstance(source, TrainableSource))
+        seeds = {s: len(self._options.seeds or s.default_seeds()) for s in self._sources}
+        models = sum(seeds[source] for source, _ in recipes if source.is_trained)
         cells, claims = plural(len(self._sweep.cells), "cell"), checks([*map(repr, self._cases)])
         return f"{cells} × {claims}, on at most {plural(models, 'trained model')}"
 
@@ -64,7 +64,7 @@ class SweepPlan:
         # A grid may supply a setting without which its files cannot be read.
         with suppress(InputError):
             self._sweep.models = self._plan([]).models
-        self._shared.sources.clear()
+        self._shared.opened.clear()
         lacking = sum(scheduler.request(plan.chunks) for _, plan in self._waiting)
         # Cells often share models, as when a setting reaches only some of the recipes.
         models_needed = {e for _, plan in self._waiting for c in plan.chunks for e in c.entries}
@@ -87,7 +87,7 @@ class SweepPlan:
         working = {item for cell, _ in self._waiting for item in cell.settings.items()}
         for cell in self._sweep.cells:
             if not working >= cell.settings.items():
-                raise InputError(f"{cell.label}: {cell.error}")
+                raise InputError(f"{label(cell)}: {cell.error}")
 
     def run(self, judge: Callable[[Plan], Results], say: Callable[[str], None]) -> None:
         while self._waiting:
@@ -95,7 +95,7 @@ class SweepPlan:
             cell, plan = self._waiting.popleft()
             cell.results = judge(plan)
             reached = cell.results.model_copy(update={"claims": self._sweep.claims_of(cell)})
-            say(f"{cell.label}: {tally(reached)}")
+            say(f"{label(cell)}: {tally(reached)}")
         self._sweep.complete = True
 
 

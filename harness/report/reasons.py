@@ -1,0 +1,116 @@
+"""The judge's findings in words: why a claim moved, why its test fails, and what differs."""
+
+from collections.abc import Iterable
+
+from circuitclaims.judge.band import LONE_VALUE
+from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
+from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
+from circuitclaims.judge.results import ClaimResult, Difference, Sign
+from circuitclaims.judge.sensitivity import Mismatch
+from circuitclaims.report.wording import counted
+
+# A task's digest covers its data, so its own settings change that too.
+CODE_PARTS = {
+    "trainer": "training code",
+    "task": "task's code or data",
+    "build": "build function",
+    "train": "train function",
+    "weights": "pretrained model",
+    "files": "weight files",
+}
+MISMATCHES = {
+    "models": "its models differ",
+    "plausible": "its plausible values differ",
+    "rule": "its expectation differs",
+    "parameters": "its parameters differ",
+    "code": "its code differs",
+    "uncomparable": "its code cannot be compared",
+    "objects": "an object that it reads differs",
+    "values": "the same weights gave other values",
+}
+OPEN_QUESTIONS = {"verdict": "its verdict is not settled", "gate": "the gate cannot tell yet"}
+SMALL_RUN = f"a run of fewer than {FEWEST_SEEDS_TO_GATE} seeds is too small to gate"
+
+
+def small_baseline(seeds: int) -> str:
+    return (
+        f"a baseline of {seeds} seeds is too small for the gate to catch much; "
+        f"record at least {FEWEST_SEEDS_TO_RECORD}"
+    )
+
+
+def identical_samples(claim: ClaimResult) -> str:
+    return (
+        f"{claim.id}: all {claim.identical} samples gave the same values from the same prompts, "
+        "so they count as one; draw the prompts from seed, and fix no other seed"
+    )
+
+
+def explained(claim: ClaimResult) -> ClaimResult:
+    """With the fields of results.json that put its comparison with the baseline into words."""
+    if not claim.change:
+        return claim
+    reasons = [_sign(sign, claim) for sign in claim.change.signs]
+    change = claim.change.model_copy(update={"reasons": reasons})
+    return claim.model_copy(update={"change": change, "differences": differences(claim.differing)})
+
+
+def _sign(sign: Sign, claim: ClaimResult) -> str:
+    subject = "the values" if sign.name == LONE_VALUE else sign.name
+    how_many, do = "fewer" if sign.fell else "more", "hold" if sign.of == "held" else "are usable"
+    if sign.of == "files" and claim.baseline:
+        return f"the files were {claim.baseline.seeds}, and are {len(claim.seeds)}"
+    if sign.p is not None:
+        what = f"{subject} shifted" if sign.of == "values" else f"{how_many} seeds {do}"
+        return f"{what} (p = {sign.p:.1g})"
+    if sign.of == "values":
+        return f"{subject} changed"
+    lone = f"it {'no longer' if sign.fell else 'now'} holds"
+    return f"{lone if len(claim.seeds) == 1 else f'{how_many} {do}'}, and nothing varies"
+
+
+def differences(found: Iterable[Difference | Mismatch]) -> list[str]:
+    """Each once."""
+    return list(dict.fromkeys(map(_difference, found)))
+
+
+def _difference(found: Difference | Mismatch) -> str:
+    if isinstance(found, Mismatch):
+        return f"{found.subject}: {MISMATCHES[found.of]}"
+    source, name = found.source, found.name
+    return {
+        "setting": f"{source}.{name}: {found.then} → {found.now}",
+        "code": f"{source}: the {CODE_PARTS.get(name, name)} changed",
+        "uncomparable": f"{source}: an earlier release recorded its code, which cannot be compared",
+        "claim": "the claim's code changed",
+        "objects": "an object that the claim reads changed",
+    }[found.of]
+
+
+def failure(claim: ClaimResult) -> str | None:
+    """It follows the claim's id."""
+    verdict = f"is {claim.verdict}"
+    return {
+        None: None,
+        "regression": "regressed",
+        "drift": "drifted",
+        "verdict": verdict,
+        "no-entry": f"{verdict}, and has no baseline entry",
+        "stale-entry": f"{verdict}, and has a stale baseline entry",
+        "files": f"{verdict} in these files, and replicated in the baseline",
+        "evidence": f"was judged, but {''.join(broken_evidence(claim)[:1])}",
+    }[claim.fails_for]
+
+
+def broken_evidence(claim: ClaimResult) -> list[str]:
+    errors = [(f"figure {figure.name}", figure.error) for figure in claim.figures]
+    errors += [("note", claim.note_error), ("control", claim.control_error)]
+    return [f"the {what} raised {error}" for what, error in errors if error]
+
+
+def expected_failure(claim: ClaimResult) -> str:
+    return f"{claim.verdict}: holds in {counted(claim)}"
+
+
+def accepting(command: str, *, has_overrides: bool) -> str:
+    return f"put the overrides into the recipe, then: {command}" if has_overrides else command

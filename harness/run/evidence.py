@@ -1,0 +1,125 @@
+"""What stands beside a verdict, and never changes it: the control, plots, note and history."""
+
+import inspect
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from circuitclaims.declare.figures import Evidence
+from circuitclaims.judge.history import aligned, history_of, holds_from
+from circuitclaims.judge.results import ClaimResult, SeedResult
+from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.model_zoo.sources.models import NoSnapshots
+from circuitclaims.run.measuring import Measuring, measurement
+
+__tracebackhide__ = True
+
+Load = Callable[[], Any]
+BySeed = dict[int, SeedResult]
+
+
+def with_evidence(
+    verdict: ClaimResult, seeds: list[int], measuring: Measuring, snapshots: int
+) -> ClaimResult:
+    result, by_seed = verdict.model_copy(), dict(zip(seeds, verdict.seeds, strict=True))
+    if control := measuring.case.control:
+        _add_own_control(result, by_seed, measuring, control)
+    else:
+        result.control = [_untrained(seed, measuring) for seed in seeds]
+    if result.usable:
+        _illustrate(result, by_seed, measuring)
+    if snapshots:
+        _add_history(result, seeds, measuring, snapshots)
+    return result
+
+
+def _untrained(seed: int, measuring: Measuring) -> SeedResult:
+    case, values = measuring.case, None
+    try:
+        model = measuring.untrained(seed)
+        values = measurement(measuring.measure, model, measuring.own_seed(seed), case.description)
+    except Exception as error:
+        measuring.zoo.warn(f"{case!r}: the untrained control raised {one_line(error)}")
+    return measuring.result(seed, values)
+
+
+def _add_own_control(
+    result: ClaimResult, by_seed: BySeed, measuring: Measuring, control: Callable[..., Any]
+) -> None:
+    bound, found = _with_arguments_of(measuring.measure, control), []
+    # A control need not give the numbers that are only published.
+    wanted = result.model_copy(update={"published": {}})
+    for seed in (seed for seed, own in by_seed.items() if own.usable):
+        try:
+            values = measurement(bound, measuring.load(seed), measuring.own_seed(seed), wanted)
+        except Exception as error:
+            result.control_error = f"{one_line(error)} ({result.replicate} {measuring.label(seed)})"
+            return
+        # NaN never holds, so it would pass for a null that the claim has beaten.
+        is_finite = all(math.isfinite(values[name]) for name in result.rule.expect)
+        found.append(measuring.result(seed, values if is_finite else None))
+    result.control = found
+
+
+def _with_arguments_of(measure: Any, control: Callable[..., Any]) -> Callable[..., Any]:
+    """The control, with those of the claim's parameters and fixtures that it names."""
+    own = inspect.signature(measure).parameters
+    bound = {name: p.default for name, p in own.items() if p.default is not p.empty}
+    named = inspect.signature(control).parameters.keys() - {"model", "seed"}
+    fixed = getattr(control, "keywords", {})
+    return partial(control, **{name: bound[name] for name in named & bound.keys() - fixed.keys()})
+
+
+def _illustrate(result: ClaimResult, by_seed: BySeed, measuring: Measuring) -> None:
+    case, evidence = measuring.case, partial(Evidence, by_seed, measuring.load)
+    result.figures = [plot.render(evidence(), result.replicate) for plot in case.figures]
+    try:
+        result.note = str(case.note(evidence())) if case.note else result.note
+    except Exception as error:
+        result.note_error = one_line(error)
+
+
+def _add_history(result: ClaimResult, seeds: list[int], measuring: Measuring, count: int) -> None:
+    faults: list[str] = []
+
+    def judge(seed: int, step: int, load: Load) -> SeedResult:
+        try:
+            values = measuring.of(seed, load, step)
+        except Exception as error:
+            # It counts as not holding: left out, the seeds that remain could make it hold.
+            faults.append(f"at step {step}, {one_line(error)}")
+            values = dict.fromkeys(result.rule.expect, math.nan)
+        return measuring.result(seed, values)
+
+    try:
+        by_seed = [
+            {step: judge(seed, step, load) for step, load in _loads(seed, measuring, count).items()}
+            for seed in seeds
+        ]
+    except (InputError, TrainingError, OSError) as error:
+        result.history_error = one_line(error)
+        measuring.zoo.warn(f"no history: {result.history_error}")
+        return
+    if faults:
+        measuring.zoo.warn(f"{result.id} does not hold in a snapshot where it raises: {faults[0]}")
+    result.history = history_of(result, by_seed)
+    result.holds_from = holds_from(result)
+
+
+def _loads(seed: int, measuring: Measuring, count: int) -> dict[int, Load]:
+    members = []
+    for source, models in zip(measuring.case.sources, measuring.members, strict=True):
+        try:
+            members.append(models.snapshots(seed, measuring.zoo, count))
+        except NoSnapshots as why:
+            raise InputError(f"{source.name} has no snapshots, since {why}") from None
+
+    def together(loads: list[Load]) -> Any:
+        return measuring.case.as_model([load() for load in loads])
+
+    return {
+        step: partial(together, loads)
+        for step, loads in aligned(members).items()
+        if len(loads) == len(members)
+    }

@@ -1,0 +1,59 @@
+"""A user's `build` function, with the settings that it and their `train` may name."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pydantic_core import to_jsonable_python
+from torch import nn
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.randomness import seeded
+from circuitclaims.model_zoo.values import read_value, readable_name
+
+
+@dataclass(frozen=True)
+class Builder:
+    build: Callable[..., nn.Module]
+    settings: Mapping[str, Any]
+
+    def __call__(self, seed: int, device: str) -> nn.Module:
+        model = self.build(**self.arguments(self.build, seed, device))
+        if not isinstance(model, nn.Module):
+            raise InputError(f"build must return a torch.nn.Module, got {type(model).__name__}")
+        return model
+
+    def untrained(self, seed: int) -> nn.Module:
+        with seeded(seed):
+            return self(seed, "cpu").eval()
+
+    def arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
+        offered = copy.deepcopy(dict(self.settings)) | {"seed": seed, "device": device}
+        return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
+
+    def unused_by(self, *functions: Callable[..., Any]) -> set[str]:
+        """The settings that would reach none of these."""
+        taken = {name for function in functions for name in inspect.signature(function).parameters}
+        return self.settings.keys() - (taken - {"seed", "device"})
+
+    def setting_values(self) -> dict[str, Any]:
+        return dict(to_jsonable_python(dict(self.settings), fallback=readable_name))
+
+    def with_settings(self, values: Mapping[str, Any]) -> Self:
+        return type(self)(self.build, {**self.settings, **values})
+
+    def read_setting(self, name: str, text: str) -> Any:
+        return read_value(name, _kind_of(self.settings[name]), text)
+
+
+def _kind_of(default: Any) -> Any:
+    if isinstance(default, bool | str):
+        return type(default)
+    # `weight_decay=0` must still accept 0.1, and `steps=100` must stay an int.
+    if isinstance(default, int) or default is None:
+        return int | float | None
+    if isinstance(default, float):
+        return float | None
+    raise InputError(f"only numbers, booleans and strings can be overridden, not {default!r}")

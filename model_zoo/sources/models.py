@@ -1,0 +1,86 @@
+"""A source as one run has opened it: all that the engine knows about where models come from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.store.zoo import Zoo
+
+
+class NoSnapshots(InputError):
+    """Its message completes "The source has no snapshots, since …"."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What opening a source found out, for the results."""
+
+    key: str
+    """Equal for two sources when they make their models in the same way."""
+    code: Mapping[str, str]
+    """A digest of each piece of code, or of the weights, that shapes the models."""
+    settings: Mapping[str, Any]
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    """Of the settings, for the report."""
+    shown: frozenset[str] = frozenset()
+    """The settings that were read from the weights."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The files that were found and not judged, each with the reason."""
+    note: str = ""
+    """It follows the user's own note."""
+    warnings: Sequence[str] = ()
+
+
+class Models(ABC):
+    """One model for each seed. Only `facts`, `load` and `untrained` have no default."""
+
+    facts: Facts
+    labels: Sequence[str] = ()
+    """The name of each model, if the source `has_fixed_models`. A seed is then a place in this."""
+
+    @abstractmethod
+    def load(self, seed: int, zoo: Zoo) -> Any:
+        """A model that no earlier caller's edits have touched."""
+
+    @abstractmethod
+    def untrained(self, seed: int) -> Any:
+        """The control: the same architecture before training."""
+
+    def own_seed(self, seed: int) -> int:
+        """What a claim receives as `seed`."""
+        return seed
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
+        """The `sha256` and `origin` of a seed's file, when it has one."""
+        return {}
+
+    # For models that are trained here.
+
+    def chunks(self, seeds: Sequence[int], snapshots: int = 0) -> Sequence[Any]:
+        """The training that these seeds need, as `Chunk`s."""
+        return []
+
+    def snapshots(self, seed: int, zoo: Zoo, count: int) -> dict[int, Callable[[], Any]]:
+        """By step, in order: a function that loads the model as it was then."""
+        raise NoSnapshots("it is not trained here")
+
+    def loaded_digest(self) -> str:
+        """Of the code and values that training would read now. They may have changed since."""
+        return self.facts.key
+
+    # For a model that is too large to load anew for each measurement.
+
+    def lending(self) -> AbstractContextManager[None]:
+        """Surrounds all that one claim does with its models, and none of its fixtures' work."""
+        return nullcontext()
+
+    def take(self, seed: int, zoo: Zoo) -> Any:
+        """As `load`, for a caller who keeps the model while others are loaded."""
+        return self.load(seed, zoo)
+
+    def prompts_seen(self) -> frozenset[int]:
+        """Hashes of what the model that was last loaded has read."""
+        return frozenset()

@@ -1,0 +1,56 @@
+"""What turns a file's state dict into the model that a claim receives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
+
+from circuitclaims.model_zoo.architecture import Weights
+from circuitclaims.model_zoo.weight_files.state_dicts import StateDict
+
+OTHER_LAYOUT = "a file in another layout needs a module that fits it: Released(…, build=…)"
+
+
+class Reading(NamedTuple):
+    """How one file was understood."""
+
+    weights: Weights
+    """The same however the file was saved."""
+    settings: dict[str, Any]
+    shown: frozenset[str]
+    """The settings that the file itself shows."""
+    trained: Callable[[int], Any]
+    untrained: Callable[[int], Any]
+    """Both take a seed. The second holds none of the file's tensors."""
+    second_names: Mapping[str, str] = MappingProxyType({})
+
+
+class Loader(ABC):
+    note = ""
+    """For the report: what it takes for granted."""
+
+    @abstractmethod
+    def knows(self, name: str) -> bool:
+        """Whether the model may have a tensor of this name."""
+
+    @abstractmethod
+    def read(self, state: StateDict) -> Reading:
+        """Raises unless the whole state dict fits."""
+
+    @property
+    @abstractmethod
+    def code(self) -> dict[str, Any]:
+        """The user's code that gives the weights their meaning, by its name in the results."""
+
+    @abstractmethod
+    def setting_values(self) -> dict[str, Any]:
+        """Before any file is read. What the files will decide is None."""
+
+    @abstractmethod
+    def with_settings(self, values: Mapping[str, Any]) -> Self: ...
+
+    @abstractmethod
+    def read_setting(self, name: str, text: str) -> Any: ...
+
+    def meanings(self) -> dict[str, str]:
+        return {}

@@ -1,0 +1,30 @@
+"""Do once what the first run in a process would spend seconds on."""
+
+import importlib
+import pkgutil
+
+
+def import_everything(folders=("claims", "run", "model_zoo.sources")):
+    for folder in folders:
+        package = importlib.import_module(f"circuitclaims.{folder}")
+        for module in pkgutil.iter_modules(package.__path__):
+            if not module.name.startswith(("test_", "conftest", "__")):
+                importlib.import_module(f"{package.__name__}.{module.name}")
+    import scipy.stats  # noqa: F401
+    import torch
+
+    from circuitclaims import Evidence, Recipe, figure
+    from circuitclaims.judge.results import Results
+    from circuitclaims.measure import accuracy
+    from circuitclaims.model_zoo.hardware import Hardware
+    from circuitclaims.model_zoo.tasks.extremum import Extremum
+    from circuitclaims.report.page import report_page
+
+    # More threads only slow models this small, and a fork would lose them.
+    torch.set_num_threads(1)
+    recipe = Recipe("warm-up", Extremum(2, 8), steps=1)
+    recipe.open().chunks([0])[0].train(Hardware())
+    accuracy(recipe.untrained(0))
+    plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
+    plot.render(Evidence({}, print), "seed")
+    report_page(Results(complete=True, claims=[]))
