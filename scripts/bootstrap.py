@@ -12,6 +12,8 @@ import shutil
 import signal
 import subprocess
 import sys
+import textwrap
+import threading
 import venv
 from pathlib import Path
 
@@ -21,33 +23,55 @@ PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python
 CPU_TORCH = "torch==2.13.0+cpu"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 EXTRAS = {"claims": [], "tests": ["dev"]}
+SECONDS_BETWEEN_LINES = 10
 
 
-def succeeds(*arguments: str, silent: bool = False) -> bool:
-    return subprocess.run([PYTHON, *arguments], cwd=ROOT, capture_output=silent).returncode == 0
+def succeeds(*arguments: str) -> bool:
+    return subprocess.run([PYTHON, *arguments], capture_output=True).returncode == 0
+
+
+def watch(command: list[str]) -> str | None:
+    """Run an installer, and show its latest line now and then. Returns its output if it fails."""
+    lines = ["starting"]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        reader = threading.Thread(target=lines.extend, args=[process.stdout])
+        reader.start()
+        reader.join(SECONDS_BETWEEN_LINES)
+        while reader.is_alive():
+            print(f"  {textwrap.shorten(lines[-1], 76)}", flush=True)
+            reader.join(SECONDS_BETWEEN_LINES)
+    return "".join(lines[1:]) if process.returncode else None
+
+
+def install(*arguments: str) -> str | None:
+    """Returns None, or what went wrong. uv is quicker, but does not read pip's configuration."""
+    uv = ["uv", "pip", "install", "--compile-bytecode", f"--python={PYTHON}"]
+    if shutil.which("uv") and watch([*uv, *arguments]) is None:
+        return None
+    return watch([str(PYTHON), "-m", "pip", "install", *arguments])
 
 
 def prefer_cpu_torch() -> None:
     """On Linux, plain `torch` is a CUDA build of several gigabytes."""
-    if sys.platform != "linux" or shutil.which("nvidia-smi"):
-        return
-    if succeeds("-m", "pip", "show", "torch", silent=True):
+    if (
+        sys.platform != "linux"
+        or shutil.which("nvidia-smi")
+        or succeeds("-m", "pip", "show", "torch")
+    ):
         return
     print("Installing torch's CPU build", flush=True)
-    install, index = (
-        ("-m", "pip", "install", "--no-deps", "--retries=1"),
-        f"--index-url={CPU_INDEX}",
-    )
+    index = f"--index-url={CPU_INDEX}"
     # The baseline's release comes first, but it has no build for a newer Python.
     choices = ([CPU_TORCH], [CPU_TORCH, index], ["torch<3", index])
-    if not any(succeeds(*install, *choice, silent=True) for choice in choices):
-        print("It is not available here, so pip will take the default build", flush=True)
+    if all(install("--no-deps", *choice) is not None for choice in choices):
+        print("It is not available here, so the default build will be installed", flush=True)
 
 
-def install(*extras: str) -> subprocess.CompletedProcess[str]:
+def install_project(*extras: str) -> str | None:
     wanted = f".[{','.join(extras)}]" if extras else "."
-    pip = [str(PYTHON), "-m", "pip", "install", "--only-binary=numba,llvmlite", "-e", wanted]
-    return subprocess.run(pip, cwd=ROOT, capture_output=True, text=True, errors="replace")
+    return install("--only-binary=numba", "--only-binary=llvmlite", "-e", wanted)
 
 
 def set_up(what: str) -> None:
@@ -55,14 +79,15 @@ def set_up(what: str) -> None:
     wanted = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
     if stamp.exists() and stamp.read_text() == wanted:
         return
-    if not PYTHON.exists() or not succeeds("-m", "pip", "--version", silent=True):
+    if not PYTHON.exists() or not succeeds("-m", "pip", "--version"):
+        print(f"Making a virtual environment in {ENVIRONMENT}", flush=True)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     prefer_cpu_torch()
-    print(f"Installing circuitclaims into {ENVIRONMENT}; this takes a few minutes", flush=True)
+    print("Installing circuitclaims, TransformerLens and the libraries they need", flush=True)
     # Numba comes months after a new Python, and building it takes a compiler and LLVM.
-    if install(*EXTRAS[what], "fast").returncode:
-        if (done := install(*EXTRAS[what])).returncode:
-            sys.exit(f"{done.stdout[-2000:]}{done.stderr[-4000:]}\nThe installation failed.")
+    if install_project(*EXTRAS[what], "fast") is not None:
+        if (output := install_project(*EXTRAS[what])) is not None:
+            sys.exit(f"{output[-6000:]}\nThe installation failed.")
         print("Numba could not be installed here, so training will be slower", flush=True)
     stamp.write_text(wanted)
 

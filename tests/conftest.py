@@ -20,7 +20,6 @@ from circuitclaims.model_zoo.sources.recipe import Recipe
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.run.options import Options
-from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
 
 # More threads only slow models this small, and badly so beside other workers.
@@ -40,14 +39,25 @@ TINY = Recipe("tiny", Extremum(2, 8), d_model=8, steps=5, batch_size=16, baselin
 OTHER = Recipe("other", Extremum(3, 8), d_model=8, steps=5, batch_size=16, baseline_seeds=32)
 """
 
+# A conftest.py, by which a log gets its lines of progress at once.
+OFTEN = """
+from circuitclaims.run import progress, work
+progress.Display.seconds_between_updates = work.FEWEST_SECONDS_TO_ESTIMATE_FROM = 0.1
+"""
+
 
 def fill(zoo, recipe, seeds, **options):
-    """Provides these seeds, and gives the lines that announced some training."""
-    said = []
-    scheduler = Scheduler(Options(**options), Display(said.append))
+    """Provides these seeds, and gives the titles of the chunks that were trained."""
+    events = []
+    scheduler = Scheduler(Options(**options), events.append)
     scheduler.zoo = zoo
     scheduler.provide(recipe.open().chunks(seeds))
-    return [line for line in said if line.startswith("training")]
+    return trained_in(events)
+
+
+def trained_in(events):
+    training = (event for event in events if getattr(event, "stage", "") == "training")
+    return list(dict.fromkeys(event.title for event in training))
 
 
 class Project:

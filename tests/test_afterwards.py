@@ -18,11 +18,12 @@ def test_figures(model):
 
 def test_the_first_screen_sets_them_side_by_side_and_counts_only_the_stated(project, browser):
     project.write(STUDY)
-    run = project.run()
+    run = project.run("-v")
     run.stdout.fnmatch_lines(
         [
-            "t.figures[[]found] [*] *replicated*",
-            "1 claim: 1 not-replicated. 1 claim on settings found afterwards: 1 replicated.",
+            "  t.figures[[]found] *replicated*",
+            "    *post hoc*",
+            "1 claim: 1 not-replicated. 1 claim on post hoc settings: 1 replicated.",
         ]
     )
     assert project.claims["t.figures[found]"]["afterwards"] == {"label": ATTACK, "stated": ["tiny"]}

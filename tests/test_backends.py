@@ -106,7 +106,7 @@ def test_the_option_chooses_and_the_checkpoint_records(project, choice, used, wa
     run = project.run(f"--zoo-backend={choice}")
     run.assert_outcomes(passed=2)
     assert recorded(project, "backend") == {"tiny": used, "deep": "autograd"}
-    assert ("deep is no model that the fused step covers" in run.stdout.str()) == warns
+    assert ("cannot train a model like deep" in run.stdout.str()) == warns
     assert ("--zoo-backend" in project.results["run"]["command"]) == (choice != "auto")
 
 

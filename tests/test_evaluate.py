@@ -3,6 +3,7 @@
 import json
 import os
 import pydoc
+import re
 import sys
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def test_pytest_a_sweeps_cell_and_evaluate_give_the_same_result(project, study, 
     project.run("-k", "t.mixed", "--claims-record", "--zoo-seeds=8")
     project.run()
     evaluated = {c["id"]: c for c in json.loads(evaluate(study).to_json())["claims"]}
-    assert evaluated == project.claims
+    assert evaluated == {i: claim | {"place": ""} for i, claim in project.claims.items()}
     assert evaluated["t.mixed[tiny]"]["baseline"]["usable"] == 7
     assert [claim["verdict"] for claim in evaluated.values()] == [
         "replicated", "error", "not-run", "replicated"
@@ -97,7 +98,7 @@ def test_results_show_as_a_table_and_save_as_a_report(project, study, tmp_path):
     results = evaluate(study, seeds=2, zoo_dir=tmp_path / "mine")
     assert len(list(tmp_path.glob("mine/*/*.safetensors"))) == 2
     assert not project.report.parent.exists()
-    assert "↓ 5" in repr(results)
+    assert re.search(r" 5 +[\d.]+ lower", repr(results))
     assert "t.broken[tiny]: KeyError" in str(results)
     table = results._repr_html_()
     assert "5 (ours is lower)" in table
@@ -235,7 +236,7 @@ def test_the_example_notebook_in_a_real_kernel(tmp_path, monkeypatch):
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     shown = [output.get("data", {}) for output in outputs]
-    assert any("training short" in output.get("text", "") for output in outputs)
+    assert any("Training short" in output.get("text", "") for output in outputs)
     assert any("notebook.copying[short]" in data.get("text/html", "") for data in shown)
     assert any("image/png" in data for data in shown)
     saved = Results.read(tmp_path / "reports" / "results.json")

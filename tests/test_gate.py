@@ -48,7 +48,7 @@ def test_a_regression_says_all_in_one_screen_and_its_command_accepts_it(recorded
             r"test_study.py:\d+: t.level\[tiny\] regressed",
             r"  claim +The level is high.",
             r"  expects +≥ 0.5",
-            r"  then +replicated, holds in 32 of 32; 0.903 \(sd 0.002, 95% 0.9021 to 0.9036\)",
+            r"  baseline +replicated, holds in 32 of 32; 0.903 \(sd 0.002, 95% 0.9021 to 0.9036\)",
             r"  now +not-replicated, holds in 0 of 5; 0.202",
             r"  because +fewer seeds hold",
             r"  differs +tiny.steps: 5 → 4",
@@ -72,9 +72,10 @@ def test_a_regression_says_all_in_one_screen_and_its_command_accepts_it(recorded
 def test_drift_and_improvement_are_listed_and_fail_only_on_request(recorded, monkeypatch):
     monkeypatch.setenv("LEVEL", "0.895")
     monkeypatch.setenv("NEVER", "0.9")
-    run = recorded.run()
+    run = recorded.run("-v")
     run.assert_outcomes(passed=2)
     run.stdout.re_match_lines(["Moved", r"t.never\S+ +improved", r"t.level\S+ +drifted"])
+    run.stdout.re_match_lines(["Improved .*: t.never", "Values drifted .*: t.level"])
     recorded.run("--claims-fail-on=drift").assert_outcomes(failed=2)
 
 
@@ -95,7 +96,7 @@ def test_a_run_with_errors_records_nothing(recorded, monkeypatch):
 
 
 def test_small_runs_warn(recorded):
-    assert "too small to gate" in recorded.run("--zoo-seeds=4").stdout.str()
+    assert "too few to show a regression" in recorded.run("--zoo-seeds=4").stdout.str()
     assert "record at least 32" in recorded.run("--claims-record", "--zoo-seeds=8").stdout.str()
 
 

@@ -73,7 +73,7 @@ def test_the_steps_are_as_many_as_asked_and_end_with_the_last(last, count):
 
 @pytest.mark.parametrize("every", [1, 25])
 def test_snapshots_are_denser_early_on(every):
-    watcher = ModuleWatcher(torch.nn.Linear(1, 1), 12)
+    watcher = ModuleWatcher(torch.nn.Linear(1, 1), 12, lambda step: None)
     for step in range(every, 5001, every):
         watcher(step)
     for steps in list(watcher.taken()), snapshot_steps(5000, 12):
@@ -119,7 +119,7 @@ def test_history_changes_no_weight_and_no_verdict_and_a_second_run_trains_nothin
     # Snapshots for stored models, which need the back end that made them; then from nothing.
     for options in [], ["--zoo-retrain", "--zoo-backend=autograd"]:
         run = project.run("--claims-history", ".", *options)
-        run.stdout.fnmatch_lines(["training tiny*", "*it holds from step 4, and not yet at 3*"])
+        run.stdout.fnmatch_lines(["Training *tiny*", "*it holds from step 4, and not yet at 3*"])
         assert (files(project, "safetensors"), len(files(project, "history"))) == (weights, 10)
         for name, claim in project.claims.items():
             assert claim | {"history": [], "holds_from": None} == plain[name]
@@ -128,7 +128,7 @@ def test_history_changes_no_weight_and_no_verdict_and_a_second_run_trains_nothin
         {"step": n, "held": 5 * (n >= 4), "usable": 5, "means": {"value": n}, "sds": {"value": 0}}
         for n in range(1, 7)
     ]
-    assert "training" not in project.run("--claims-history").stdout.str()
+    assert "Training" not in project.run("--claims-history").stdout.str()
     assert "--claims-history=12" in project.results["run"]["command"]
 
     page = visit(browser, project.report, javascript=False)
@@ -149,8 +149,7 @@ def test_a_killed_run_goes_on(project):
     assert (killed.returncode, len(files(project, "history"))) == (-9, 2)
     # As if it had also been killed between a seed's two files.
     next(project.zoo.glob("*/seed-0.safetensors")).unlink()
-    trained = [line for line in project.run(*arguments).outlines if line.startswith("training")]
-    assert trained == [f"training own, seed {seed}" for seed in range(4)]
+    assert "4 models ready" in project.run(*arguments).stdout.str()
     assert [snapshot["usable"] for snapshot in project.claims["t.grown[own]"]["history"]] == [5] * 3
 
 
@@ -180,7 +179,7 @@ def test_the_zoo_looks_after_snapshots(project, command):
     next(project.zoo.glob("*/seed-0.12.history")).write_bytes(b"cut short")
     assert "9 of 10 checkpoints are sound" in command("zoo", "verify")[1]
     assert command("zoo", "list")[1].split()[-6:-4] == [next(project.zoo.iterdir()).name[5:], "5"]
-    project.run("-kt.moved", "--claims-history").stdout.fnmatch_lines(["training tiny, seed 0"])
+    project.run("-kt.moved", "--claims-history").stdout.fnmatch_lines(["1 model ready*"])
     assert "Removed 1 files" in command("zoo", "prune", "--yes")[1]
     folder = next(project.zoo.iterdir())
     project.run(f"--zoo-checkpoint=tiny={folder}", "--claims-history").assert_outcomes(passed=1)

@@ -142,7 +142,7 @@ def test_a_task_retrains_for_its_code_and_its_data_but_not_for_words_or_claims(
         project.write(source)
         run = project.run()
         run.assert_outcomes(passed=1)
-        return "training first" in run.stdout.str()
+        return any(line.startswith("Training") and "first" in line for line in run.outlines)
 
     assert trains(TASK)
     assert not trains(TASK.replace("The first token.", "Another docstring.") + "# A comment\n")
@@ -292,7 +292,7 @@ def test_what_cannot_be_read_is_refused_with_its_name(tmp_path):
             (Namespace(_f=file), "TextIOWrapper"),
         ]:
             with pytest.raises(
-                InputError, match=f"own cannot be keyed: in <lambda> → value.*{kind}"
+                InputError, match=f"when own needs retraining: in <lambda> → value.*{kind}"
             ):
                 key_of(value)
         assert key_of([log, sys.stdout]) == key_of([log, sys.stdout])
@@ -420,7 +420,7 @@ def own(project):
 
 
 def outcome(project, *options, run=None):
-    trained = "training own" in (run or project.run)(*options).stdout.str()
+    trained = "Training own" in (run or project.run)(*options).stdout.str()
     return project.claims["t.own[own]"]["seeds"][0]["values"].get("value"), trained
 
 
@@ -490,7 +490,7 @@ def test_retrain_trains_each_model_once_and_never_serves_the_old_one(own):
     (own.path / "data.txt").write_text("20")
     assert outcome(own) == (11, False)
     run = own.run_apart("--zoo-retrain", "-n2")
-    assert run.stdout.str().count("training own") == 2
+    assert "2 models ready" in run.stdout.str()
     assert outcome(own) == (21, False)
     (own.path / "data.txt").write_text("unreadable")
     own.run("--zoo-retrain").assert_outcomes(failed=1)

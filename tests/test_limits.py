@@ -87,7 +87,7 @@ def test_a_sweep_prints_to_a_file_whose_encoding_lacks_our_signs(project):
     project.write('@claim("t.any", on=TINY, expect=above(0))\ndef test_any(model):\n    return 1\n')
     arguments = ["-m", "circuitclaims.cli", "sweep", "--claims=.", "--vary=steps=5", "--workers=1"]
     cyrillic = os.environ | {"PYTHONIOENCODING": "cp1251"}
-    assert b"1 cell \\xd7 1 claim" in subprocess.check_output(
+    assert b"settings \\xd7 1 claim" in subprocess.check_output(
         [sys.executable, *arguments], env=cyrillic
     )
 
@@ -97,8 +97,8 @@ def test_a_sweep_prints_to_a_file_whose_encoding_lacks_our_signs(project):
     [
         ({"seeds": 10**9}, "100,000"),
         ({"baseline_seeds": 10**9}, "100,000"),
-        ({"plausible": {"steps": range(1, 10**30)}}, "10,000 cells"),
-        ({"plausible": {"lr": [1], "steps": range(1, 10_000)}}, "10,000 cells"),
+        ({"plausible": {"steps": range(1, 10**30)}}, "can try 10,000"),
+        ({"plausible": {"lr": [1], "steps": range(1, 10_000)}}, "can try 10,000"),
     ],
 )
 def test_a_declaration_past_a_limit_is_refused(tiny, arguments, limit):

@@ -188,7 +188,7 @@ def test_hugging_face_through_its_own_client_and_into_the_report(
     arguments = ["-m", "pytest", "--zoo-mirror=hf://owner/repo@v1", "--zoo-seeds=0:3"]
     done = subprocess.run([sys.executable, *arguments], env=ours, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
-    assert "downloading tiny" in done.stdout
+    assert "Downloading tiny" in done.stdout
     files = project.results["models"]["tiny"]["files"]
     assert [file["origin"] for file in files] == ["downloaded", "downloaded", "trained"]
     assert "2 downloaded from a mirror" in project.report.read_text(encoding="utf-8")

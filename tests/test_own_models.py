@@ -48,7 +48,7 @@ def measured(project, *arguments):
     run.assert_outcomes(passed=1)
     return project.claims["t.own[own]"]["seeds"][0]["values"][
         "value"
-    ], "training own" in run.stdout.str()
+    ], "Training own" in run.stdout.str()
 
 
 def test_a_custom_model_is_cached_until_its_training_changes(own):

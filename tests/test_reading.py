@@ -145,7 +145,7 @@ def test_a_regression_is_explained_at_the_top(project, browser, workers):
     alert = page.locator(".regressions")
     facts = dict(zip(*(alert.locator(tag).all_inner_texts() for tag in ("dt", "dd")), strict=True))
     assert alert.bounding_box()["y"] < 200
-    assert facts["Then"].startswith("replicated, holds in 32 of 32; 1.0000")
+    assert facts["Baseline"].startswith("replicated, holds in 32 of 32; 1.0000")
     assert facts["Now"].startswith("not-replicated, holds in 0 of 5; 0.250")
     assert facts["Differs"] == "the claim's code changed"
     assert facts["To accept"] == 'pytest test_study.py -n auto -k "t.sound[tiny]" --claims-record'

@@ -55,7 +55,7 @@ def test_the_example_gives_the_published_figures(project, reference, monkeypatch
     shutil.copytree(REPOSITORY / "examples" / "clock_and_pizza", project.path / "study")
     run = project.run("study", "--claims-fail-on=drift")
     run.assert_outcomes(passed=8)
-    run.stdout.re_match_lines([r".* 0\.1717 +≈ 0\.1717"])
+    run.stdout.re_match_lines([r".* 0\.1717 +0\.1717 matches"])
     found = [round(claim["seeds"][0]["values"]["value"], 4) for claim in project.claims.values()]
     assert found == [1, 1, 0.9937, 0.3336, 0.1717, 0.8483, 0.9978, 0.9989]
     assert "mean <b>0.1717</b>" in project.report.read_text(encoding="utf-8")
@@ -365,7 +365,7 @@ def test_a_file_that_changes_during_the_run_is_an_error(tmp_path):
         ("m.pt", {}, "either task="),
         ("m.pt", {"task": TASK, "build": linear}, "either task="),
         ("m.pt", {"task": TASK, "steps": 3}, "unknown setting 'steps'"),
-        ("m.pt", {"build": linear, "width": 3}, "'width' is no parameter of build"),
+        ("m.pt", {"build": linear, "width": 3}, "'width' is not a parameter of build"),
         ([], {"task": TASK}, "files takes paths"),
         ("https://localhost/m.pt", {"task": TASK}, "end it in #sha256="),
         (f"ftp://localhost/m.pt#sha256={'0' * 64}", {"task": TASK}, "an address is https://"),
@@ -389,7 +389,7 @@ def test_workers_download_once_and_later_runs_need_no_server(project, server):
     project.write(STUDY.format(files=server.file))
     run = project.run_apart("-n2")
     run.assert_outcomes(passed=1)
-    assert "downloading m.pt" in run.stdout.str() + run.stderr.str()
+    assert "Downloading m.pt" in run.stdout.str() + run.stderr.str()
     assert server.requests == ["m.pt"]
     project.run().assert_outcomes(passed=1)
     assert server.requests == ["m.pt"]

@@ -103,7 +103,10 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
         ".index tbody th >> nth=0",
     ):
         assert ATTACK in page.locator(selector).inner_text()
-    assert "Shown: seed 123, the first usable one" in page.locator("figcaption").inner_text()
+    assert (
+        "Shown: seed 123, the first one that the claim counts"
+        in page.locator("figcaption").inner_text()
+    )
     assert page.locator("a[href^=javascript]").count() == 0
 
 

@@ -91,7 +91,7 @@ def test_plausible_values_are_tried_one_at_a_time(swept):
     assert cells[-1]["results"]["claims"][0]["summaries"]["value"]["mean"] == pytest.approx(4.005)
     assert (swept.status, swept.output.splitlines()[0]) == (
         1,
-        "6 cells × 3 claims, on at most 14 trained models",
+        "6 combinations of settings × 3 claims, on at most 14 trained models",
     )
     assert "The best fit is 1 of 2 published figures, with gain=3;" in swept.output
     with swept.sweep.with_suffix(".csv").open(encoding="utf-8") as file:

@@ -38,7 +38,7 @@ def stored(project, recipe):
 def test_five_of_five_is_not_settled_and_every_output_says_so(study, command):
     run = study.run()
     assert [claim["settled"] for claim in study.claims.values()] == [False, True]
-    assert "Settled verdicts: 1 of 2. --claims-settle adds seeds" in run.stdout.str()
+    assert "More seeds could change 1 verdict: --claims-settle" in run.stdout.str()
     assert ">not settled</span>" in study.report.read_text(encoding="utf-8")
     rows = command("report", study.results_file, "--format=csv")[1].splitlines()
     assert [row.rpartition(",")[2] for row in rows] == ["settled", "no", "yes"]
@@ -49,7 +49,7 @@ def test_only_the_recipe_that_needs_seeds_gets_them_and_a_second_run_repeats(stu
     run = study.run_apart("--claims-settle", workers, "test_study.py")
     run.assert_outcomes(passed=2)
     said = run.stdout.str() + run.stderr.str()
-    assert f"40 seeds of tiny, for {ALWAYS}: its verdict is not settled" in said
+    assert f"40 seeds of tiny, for {ALWAYS}: its verdict could still change" in said
     assert "seeds of other" not in said
     assert (stored(study, "tiny"), stored(study, "other")) == (40, 5)
     first = study.claims
@@ -61,7 +61,7 @@ def test_only_the_recipe_that_needs_seeds_gets_them_and_a_second_run_repeats(stu
     assert "--claims-settle=256" in study.results["run"]["command"]
 
     again = study.run("--claims-settle", "test_study.py")
-    assert "training" not in again.stdout.str() + again.stderr.str()
+    assert "Training" not in again.stdout.str() + again.stderr.str()
     assert study.claims == first
 
 

@@ -22,6 +22,7 @@ from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.ownership import is_own
 from circuitclaims.run import workers
 from circuitclaims.run.grid import parse_grid
+from conftest import OFTEN
 
 STUDY = """
 from pathlib import Path
@@ -106,7 +107,7 @@ def test_failed_cells_do_not_lose_the_others(study):
     (study.path / "poison").touch()
     status, output = finish(start(*GRID, "--vary=n_heads=1,3", "--vary=d_model=6,8", "--workers=1"))
     assert status == 1
-    assert "8 cells × 2 claims" in output
+    assert "8 combinations of settings × 2 claims" in output
     assert "crashed or was killed" in output
     with (study.path / "reports" / "sweep.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
@@ -154,6 +155,7 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
 def test_a_killed_sweep_leaves_no_worker_and_no_earlier_sweep(study, how, real_python):
     (study.path / "reports").mkdir()
     (study.path / "reports" / "sweep.html").write_text("an earlier sweep")
+    study.pytester.makeconftest(OFTEN)
     sweep = start("sweep", "--claims=.", "-kt.moved", "--vary=steps=1000000000000", "--workers=1")
     if how == "SIGTERM":
         assert "years left" in next(line for line in sweep.stdout if "left" in line)

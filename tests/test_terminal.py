@@ -1,11 +1,6 @@
-"""What a person sees while a run goes on, and when it ends."""
+"""The lines that end a run."""
 
-import io
-import os
-import re
-import subprocess
-import sys
-from contextlib import suppress
+import shlex
 
 import pytest
 from built import CASES
@@ -15,109 +10,133 @@ from circuitclaims.judge.baseline import Baseline
 from circuitclaims.judge.results import Change, Results
 from circuitclaims.judge.verdicts import seed_result, with_verdict
 from circuitclaims.report.terminal import summary_lines
-from circuitclaims.run import progress
-from circuitclaims.run.events import Progressed
 from conftest import REPOSITORY
 
-STUDY = """
-import time
-
-class Slow(Extremum):
-    # A time left takes several updates and a redraw, however quick the machine is.
-    def training_data(self, seed):
-        for examples in super().training_data(seed):
-            time.sleep(0.15)
-            yield examples
-
-SLOW = Recipe("slow", Slow(2, 8), d_model=8, steps=3000, batch_size=16)
-
-@claim("t.slow", on=[SLOW, TINY], expect=above(0), published=about(0.5, within=0.1))
-def test_slow(model):
-    return 0.75
+MANY = """
+@pytest.mark.parametrize("n", range(2))
+@claim("t.level", on=[TINY, OTHER], expect=above(0))
+def test_level(model, n):
+    "The level is high."
+    return float(os.environ.get("LEVEL", "1")) + model.seed / 1000
 """
 
 
-def on_a_terminal(*arguments):
-    ours, theirs = os.openpty()
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100", "PYTHONUTF8": "1"}
-    command, shown = [sys.executable, "-m", *arguments], b""
-    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=environment) as process:
-        os.close(theirs)
-        # Linux ends the stream with an error.
-        with suppress(OSError):
-            while piece := os.read(ours, 4096):
-                shown += piece
-    os.close(ours)
-    assert process.returncode == 0, shown
-    return shown.decode()
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ["pytest"],
-        ["pytest", "-n2"],
-        ["circuitclaims.cli", "sweep", "--claims=.", "--vary=lr=0.01"],
-    ],
-)
-def test_a_terminal_gets_bars_with_time_left(project, arguments):
-    project.write(STUDY)
-    shown = on_a_terminal(*arguments)
-    text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown)
-    assert re.search(
-        r"training slow( lr=0\.01)?, 5 seeds \(123, 0, \.\.\., 3\) +[━╸╺ ]+\d+% \d:\d\d:\d\d left",
-        text,
-    )
-    assert re.search(r"all models +[━╸╺ ]+\d+% \d:\d\d:\d\d left", text)
-    assert text.count("Filled the zoo") == 1
-    assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l"), "the cursor is hidden"
-
-
-def test_a_log_gets_plain_lines_and_the_measured_value(project, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    project.write(STUDY)
-    output = project.run("--color=no", "--zoo-set=steps=5").stdout
-    output.re_match_lines(
-        [r"training slow steps=5, 5", r"t\.slow\[slow\] +replicated +5/5 +0\.750 +↑ 0\.5"]
-    )
-    assert "\x1b" not in output.str()
-
-
-def test_plain_lines_give_the_time_left_without_counting_a_slow_start(monkeypatch):
-    log = io.StringIO()
-    display = progress.display_on(log)
-    for now, share in [(0, 0), (30, 0.001), (40, 0.251)]:
-        monkeypatch.setattr(progress.time, "monotonic", lambda now=now: now)
-        display(Progressed(job="j", title="it", stage="training", share=share))
-    assert log.getvalue() == "training it\n  it: 25%, about 30 s left\n"
-
-
-def recorded_results():
-    """Every bundled claim with its baseline's values, as if it had moved: the widest case."""
+@pytest.fixture(scope="module")
+def bundled():
+    """Every bundled claim with its baseline's values, as if it had moved within noise."""
     entries, claims = Baseline.read(REPOSITORY / "claims" / "baseline.json").claims, []
     for claim_id, case in CASES.items():
         entry, claim = entries[claim_id], case.description
         columns = zip(*entry.values.values(), strict=True)
         values = [dict(zip(entry.values, (v or 0 for v in row), strict=True)) for row in columns]
-        claim = with_verdict(claim, [seed_result("0", row, claim.rule) for row in values])
+        claim = with_verdict(claim, [seed_result("0", row, claim.rule) for row in values[:8]])
         claims.append(claim.model_copy(update={"baseline": entry, "change": Change(kind="noise")}))
     return Results(complete=True, claims=claims)
 
 
 @pytest.mark.parametrize("width", [100, 80])
-def test_the_bundled_table_fits(width):
-    lines = summary_lines(recorded_results(), width)
+def test_the_bundled_claims_end_in_a_screen(bundled, width):
+    lines = summary_lines(bundled, width)
+    # The report's path, the hint at -v and pytest's own count follow.
+    assert len(lines) + 3 <= 30
     assert max(map(cell_len, lines)) <= width
-    assert "…" not in "".join(lines)
-    if width == 100:
-        assert {line.split()[0] for line in lines if line} >= CASES.keys()
+    assert "No regression against the baseline." in lines
+    assert "noise" not in "".join(lines)
 
 
-def test_text_stays_text_in_the_table():
-    results = recorded_results()
-    results.claims[0].id = "a[bold]b[/]:smile:\x1b[2J" + "長" * 80
-    lines = summary_lines(results)
-    assert lines[1].startswith("a[bold]b[/]:smile:")
+def test_a_headline_gives_the_range_of_its_models_and_says_which_way_they_miss(bundled):
+    (row,) = (line for line in summary_lines(bundled) if line.startswith("The OV circuit copies"))
+    assert "yes, 8/8 seeds" in row
+    assert "0.93–0.999" in row
+    assert "some higher" in row
+
+
+@pytest.mark.parametrize("verbosity", [1, 2])
+def test_verbosity_lists_every_check_and_then_the_spreads(bundled, verbosity):
+    lines = summary_lines(bundled, verbosity=verbosity)
+    assert max(map(cell_len, lines)) <= 100
+    listing = lines[: lines.index("Moved from the baseline, largest first:")]
+    assert {line.split()[0] for line in listing if line} >= CASES.keys()
+    assert any(line.startswith("    sd ") for line in listing) == (verbosity == 2)
+
+
+def test_text_stays_text_in_the_table(bundled):
+    claim = bundled.claims[0].model_copy()
+    claim.id = claim.statement = "a[bold]b[/]:smile:\x1b[2J" + "x" * 120
+    lines = summary_lines(Results(complete=True, claims=[claim]))
+    assert sum(line.lstrip().startswith("a[bold]b[/]:smile:") for line in lines) == 2
     assert "\x1b" not in "".join(lines)
     assert max(map(cell_len, lines)) <= 100
+
+
+def test_a_small_study_gets_a_few_lines_and_no_legend(project):
+    project.write("""
+        @claim("t.trained", on=TINY, expect=above(0))
+        def test_trained(model):
+            "It has a loss curve."
+            return len(model.loss_curve)
+    """)
+    lines = project.run("-q").outlines
+    assert [" ".join(line.split()) for line in lines[3:-1] if line] == [
+        "Check Verdict Holds Measured",
+        "It has a loss curve.",
+        "t.trained[tiny] replicated 5/5 5.000",
+        "To catch regressions, record a baseline: --claims-record",
+        "More seeds could change 1 verdict: --claims-settle",
+        "Report: reports/report.html",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("compared", "answer"),
+    [(0, "No check was tested for a regression."), (1, "No regression, but only 1 of 2 checks")],
+)
+def test_no_regression_is_said_only_of_what_was_compared(bundled, compared, answer):
+    claims = [claim.model_copy() for claim in bundled.claims[:2]]
+    for claim in claims[compared:]:
+        claim.change = None
+    assert answer in " ".join(summary_lines(Results(complete=True, claims=claims)))
+
+
+def test_many_regressions_give_their_cause_and_their_command_once(project, monkeypatch):
+    project.write(MANY)
+    project.run("--claims-record", "--zoo-seeds=12")
+    monkeypatch.setenv("LEVEL", "-1")
+    file = project.path / "test_study.py"
+    file.write_text(file.read_text().replace("steps=5", "steps=4"))
+    run = project.run("--zoo-seeds=12")
+    run.assert_outcomes(failed=4)
+    said = run.stdout.str()
+    assert said.count("fewer seeds hold") == 4
+    assert said.count("5 → 4") == 1
+    assert "tiny.steps, other.steps: 5 → 4" in said
+    assert "No regression" not in said
+
+    (accept,) = (line for line in run.outlines if line.startswith("  to accept"))
+    assert project.run(*shlex.split(accept)[3:], "-n0", "--zoo-seeds=12").ret == 0
+    project.run().assert_outcomes(xfailed=4)
+
+
+@pytest.mark.parametrize("workers", ["-n0", "-n2"])
+def test_many_errors_of_one_cause_get_one_traceback(project, monkeypatch, workers):
+    project.write(MANY)
+    monkeypatch.setenv("LEVEL", "high")
+    run = project.run_apart(workers)
+    run.assert_outcomes(failed=4)
+    assert run.stdout.str().count("\nFAILED test_study.py") == 1
+    run.stdout.fnmatch_lines(
+        ["test_study.py:*ValueError*'high'*", "  The same error stopped 3 more checks: *"],
+        consecutive=True,
+    )
+
+
+def test_verbosity_brings_back_every_traceback(project, monkeypatch):
+    project.write(MANY)
+    monkeypatch.setenv("LEVEL", "high")
+    assert project.run("-v").stdout.str().count("\nFAILED test_study.py") == 4
+
+
+def test_another_tests_failure_is_never_hidden(project, monkeypatch):
+    project.write(MANY + "\ndef test_plain():\n    float('high')\n")
+    monkeypatch.setenv("LEVEL", "high")
+    project.run().stdout.fnmatch_lines(["FAILED test_study.py::test_plain*"])

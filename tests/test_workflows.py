@@ -1,7 +1,6 @@
 """Whole runs, as a user makes them."""
 
 import random
-import re
 import subprocess
 import sys
 
@@ -33,9 +32,9 @@ def test_a_run_trains_once_judges_and_reports(project, workers, monkeypatch):
     run = project.run_apart("-n", str(workers), "--junitxml=junit.xml")
 
     run.assert_outcomes(passed=2, failed=1)
-    run.stdout.re_match_lines([r"t\.sometimes\[tiny\] +seed-dependent +3/5 +0\.600 +23%–88%"])
+    run.stdout.re_match_lines([r" +t\.sometimes\[tiny\] +seed-dependent +3/5 +0\.600$"])
     assert "has no baseline entry" in run.stdout.str()
-    assert sorted(re.findall(r"training (\w+), 5 seeds", run.stdout.str())) == ["other", "tiny"]
+    assert "10 models ready" in run.stdout.str()
     assert len(project.checkpoints) == 10
     assert (project.results["format"], project.results["complete"]) == (1, True)
     sometimes = project.claims["t.sometimes[tiny]"]
@@ -45,7 +44,7 @@ def test_a_run_trains_once_judges_and_reports(project, workers, monkeypatch):
     assert (sometimes["held"], sometimes["usable"], len(sometimes["control"])) == (3, 5, 5)
     assert "ours is lower" in project.report.read_text(encoding="utf-8")
     assert "t.holds[other]" in (project.path / "junit.xml").read_text(encoding="utf-8")
-    assert "training tiny" not in project.run().stdout.str()
+    assert "Training" not in project.run().stdout.str()
 
 
 def test_only_what_is_selected_is_trained_and_the_run_says_it_is_partial(project):

@@ -27,15 +27,15 @@ from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.run.options import Options
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
-from conftest import fill
+from conftest import fill, trained_in
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and permissions")
 NOBODY = 65534
 
 
 def test_only_missing_seeds_are_trained(zoo, tiny):
-    assert fill(zoo, tiny, [0, 1]) == ["training tiny, 2 seeds (0, 1)"]
-    assert fill(zoo, tiny, [0, 1, 2]) == ["training tiny, seed 2"]
+    assert fill(zoo, tiny, [0, 1]) == ["tiny, 2 seeds (0, 1)"]
+    assert fill(zoo, tiny, [0, 1, 2]) == ["tiny, seed 2"]
     assert fill(zoo, tiny, [2, 0]) == []
 
 
@@ -47,22 +47,22 @@ def test_many_seeds_are_cut_into_even_chunks():
 def test_a_worker_that_meets_a_lock_takes_other_work(zoo, tiny):
     lock_path = (zoo.folder / entry(tiny, 0)).with_suffix(".lock")
     lock_path.parent.mkdir(parents=True)
-    said, other_done = [], threading.Event()
+    events, is_waiting = [], threading.Event()
 
-    def say(line):
-        said.append(line)
-        if "seed 1: done" in line:
-            other_done.set()
+    def emit(event):
+        events.append(event)
+        if getattr(event, "stage", "") == "waiting":
+            is_waiting.set()
 
     chunks = [Chunk(tiny.open(), [0]), Chunk(tiny.open(), [1])]
-    scheduler = Scheduler(Options(zoo_dir=zoo.folder), Display(say))
+    scheduler = Scheduler(Options(zoo_dir=zoo.folder), emit)
     worker = threading.Thread(target=scheduler.provide, args=[chunks], daemon=True)
     with FileLock(lock_path):
         worker.start()
-        assert other_done.wait(120)
+        assert is_waiting.wait(120)
         zoo.add(entry(tiny, 0), chunks[0].train(Hardware())[0].checkpoint)
     worker.join(120)
-    assert [line for line in said if line.startswith("training")] == ["training tiny, seed 1"]
+    assert trained_in(events) == ["tiny, seed 1"]
 
 
 def test_a_lock_from_another_host_is_waited_for_only_while_it_is_touched(zoo, tiny, monkeypatch):
@@ -79,7 +79,9 @@ def test_a_lock_from_another_host_is_waited_for_only_while_it_is_touched(zoo, ti
     path.write_text("1\nanother-host\n")
     said = []
     Scheduler(Options(zoo_dir=zoo.folder), Display(said.append)).provide(tiny.open().chunks([0]))
-    assert ("seems gone" in said[0], said[1], warned) == (True, "training tiny, seed 0", [])
+    assert "seems gone" in said[0]
+    assert said[1].startswith("Training tiny")
+    assert not warned
 
 
 def test_a_failure_is_shared_within_a_run_and_retried_in_the_next(zoo, tiny):
@@ -110,7 +112,7 @@ def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
     path = zoo.folder / entry(tiny, 1)
     sound = path.read_bytes()
     path.write_bytes(damage(sound))
-    assert fill(zoo, tiny, [0, 1]) == ["training tiny, seed 1"]
+    assert fill(zoo, tiny, [0, 1]) == ["tiny, seed 1"]
     assert path.read_bytes() == sound
     assert [file.read_bytes() for file in path.parent.glob("*.damaged")] == [damage(sound)]
     assert "is damaged" in warned[0]
@@ -119,7 +121,7 @@ def test_a_damaged_file_is_set_aside_and_retrained(zoo, tiny, warned, damage):
 def test_a_file_under_another_seeds_name_is_not_believed(zoo, tiny):
     fill(zoo, tiny, [0])
     (zoo.folder / entry(tiny, 0)).rename(zoo.folder / entry(tiny, 1))
-    assert fill(zoo, tiny, [1]) == ["training tiny, seed 1"]
+    assert fill(zoo, tiny, [1]) == ["tiny, seed 1"]
 
 
 def test_a_newer_format_is_refused_and_kept(zoo, tiny, monkeypatch):
@@ -174,7 +176,12 @@ def test_a_kill_during_training_or_a_write_leaves_a_zoo_that_works(
 
 
 def test_two_runs_at_once_train_each_model_once(command, quick_processes):
-    runs = [start_trainer(), start_trainer()]
+    telling = """
+from circuitclaims.model_zoo.sources.trainable import Chunk
+train = Chunk.train
+Chunk.train = lambda chunk, *rest: print("training", chunk) or train(chunk, *rest)
+"""
+    runs = [start_trainer(telling), start_trainer(telling)]
     output = "".join(run.communicate(timeout=300)[0] for run in runs)
     assert [run.returncode for run in runs] == [0, 0]
     assert (output.count("training max2"), output.count("training ioi")) == (1, 1)
@@ -240,6 +247,19 @@ def test_list_verify_and_prune(zoo, tiny, command):
     command("zoo", "prune", where, "--yes")
     assert not zoo.has(entry(variant, 1))
     assert all(path.exists() for path in [current, (zoo.folder / entry(tiny, 0)), *strangers])
+
+
+def test_the_list_shows_how_the_variants_of_a_recipe_differ(zoo, tiny, command):
+    for changes in ({}, {"steps": "6"}, {"lr": "0.5"}):
+        fill(zoo, tiny.overridden(changes), [0])
+    fill(zoo, tiny.variant("lone", steps=7), [0])
+    rows = command("zoo", "list", f"--zoo-dir={zoo.folder}")[1].splitlines()[2:]
+    assert {frozenset(row.partition("not bundled")[2].split()) for row in rows} == {
+        frozenset(),
+        frozenset({"steps=5", "lr=0.001"}),
+        frozenset({"steps=6", "lr=0.001"}),
+        frozenset({"steps=5", "lr=0.5"}),
+    }
 
 
 def test_one_line_gives_a_transformer_lens_model(zoo, tiny):

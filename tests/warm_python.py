@@ -10,6 +10,7 @@ import pickle
 import signal
 import socket
 import sys
+from contextlib import suppress
 
 MOST_FILES = 200
 
@@ -56,7 +57,8 @@ def _supervise(caller):
 
     def end_with_the_caller():
         caller.recv(1)
-        os.kill(fork, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(fork, signal.SIGKILL)
 
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     files = socket.recv_fds(caller, 1, MOST_FILES)[1]
@@ -105,7 +107,8 @@ def _become(files, numbers, arguments, environment, folder):
     finally:
         # Python's own exit would take a second to free what was imported.
         atexit._run_exitfuncs()
-        sys.stdout.flush()
+        with suppress(ValueError):
+            sys.stdout.flush()
         os._exit(status)
 
 

@@ -45,7 +45,7 @@ def sweep(arguments: argparse.Namespace) -> int:
         *lead,
         *(f"Warning: {warning}" for warning in grid.warnings),
         *faults,
-        f"Matrix: {out / 'sweep.html'}, with sweep.json and sweep.csv",
+        f"Report: {out / 'sweep.html'}, with sweep.json and sweep.csv",
         sep="\n",
     )
     return 1 if faults else 0

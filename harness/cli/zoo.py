@@ -2,7 +2,8 @@
 
 import argparse
 import sys
-from itertools import groupby
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from circuitclaims.model_zoo.errors import InputError
@@ -16,9 +17,12 @@ from circuitclaims.model_zoo.store.maintenance import (
     publish,
     read_sound,
     remove,
+    stored_settings,
 )
 from circuitclaims.model_zoo.store.zoo import zoo_folder
+from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
+from circuitclaims.report.wording import setting
 from circuitclaims.run.options import Options
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler
@@ -37,17 +41,30 @@ def _bundled_folders() -> dict[str, str]:
 
 def list_models(arguments: argparse.Namespace) -> int:
     zoo, bundled, rows = zoo_folder(arguments.zoo_dir), _bundled_folders(), []
-    files = sorted(checkpoints(zoo) + histories(zoo))
-    for folder, group in groupby(files, key=lambda path: path.parent.name):
-        paths = list(group)
-        seeds = sum(path.suffix == ".safetensors" for path in paths)
-        name, _, key = folder.rpartition("-")
-        status = "current" if folder == bundled.get(name) else "other settings or code"
-        size = f"{sum(path.stat().st_size for path in paths) / 1e6:.1f} MB"
-        rows.append([name, key, str(seeds), size, status if name in bundled else "not bundled"])
-    lines = Table(["recipe", "key", "seeds", "size", "status"], rows).terminal()
+    folders = grouped(sorted(checkpoints(zoo) + histories(zoo)), lambda path: path.parent.name)
+    for name, variants in grouped(folders, lambda folder: folder.rpartition("-")[0]).items():
+        differing = _differing_settings([folders[folder][0] for folder in variants])
+        for folder, settings in zip(variants, differing, strict=True):
+            seeds = sum(path.suffix == ".safetensors" for path in folders[folder])
+            size = f"{sum(path.stat().st_size for path in folders[folder]) / 1e6:.1f} MB"
+            status = "current" if folder == bundled.get(name) else "other settings or code"
+            status = status if name in bundled else "not bundled"
+            rows.append([name, folder.rpartition("-")[2], str(seeds), size, status, settings])
+    header = ["recipe", "cache key", "seeds", "size", "status", "settings that differ"]
+    lines = Table(header, rows).terminal()
     print("\n".join([f"The zoo at {zoo}", *(lines if rows else ["holds no models."])]))
     return 0
+
+
+def _differing_settings(files: Sequence[Path]) -> list[str]:
+    """For a file of each variant of a recipe: its settings that not all the variants share."""
+    if len(files) == 1:
+        return [""]
+    settings = [{n: setting(value) for n, value in stored_settings(file).items()} for file in files]
+    values = grouped({pair for own in settings for pair in own.items()}, lambda pair: pair[0])
+    texts = [" ".join(f"{n}={v}" for n, v in own.items() if values[n][1:]) for own in settings]
+    counts = Counter(texts)
+    return [f"{text} (the code differs)" if counts[text] > 1 else text for text in texts]
 
 
 def train_models(arguments: argparse.Namespace) -> int:

@@ -174,7 +174,7 @@ def claim(
     if lacking := [subject for subject in subjects if not expected.get(subject)]:
         raise InputError(f"{id}: expect says nothing about {_label(lacking[0])}")
     if any(band.runs for bands in expected.values() for band in bands.values()):
-        raise InputError(f"{id}: runs= describes a published figure, and has no meaning in expect")
+        raise InputError(f"{id}: runs= describes a published value, and has no meaning in expect")
     figures_published = _for_each(id, "published", published or {}, subjects)
     condition = None if given is None else getattr(given, "__name__", type(given).__name__)
     control_name = None if control is None else _control_name(id, control)

@@ -67,7 +67,7 @@ class Plot:
             result.error = one_line(error)
         if evidence._example_taken:
             result.caption += (
-                f" Shown: {replicate} {evidence.seeds[0]}, the first usable one of the run, "
+                f" Shown: {replicate} {evidence.seeds[0]}, the first one that the claim counts, "
                 "whatever its result."
             )
         return result

@@ -233,6 +233,8 @@ class ClaimResult(Record):
     caveat: Written[str] = ""
     file: Name[str] = ""
     """The name of the file that declares it."""
+    place: str = ""
+    """The path and line of its declaration, where it failed under pytest."""
     source: Citation | None = None
     models: Name[list[str]] = []
     parameters: Name[dict[str, str | int | float | bool | None]] = {}
@@ -301,6 +303,11 @@ class ClaimResult(Record):
     @property
     def citation(self) -> Citation:
         return self.source or Citation(title="")
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the baseline's many seeds have settled on another verdict."""
+        return self.baseline_settled not in (None, self.verdict)
 
     @property
     def open_questions(self) -> list[Question]:

@@ -45,7 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="MOST",
         nargs="?",
         const=True,
-        help="double a claim's seeds until its verdict and the gate are sure, up to MOST (256)",
+        help="add seeds, up to MOST (256), while more could change a verdict or show a regression",
     )
     add(
         "--claims-history",

@@ -3,15 +3,18 @@
 import argparse
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
+from circuitclaims.judge.results import ClaimResult
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.privacy import HIDDEN, SECRET_OPTION, SECRET_SETTING, shareable
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
+from circuitclaims.report.failures import each_command
 from circuitclaims.report.reasons import accepting
 from circuitclaims.report.wording import command_text
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options, snapshot_count
@@ -71,8 +74,7 @@ def relative(path: Path, config: pytest.Config) -> str:
 
 def repeating_command(config: pytest.Config, options: Options) -> str:
     paths = [_portable(argument, config) for argument in config.args]
-    start = _runner(config) or ["pytest", *paths, "-n", "auto"]
-    return command_text([*start, *_shaping_options(config, options)])
+    return command_text([*_start(config, paths), *_shaping_options(config, options)])
 
 
 def sweep_command(config: pytest.Config, options: Options, start: str) -> str:
@@ -115,11 +117,26 @@ def _shaping_options(config: pytest.Config, options: Options) -> list[str]:
 
 
 def accepting_command(item: pytest.Item, claim_id: str) -> str:
-    config, option = item.config, item.config.option
-    file = relative(item.path, config)
-    words = [*(_runner(config) or ["pytest", file, "-n", "auto"]), "-k", claim_id]
+    config, file = item.config, relative(item.path, item.config)
     if not re.fullmatch(KEYWORD, claim_id):
-        words = ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"]
+        return _recording(config, ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"])
+    return _recording(config, [*_start(config, [file]), "-k", claim_id])
+
+
+def accepting_together(config: pytest.Config, claims: Sequence[ClaimResult]) -> list[str]:
+    """One command, where `-k` can name them all."""
+    ids = [claim.id for claim in claims]
+    if len(ids) < 2 or not all(re.fullmatch(KEYWORD, claim_id) for claim_id in ids):
+        return each_command(claims)
+    return [_recording(config, [*_start(config, config.args), "-k", " or ".join(ids)])]
+
+
+def _start(config: pytest.Config, paths: Sequence[str]) -> list[str]:
+    return _runner(config) or ["pytest", *paths, "-n", "auto"]
+
+
+def _recording(config: pytest.Config, words: list[str]) -> str:
+    option = config.option
     words.append("--claims-record")
     if option.claims_baseline:
         words.append(f"--claims-baseline={option.claims_baseline}")

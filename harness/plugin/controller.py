@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from circuitclaims.judge.results import ClaimResult
+    from circuitclaims.judge.results import ClaimResult, Results
     from circuitclaims.plugin.reporting import Reporting
 
 CHANNEL = "circuitclaims_channel"
@@ -23,6 +23,7 @@ class Controller:
         self._ending: str | None = None
         self._problems: list[str] = []
         self._others: Counter[str] = Counter()
+        self._results: Results | None = None
         self._summary: list[str] = []
         self._starting = threading.Lock()
         self._log = None
@@ -80,7 +81,17 @@ class Controller:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
-        yield
+        stats = terminalreporter.stats
+        failures = {kind: stats[kind] for kind in ("failed", "error") if kind in stats}
+        # Our summary gives each cause once. pytest would print it for every claim.
+        if self._reporting and self._results and self._config.get_verbosity() < 1:
+            for kind, reports in failures.items():
+                repeats = set(map(id, self._reporting.repeats(self._results, reports)))
+                stats[kind] = [report for report in reports if id(report) not in repeats]
+        try:
+            yield
+        finally:
+            stats |= failures
         for line in self._summary:
             terminalreporter.write_line(line)
 
@@ -96,8 +107,10 @@ class Controller:
         if self._reporting or study:
             reporting = self.reporting()
             reporting.note_rest(study, uncollected, self._problems, self._others)
-            results = reporting.results(self._ending)
-        moved = self._log.put_in_place(claims_ran=results is not None) if self._log else []
+            self._results = results = reporting.results(self._ending)
+        is_wanted = session.testsfailed > 0 or self._config.get_verbosity() > 0
+        how = {"claims_ran": results is not None, "is_wanted": is_wanted}
+        moved = self._log.put_in_place(**how) if self._log else []
         if self._reporting:
             self._summary = self._reporting.finish(session, results) + moved
 

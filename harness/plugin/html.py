@@ -50,7 +50,7 @@ class HtmlLog:
                 # No report is there to lose, and the project may have no claims at all.
                 self._draft = out / "report.html"
 
-    def put_in_place(self, *, claims_ran: bool) -> list[str]:
+    def put_in_place(self, *, claims_ran: bool, is_wanted: bool) -> list[str]:
         """Call it once pytest-html has written. Returns the lines for the terminal."""
         if self._draft is None or (self._is_asked_for and not claims_ran):
             return []
@@ -66,7 +66,7 @@ class HtmlLog:
             shutil.move(self._draft, self._destination)
         except OSError as error:
             return [f"warning: could not write {NAME}: {error.strerror}"]
-        return [f"Tracebacks and output are in {NAME}, beside it."]
+        return [f"Tracebacks and output are in {NAME}, beside it."] if is_wanted else []
 
     def pytest_html_report_title(self, report: Any) -> None:
         self._page = report

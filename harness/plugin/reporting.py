@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ import pytest
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.plugin.command_line import (
+    accepting_together,
     options_of,
     out_folder,
     relative,
@@ -21,7 +22,8 @@ from circuitclaims.plugin.command_line import (
     secrets_of,
 )
 from circuitclaims.plugin.html import NAME as PYTEST_PAGE
-from circuitclaims.report.terminal import WIDTH, summary_lines
+from circuitclaims.report.failures import by_cause
+from circuitclaims.report.terminal import WIDTH, lists_every_check, summary_lines
 from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Event, Planned, decode
 from circuitclaims.run.ledger import Ledger
@@ -111,9 +113,34 @@ class Reporting:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._terminal is None:
             return []
-        writer = self._config.get_terminal_writer()
+        config, writer = self._config, self._config.get_terminal_writer()
         width = min(WIDTH, writer.fullwidth) if self._terminal.isatty() else WIDTH
-        return ["", *summary_lines(results, width, colour=writer.hasmarkup), *map(visible, written)]
+        lines = summary_lines(
+            results,
+            width,
+            verbosity=config.get_verbosity(),
+            colour=writer.hasmarkup,
+            recording=config.option.claims_record,
+            accepting=partial(accepting_together, config),
+        )
+        if not lists_every_check(results, config.get_verbosity()):
+            written.append("Every check: -v")
+        return list(map(visible, lines + written))
+
+    def repeats(
+        self, results: Results, reports: Sequence[pytest.TestReport]
+    ) -> list[pytest.TestReport]:
+        """The failures to which pytest's own account would add nothing that `finish` leaves out."""
+        cause_of = {claim.id: group[0].id for group in by_cause(results.claims) for claim in group}
+        found, shown = [], set()
+        for report in reports:
+            if (claim := self.claim_of(report.nodeid)) and claim.id in cause_of:
+                has_more = claim.verdict == "error" or report.sections
+                if has_more and (key := (cause_of[claim.id], report.when)) not in shown:
+                    shown.add(key)
+                else:
+                    found.append(report)
+        return found
 
     def _claim_the_folder(self) -> None:
         """A run that is killed can write nothing then, so it says so beforehand."""

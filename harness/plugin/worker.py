@@ -16,7 +16,7 @@ from circuitclaims.plugin.controller import CHANNEL, CONTROLLER
 from circuitclaims.plugin.coverage import coverage
 from circuitclaims.plugin.items import CASE, selected_cases
 from circuitclaims.report import reasons
-from circuitclaims.report.terminal import explain_failure
+from circuitclaims.report.failures import explain
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.engine import Engine
 from circuitclaims.run.events import Emit, Event, Planned, Refused, encode
@@ -77,12 +77,13 @@ def _run_claim(engine: Engine, item: pytest.Item, measure: Measure) -> None:
     case = item.stash[CASE]
     outcome = engine.with_evidence(case, measure, engine.verdict(case, measure))
     result = _with_failure(outcome.result, item, engine.plan.options)
+    if outcome.cause or result.fails_for:
+        result.place = f"{relative(case.file, item.config)}:{case.line}"
     engine.report(outcome._replace(result=result))
     if outcome.cause and not isinstance(outcome.cause, InputError | TrainingError):
         raise outcome.cause
     if outcome.cause or result.fails_for:
-        place = f"{relative(case.file, item.config)}:{case.line}"
-        pytest.fail(f"{place}: {explain_failure(result)}", pytrace=False)
+        pytest.fail("\n".join(explain([result])), pytrace=False)
     if result.verdict != "replicated":
         # Not a marker, which would also hide a crash in a fixture.
         pytest.xfail(reasons.expected_failure(result))

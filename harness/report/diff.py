@@ -5,8 +5,8 @@ from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare_claim
 from circuitclaims.judge.results import ClaimResult, Results, asks_otherwise
 from circuitclaims.report import reasons
+from circuitclaims.report.failures import moves_table
 from circuitclaims.report.tables import Table
-from circuitclaims.report.terminal import moves_table
 from circuitclaims.report.wording import checks
 
 

@@ -10,7 +10,8 @@ from circuitclaims.judge.results import Results, RunInfo, largest_move_first
 from circuitclaims.judge.sensitivity import fits_by_study
 from circuitclaims.report import plots, summary, sweep_view, wording
 from circuitclaims.report.afterwards import findings
-from circuitclaims.report.terminal import about_files, alarms, caveats, failure_facts, moves_table
+from circuitclaims.report.failures import failure_facts, moves_table
+from circuitclaims.report.notices import about_files, alarms, caveats
 
 
 def report_page(results: Results, sweep: Sweep | None = None) -> str:

@@ -1,12 +1,13 @@
 """The judge's findings in words: why a claim moved, why its test fails, and what differs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.results import ClaimResult, Difference, Sign
 from circuitclaims.judge.sensitivity import Mismatch
+from circuitclaims.report.grouping import grouped
 from circuitclaims.report.wording import counted
 
 # A task's digest covers its data, so its own settings change that too.
@@ -28,13 +29,13 @@ MISMATCHES = {
     "objects": "an object that it reads differs",
     "values": "the same weights gave other values",
 }
-OPEN_QUESTIONS = {"verdict": "its verdict is not settled", "gate": "the gate cannot tell yet"}
-SMALL_RUN = f"a run of fewer than {FEWEST_SEEDS_TO_GATE} seeds is too small to gate"
+OPEN_QUESTIONS = {"verdict": "its verdict could still change", "gate": "it may have regressed"}
+SMALL_RUN = f"fewer than {FEWEST_SEEDS_TO_GATE} seeds are too few to show a regression"
 
 
 def small_baseline(seeds: int) -> str:
     return (
-        f"a baseline of {seeds} seeds is too small for the gate to catch much; "
+        f"a baseline of {seeds} seeds is too small to show most regressions; "
         f"record at least {FEWEST_SEEDS_TO_RECORD}"
     )
 
@@ -70,18 +71,24 @@ def _sign(sign: Sign, claim: ClaimResult) -> str:
 
 
 def differences(found: Iterable[Difference | Mismatch]) -> list[str]:
-    """Each once."""
-    return list(dict.fromkeys(map(_difference, found)))
+    """Each once, with all the sources that it concerns."""
+    found = list(found)
+    mismatches = (f"{m.subject}: {MISMATCHES[m.of]}" for m in found if isinstance(m, Mismatch))
+    alike = grouped((d for d in found if isinstance(d, Difference)), whatever_the_source)
+    return [*dict.fromkeys(mismatches), *dict.fromkeys(map(_difference, alike.values()))]
 
 
-def _difference(found: Difference | Mismatch) -> str:
-    if isinstance(found, Mismatch):
-        return f"{found.subject}: {MISMATCHES[found.of]}"
-    source, name = found.source, found.name
+def whatever_the_source(found: Difference) -> str:
+    return repr(found.model_copy(update={"source": ""}))
+
+
+def _difference(alike: Sequence[Difference]) -> str:
+    found, sources = alike[0], dict.fromkeys(each.source for each in alike)
+    names, settings = ", ".join(sources), ", ".join(f"{s}.{found.name}" for s in sources)
     return {
-        "setting": f"{source}.{name}: {found.then} → {found.now}",
-        "code": f"{source}: the {CODE_PARTS.get(name, name)} changed",
-        "uncomparable": f"{source}: an earlier release recorded its code, which cannot be compared",
+        "setting": f"{settings}: {found.then} → {found.now}",
+        "code": f"{names}: the {CODE_PARTS.get(found.name, found.name)} changed",
+        "uncomparable": f"{names}: an earlier release recorded its code, which cannot be compared",
         "claim": "the claim's code changed",
         "objects": "an object that the claim reads changed",
     }[found.of]

@@ -1,13 +1,13 @@
 """The report's first screen and its index: the checks of each study, and the headlines."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from circuitclaims.judge.fit import published_values
 from circuitclaims.judge.results import Citation, ClaimResult
 from circuitclaims.report import wording
+from circuitclaims.report.grouping import grouped
 
 # What a sceptic looks for comes first.
 GROUPS = {
@@ -20,8 +20,6 @@ GROUPS = {
     "replicated": "replicated",
     "afterwards": "found afterwards",
 }
-
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Study:
     @property
     def groups(self) -> dict[str, list[list[ClaimResult]]]:
         """In each, the checks of one claim stand together."""
-        found = _grouped(self.claims, _group_of)
+        found = grouped(self.claims, _group_of)
         return {g: [*Study(self.source, found[g]).by_name.values()] for g in GROUPS if g in found}
 
     @property
@@ -59,7 +57,7 @@ class Study:
 
     @property
     def by_name(self) -> dict[str, list[ClaimResult]]:
-        return _grouped(self.claims, lambda claim: claim.name)
+        return grouped(self.claims, lambda claim: claim.name)
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ class Headline:
     @property
     def holding(self) -> str:
         """Never summed: the models share their seeds, so they are no independent runs."""
-        counts = _grouped(self.claims, lambda c: wording.counted(c, f" {c.replicate}s"))
+        counts = grouped(self.claims, lambda c: wording.counted(c, f" {c.replicate}s"))
         if len(counts) > 1:
             return "; ".join(f"{count} on {_subjects(own)}" for count, own in counts.items())
         what = "cases" if self.claims[0].parameters else "models"
@@ -91,7 +89,7 @@ class Headline:
 
     @property
     def needs(self) -> str:
-        rules = _grouped(self.claims, lambda claim: wording.expectation(claim.rule))
+        rules = grouped(self.claims, lambda claim: wording.expectation(claim.rule))
         return "; ".join(
             rule + (f" on {_subjects(own)}" if len(rules) > 1 else "")
             for rule, own in rules.items()
@@ -131,14 +129,14 @@ class Headline:
 
 
 def studies(claims: Sequence[ClaimResult]) -> list[Study]:
-    groups = _grouped(claims, lambda claim: claim.citation.title).values()
+    groups = grouped(claims, lambda claim: claim.citation.title).values()
     found = (Study(group[0].citation, group) for group in groups)
     return sorted(found, key=lambda study: study.source.extension)
 
 
 def headlines(claims: Sequence[ClaimResult]) -> list[Headline]:
     headlined = (claim for claim in claims if claim.headline and not claim.afterwards)
-    groups = _grouped(headlined, lambda claim: str(claim.headline))
+    groups = grouped(headlined, lambda claim: str(claim.headline))
     return [Headline(title, group) for title, group in groups.items()]
 
 
@@ -150,12 +148,3 @@ def _group_of(claim: ClaimResult) -> str:
 
 def _subjects(claims: Sequence[ClaimResult]) -> str:
     return " and ".join(claim.subject for claim in claims)
-
-
-def _grouped(
-    claims: Iterable[ClaimResult], key: Callable[[ClaimResult], Key]
-) -> dict[Key, list[ClaimResult]]:
-    groups: dict[Key, list[ClaimResult]] = {}
-    for claim in claims:
-        groups.setdefault(key(claim), []).append(claim)
-    return groups

@@ -21,7 +21,7 @@ from circuitclaims.report.wording import plural
 
 LEAD = (
     "A fit found by search is a lead, not a replication: among many settings, some match by "
-    "chance. Test it on other seeds, and on figures that took no part in the search."
+    "chance. Test it on other seeds, and on values that took no part in the search."
 )
 OWN_SETTINGS = "the recipe's own settings"
 UNKNOWN_SETTING = "A setting of the study's own code."

@@ -47,6 +47,8 @@ class Table:
     rows: Sequence[Sequence[TableValue]]
     notes: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """Lines that a terminal shows under the row with this index."""
+    headings: Mapping[int, str] = field(default_factory=dict)
+    """And the line that it shows above."""
 
     def terminal(self, width: int = UNLIMITED_WIDTH, *, colour: bool = False) -> list[str]:
         """Without empty columns. Where `width` is too little, the widest cells wrap."""
@@ -63,16 +65,19 @@ class Table:
         buffer = io.StringIO()
         colours: Literal["standard"] | None = "standard" if colour else None
         console = Console(file=buffer, color_system=colours, force_jupyter=False)
-        console.size = (width, len(rows))
+        indent = "  " if self.headings else ""
+        console.size = (width - len(indent), len(rows))
         console.print(drawn)
         lines, row_index = [], -1
         for line in [*buffer.getvalue().splitlines(), ""]:
             if Text.from_ansi(line).plain.strip():
-                lines.append(line.rstrip())
+                lines.append(indent + line.rstrip())
                 continue
             for note in map(single_line, self.notes.get(row_index, ())):
                 lines += textwrap.wrap(note, width, initial_indent="    ", subsequent_indent="    ")
             row_index += 1
+            if row_index in self.headings:
+                lines += textwrap.wrap(single_line(self.headings[row_index]), width)
         return lines
 
     def markdown(self) -> str:

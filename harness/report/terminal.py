@@ -1,105 +1,139 @@
-"""What the terminal says about a failed claim, and about the whole run."""
+"""The lines that end a run: what holds, whether anything broke, and where the rest is."""
 
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
-from rich.cells import cell_len
-
-from circuitclaims.judge.results import (
-    ClaimResult,
-    Results,
-    Sample,
-    SourceResult,
-    largest_move_first,
-)
-from circuitclaims.report import reasons, wording
-from circuitclaims.report.tables import Detail, Table
+from circuitclaims.judge.results import ClaimResult, Results, largest_move_first
+from circuitclaims.report import failures, notices, wording
+from circuitclaims.report.listing import SIDES, listing
+from circuitclaims.report.summary import Headline, headlines, studies
+from circuitclaims.report.tables import Table
 
 WIDTH = 100
-MOST_NAMED = 5
-SIGNS = {"lower": "↓", "matches": "≈", "higher": "↑", "apart": "≠"}
-KEY = (
-    "Ours is within the margin of the published figure (≈), above (↑) or below (↓). A figure from "
-    "one run needs 5% of the seeds, which must meet the claim's other such figures too (or else ≠)."
-)
+MOST_LISTED = 20
+SHORTEST_TITLE = 24
+MOVES = {
+    "regressed": "Regressed",
+    "undecided": "Held less often than in the baseline, perhaps by chance",
+    "improved": "Improved on the baseline",
+    "drifted": "Values drifted from the baseline",
+}
 
 
-def explain_failure(claim: ClaimResult) -> str:
-    if claim.verdict == "error":
-        return f"{claim.id}: {claim.error}"
-    facts = {"claim": claim.statement, **failure_facts(claim), "to accept": claim.accept}
-    return "\n".join(
-        [f"{claim.id} {claim.failure}", *(f"  {k:<9}  {v}" for k, v in facts.items() if v)]
-    )
+def summary_lines(
+    results: Results,
+    width: int = WIDTH,
+    *,
+    verbosity: int = 0,
+    colour: bool = False,
+    recording: bool = False,
+    accepting: failures.Accepting = failures.each_command,
+) -> list[str]:
+    """`verbosity` counts pytest's `-v`."""
+    claims, blocks = results.claims, list[list[str]]()
+    if lists_every_check(results, verbosity):
+        blocks.append(listing(claims, width, verbosity=verbosity, colour=colour))
+    if verbosity > 0 and (moved := largest_move_first(claims)):
+        table = _stacked(failures.moves_table(moved)).terminal(width, colour=colour)
+        blocks.append(["Moved from the baseline, largest first:", *table])
+    if len(claims) > MOST_LISTED:
+        blocks += [_headlines(headlines(claims), width), _studies(claims, width)]
+    blocks += [failures.explain(group, accepting) for group in failures.by_cause(claims)]
+    prose = [notices.tally(results)] if verbosity > 0 else []
+    prose += [] if recording else [_gates_answer(claims)]
+    prose += [*_moves(claims), _use_of_more_seeds(claims)]
+    blocks.append(_wrapped([*prose, *notices.alarms(results), *notices.caveats(results)], width))
+    return [line for block in blocks if block for line in ["", *block]]
 
 
-def failure_facts(claim: ClaimResult) -> dict[str, str]:
-    facts = {"expects": wording.whole_rule(claim.rule)}
-    if claim.baseline:
-        facts["then"] = _state(claim, claim.baseline, 1)
-    facts["now"] = _state(claim, claim.sample(), claim.looks)
-    if claim.change:
-        facts["because"] = "; ".join(claim.change.reasons)
-        unchanged = "no setting or training code; look at the claim, the libraries and the seeds"
-        facts["differs"] = "; ".join(claim.differences) or unchanged
-    return {k: text for k, text in facts.items() if text}
+def lists_every_check(results: Results, verbosity: int) -> bool:
+    return verbosity > 0 or len(results.claims) <= MOST_LISTED
 
 
-def summary_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
-    lines = [*measured_lines(results, width, colour=colour), ""]
-    if moved := largest_move_first(results.claims):
-        table = _stacked(moves_table(moved)).terminal(width, colour=colour)
-        lines += ["Moved from the baseline, largest first:", *table, ""]
-    prose = [tally(results), *_open_questions(results), *alarms(results), *caveats(results)]
-    return lines + [line for text in prose for line in _wrapped(text, width)]
+def _headlines(found: Sequence[Headline], width: int) -> list[str]:
+    rows = [[each.title, _holds(each), *_published_and_ours(each)] for each in found]
+    is_overruled = [any(claim.is_overruled for claim in each.claims) for each in found]
+    notes = {row: [each.doubt] for row, each in enumerate(found) if is_overruled[row]}
+    lines = Table(["Headline", "Holds?", "Published", "Measured"], rows, notes).terminal(width)
+    if qualified := sum(bool(each.caveats) for each in found):
+        lines.append(f"The report adds a caveat to {qualified} of these answers.")
+    return lines
 
 
-def measured_lines(results: Results, width: int = WIDTH, *, colour: bool = False) -> list[str]:
-    """Each claim's verdict, and its mean beside the published figure."""
-    header = ["claim", "verdict", "holds", "measured", "published", "95% interval", "baseline"]
-    rows: list[list[str]] = []
-    notes = {}
-    for claim in results.claims:
-        rows += _measured_rows(claim)
-        notes[len(rows) - 1] = _notes(claim)
-    # The last columns go, before any id is folded.
-    for kept in (7, 6, 5):
-        table = Table(header[:kept], [row[:kept] for row in rows])
-        if max(map(cell_len, table.terminal()), default=0) <= width:
-            break
-    key = _wrapped(KEY, width) if any(map(wording.comparisons, results.claims)) else []
-    key += [f"* On settings {wording.AFTERWARDS}."] * any(c.afterwards for c in results.claims)
-    return [*replace(table, notes=notes).terminal(width, colour=colour), *key]
+def _holds(headline: Headline) -> str:
+    counts = {f"{c.held}/{c.usable} {c.replicate}s" for c in headline.claims if c.judged}
+    return ", ".join([headline.effect[0].lower(), *(counts if len(counts) == 1 else ())])
 
 
-def _measured_rows(claim: ClaimResult) -> list[list[str]]:
-    numbers = {
-        line.name: [line.ours, line.published and f"{SIGNS[line.side]} {line.published}"]
-        for line in wording.shown_numbers(claim)
-    }
-    holds = f"{claim.held}/{claim.usable}" if claim.judged else ""
-    then = f"{claim.baseline.held}/{claim.baseline.usable}" if claim.baseline else ""
-    lone = numbers.popitem()[1] if len(numbers) == 1 else ["", ""]
-    marked = f"{claim.id} *" if claim.afterwards else claim.id
-    rows = [[marked, claim.verdict, holds, *lone, wording.interval(claim), then]]
-    rows += [[Detail(name), "", "", *cells, "", ""] for name, cells in numbers.items()]
-    return rows
+def _published_and_ours(headline: Headline) -> list[str]:
+    """For the first value that decides the headline, as ranges over its models."""
+    name = next(iter(headline.claims[0].rule.expect), "")
+    by_name = (wording.comparisons_by_name(claim) for claim in headline.claims)
+    if not (compared := [own[name] for own in by_name if name in own]):
+        return ["", ""]
+    sides = {each.side for each in compared}
+    misses = " or ".join(sorted(SIDES[side] for side in sides - {"matches"}))
+    how = f"some {misses}" if misses and "matches" in sides else misses
+    return [_span([c.published for c in compared]), f"{_span([c.ours for c in compared])} {how}"]
 
 
-def _notes(claim: ClaimResult) -> list[str]:
-    """A line for each number, the last of which takes the remarks."""
-    shown, summaries = wording.shown_numbers(claim), claim.summaries
-    names = [line.name for line in shown]
-    lines = [[wording.precision(summaries[line.name]), line.among_seeds] for line in shown] or [[]]
-    for name, line in zip(names if names[1:] else [], lines, strict=False):
-        line[0] = line[0] and f"{name}: {line[0]}"
-    if left_out := len(claim.seeds) - claim.usable:
-        lines[-1].append(f"{left_out} left out")
-    lines[-1].append(wording.formation(claim))
-    lines[-1] += wording.remarks(claim, is_starred=True)
-    return ["; ".join(filter(None, line)) for line in lines]
+def _span(values: Sequence[str]) -> str:
+    try:
+        low, high = min(values, key=float), max(values, key=float)
+    except ValueError:  # Some are bounds or ranges themselves.
+        return "; ".join(dict.fromkeys(values))
+    return ("–" if float(low) >= 0 else " to ").join(dict.fromkeys([low, high]))
+
+
+def _studies(claims: Sequence[ClaimResult], width: int) -> list[str]:
+    """A row of counts for each study, and what those leave unsaid."""
+    counted = [claim for claim in claims if not claim.afterwards]
+    seen = {claim.verdict for claim in counted}
+    words = {verdict: word for verdict, word in wording.VERDICTS.items() if verdict in seen}
+    room = max(SHORTEST_TITLE, width - sum(len(word) + 2 for word in words.values()))
+    rows = []
+    for study in studies(counted):
+        title = textwrap.shorten(wording.title(study.source), room, placeholder="…")
+        counts = Counter[str](claim.verdict for claim in study.claims)
+        rows.append([title, *(str(counts[verdict]) for verdict in words)])
+    lines = Table(["Checks by study", *words.values()], rows).terminal(width)
+    if weak := sum(claim.verdict == "replicated" and claim.weak_evidence for claim in counted):
+        lines.append(f"Controls also pass {weak} of the replicated checks, so those show little.")
+    if post_hoc := len(claims) - len(counted):
+        lines.append(f"Not counted: {wording.plural(post_hoc, 'check')} on post hoc settings.")
+    return lines
+
+
+def _gates_answer(claims: Sequence[ClaimResult]) -> str:
+    compared = sum(claim.change is not None for claim in claims)
+    if any(claim.regressed for claim in claims) or not any(claim.judged for claim in claims):
+        return ""
+    if compared == len(claims):
+        return "No regression against the baseline."
+    if compared:
+        return f"No regression, but only {compared} of {len(claims)} checks were tested for one."
+    if any(claim.baseline or claim.stale_baseline for claim in claims):
+        return "No check was tested for a regression."
+    return "To catch regressions, record a baseline: --claims-record"
+
+
+def _moves(claims: Sequence[ClaimResult]) -> list[str]:
+    """Movement within seed noise is left out."""
+    moved = largest_move_first(claims)
+    ids = {kind: [c.id for c in moved if c.change and c.change.kind == kind] for kind in MOVES}
+    return [f"{MOVES[kind]}: {wording.a_few(own)}" for kind, own in ids.items() if own]
+
+
+def _use_of_more_seeds(claims: Sequence[ClaimResult]) -> str:
+    judged = [claim for claim in claims if claim.judged]
+    open_ = Counter(question for claim in judged for question in claim.open_questions)
+    could = [
+        f"change {wording.plural(open_['verdict'], 'verdict')}" * bool(open_["verdict"]),
+        f"show a regression in {wording.plural(open_['gate'], 'check')}" * bool(open_["gate"]),
+    ]
+    ending = ": --claims-settle" if any(c.open_questions and c.looks == 1 for c in judged) else "."
+    return f"More seeds could {' or '.join(filter(None, could))}{ending}" if open_ else ""
 
 
 def _stacked(moves: Table) -> Table:
@@ -108,105 +142,6 @@ def _stacked(moves: Table) -> Table:
     return Table(moves.header[:2], [row[:2] for row in moves.rows], notes)
 
 
-def _open_questions(results: Results) -> list[str]:
-    known = [claim for claim in results.claims if claim.settled is not None]
-    if not known:
-        return []
-    settled = f"Settled verdicts: {sum(bool(c.settled) for c in known)} of {len(known)}."
-    if undecided := [claim.id for claim in known if "gate" in claim.open_questions]:
-        settled += f" The gate could have missed a fall in {wording.checks(undecided)}."
-    can_settle = any(claim.open_questions and claim.looks == 1 for claim in known)
-    return [settled + " --claims-settle adds seeds where they are needed." * can_settle]
-
-
-def _wrapped(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_on_hyphens=False, break_long_words=False)
-
-
-def tally(results: Results) -> str:
-    """Results on settings that were found afterwards are no replication, and count apart."""
-    sentences = []
-    for found, what in ((False, ""), (True, " on settings found afterwards")):
-        claims = [claim for claim in results.claims if bool(claim.afterwards) == found]
-        counts = Counter(claim.verdict for claim in claims)
-        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
-        if counts:
-            sentences.append(f"{wording.claims_and_checks(claims)}{what}: {verdicts}.")
-    return " ".join(sentences) or "No claims."
-
-
-def alarms(results: Results) -> list[str]:
-    """What went wrong with the run as a whole."""
-    run = results.run
-    lines = [] if results.complete else [" ".join(["This run is not complete.", *run.problems])]
-    if run.missing:
-        lines.append(
-            f"The baseline has claims that this run lacks: {', '.join(run.missing)}. They were "
-            "skipped, or are gone. If that is intended, delete their entries."
-        )
-    return lines + run.failures
-
-
-def caveats(results: Results) -> list[str]:
-    """What a reader must know before trusting the table."""
-    run, lines = results.run, []
-    if run.partial:
-        lines.append(f"This run is partial. {run.partial}")
-    if run.overrides:
-        lines.append(f"Settings were overridden: {', '.join(run.overrides)}.")
-    if outside := [name for name, model in results.models.items() if model.stands_in]:
-        lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
-    if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
-        lines.append(
-            f"The baseline is stale for {', '.join(stale)}: the rule or the parameters have "
-            "changed since. Such a claim is not gated until it is recorded again."
-        )
-    return [*lines, *about_files(results), *(f"Warning: {warning}" for warning in run.warnings)]
-
-
-def about_files(results: Results) -> list[str]:
-    changed = (
-        d for c in results.claims for d in c.differing if (d.of, d.name) == ("code", "files")
-    )
-    lines = [f"{text} since the baseline." for text in reasons.differences(changed)]
-    return lines + [line for pair in results.models.items() for line in how_read(*pair)]
-
-
-def how_read(name: str, model: SourceResult) -> list[str]:
-    """What was assumed about a source's files, and which of them were left out."""
-    lines = []
-    if model.shown and model.assumed:
-        listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
-        lines.append(f"{name} is read with {listed}, which its weights cannot show.")
-    if named := [f"{file} ({reason})" for file, reason in model.left_out.items()]:
-        more = f", and {len(named) - MOST_NAMED} more" if named[MOST_NAMED:] else ""
-        lines.append(f"Left out of {name}: {', '.join(named[:MOST_NAMED])}{more}.")
-    return lines
-
-
-def moves_table(claims: Sequence[ClaimResult]) -> Table:
-    rows = [
-        [
-            claim.id,
-            wording.CHANGES[claim.change.kind]
-            or ("within seed noise" if claim.varies else "the same values"),
-            _brief(claim, claim.baseline),
-            _brief(claim),
-        ]
-        for claim in claims
-        if claim.change and claim.baseline
-    ]
-    return Table(["claim", "change", "then", "now"], rows)
-
-
-def _brief(claim: ClaimResult, earlier: Sample | None = None) -> str:
-    side = earlier or claim
-    return "; ".join([f"{side.verdict}, {wording.counted(side)}", *wording.means(claim, earlier)])
-
-
-def _state(claim: ClaimResult, sample: Sample, looks: int) -> str:
-    means = (
-        wording.named(name, wording.mean(sample, name, looks, *wording.bands_of(claim, name)))
-        for name in sample.values
-    )
-    return "; ".join([f"{sample.verdict}, holds in {wording.counted(sample)}", *means])
+def _wrapped(texts: Sequence[str], width: int) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, break_on_hyphens=False, break_long_words=False)
+    return [line for text in texts for line in wrapper.wrap(text)]

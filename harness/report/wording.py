@@ -279,7 +279,7 @@ def doubt(claim: ClaimResult) -> str:
     if claim.settled is None:
         return ""
     own = "settled" if claim.settled else "not settled"
-    if claim.baseline_settled in (None, claim.verdict):
+    if not claim.is_overruled:
         return "" if claim.settled else own
     return f"{own}, and the baseline has settled on {claim.baseline_settled}"
 
@@ -297,21 +297,31 @@ def formation(claim: ClaimResult) -> str:
     return f"it holds from step {claim.holds_from:,}, the first snapshot"
 
 
-def remarks(claim: ClaimResult, *, is_starred: bool = False) -> list[str]:
-    sample = claim.sample()
-    not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
+def remarks(claim: ClaimResult) -> list[str]:
     found = [
         CHANGES[claim.change.kind] if claim.change else "",
         doubt(claim),
-        AFTERWARDS if claim.afterwards and not is_starred else "",
+        AFTERWARDS if claim.afterwards else "",
+        "weak evidence" if claim.weak_evidence else "",
+    ]
+    return [*filter(None, found), *oddities(claim)]
+
+
+def oddities(claim: ClaimResult) -> list[str]:
+    sample = claim.sample()
+    not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
+    found = [
         f"{claim.identical} identical samples count as one" if claim.identical else "",
         "stale baseline" if claim.stale_baseline else "",
-        "weak evidence" if claim.weak_evidence else "",
         "no control" if claim.control and not claim.control_measured else "",
         f"{plural(not_finite, 'value')} not finite" if not_finite else "",
         "failed" if claim.failure and not claim.regressed else "",
     ]
-    return [remark for remark in found if remark]
+    return list(filter(None, found))
+
+
+def a_few(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f", and {len(names) - most} more" * (len(names) > most)
 
 
 def plural(count: int, noun: str) -> str:

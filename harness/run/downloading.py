@@ -11,7 +11,7 @@ from circuitclaims.model_zoo.files import require_writable, write_atomically
 from circuitclaims.model_zoo.store.downloads import Address
 from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.weight_files.state_dicts import LARGEST_FILE
-from circuitclaims.run.events import Emit, Progressed, Queued, Warned, progress_reporter
+from circuitclaims.run.events import Emit, Job, Progressed, Queued, Warned, progress_reporter
 
 
 def download(zoo: Path, emit: Emit, address: Address) -> Path:
@@ -36,7 +36,7 @@ def _is_sound(path: Path, address: Address) -> bool:
 
 def _fetch(address: Address, path: Path, emit: Emit) -> None:
     job, title, failed = address.entry, visible(address.parts[-1]), 1
-    emit(Queued(costs={job: 1}))
+    emit(Queued(jobs={job: Job(name=title, scale=job)}))
     report = partial(progress_reporter(emit, job, title), "downloading")
     report(0)
     try:

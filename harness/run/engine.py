@@ -167,7 +167,7 @@ class Engine:
             if self._as_trained.get(name, loaded) != loaded:
                 raise InputError(
                     f"{name} needs more seeds, but a fixture or a test has changed something that "
-                    "its training reads; undo that, or give --zoo-seeds and do not settle"
+                    "its training reads; undo that, or use --zoo-seeds in place of --claims-settle"
                 )
         more, snapshots = seeds[len(so_far.seeds) :], self.plan.options.history
         self._train(

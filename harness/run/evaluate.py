@@ -12,10 +12,12 @@ from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
+from circuitclaims.report.listing import listing
+from circuitclaims.report.notices import about_files, tally
 from circuitclaims.report.page import notebook_html
 from circuitclaims.report.reasons import broken_evidence
 from circuitclaims.report.tables import seed_rows
-from circuitclaims.report.terminal import about_files, measured_lines, tally
+from circuitclaims.report.terminal import WIDTH
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Coverage, Engine
@@ -54,7 +56,7 @@ class Evaluation(Results):
             if fault
         ]
         after = [*about_files(self), *self.run.problems, *faults]
-        return "\n".join([*measured_lines(self), tally(self), *after])
+        return "\n".join([*listing(self.claims, WIDTH, verbosity=2), tally(self), *after])
 
     __str__ = __repr__
 

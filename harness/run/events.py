@@ -12,7 +12,7 @@ from circuitclaims.judge.results import ClaimResult, ModelFile, Question, Source
 
 SECONDS_BETWEEN_EVENTS = 0.2
 
-Stage = Literal["downloading", "compiling", "training", "done"]
+Stage = Literal["waiting", "downloading", "compiling", "training", "done"]
 
 
 class Planned(BaseModel):
@@ -41,10 +41,19 @@ class Refused(BaseModel):
     reason: str
 
 
+class Job(BaseModel):
+    """Models that the zoo lacks, and that are made together."""
+
+    name: str
+    models: int = 1
+    cost: float = 1.0
+    scale: str = ""
+    """Only jobs on the same scale have costs that can be compared."""
+
+
 class Queued(BaseModel):
     kind: Literal["queued"] = "queued"
-    costs: dict[str, float]
-    """The rough size of each job that the zoo lacks."""
+    jobs: dict[str, Job]
 
 
 class Progressed(BaseModel):
@@ -100,16 +109,25 @@ _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="
 
 
 def progress_reporter(emit: Emit, job: str, title: str) -> Callable[..., None]:
-    """It takes the fields of a `Status`, and passes on a few a second, and every new stage."""
-    due, latest = 0.0, ""
+    """It takes the fields of a `Status`."""
 
     def report(stage: Stage, share: float = 0.0, step: int = 0) -> None:
+        emit(Progressed(job=job, title=title, stage=stage, share=share, step=step))
+
+    return throttled(report)
+
+
+def throttled(report: Callable[..., None]) -> Callable[..., None]:
+    """It passes on a few reports a second, and every new stage."""
+    due, latest = 0.0, ""
+
+    def now_and_then(stage: Stage, *position: float) -> None:
         nonlocal due, latest
         if time.monotonic() >= due or stage != latest:
             due, latest = time.monotonic() + SECONDS_BETWEEN_EVENTS, stage
-            emit(Progressed(job=job, title=title, stage=stage, share=share, step=step))
+            report(stage, *position)
 
-    return report
+    return now_and_then
 
 
 def encode(event: Event) -> str:

@@ -14,8 +14,8 @@ from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
 from circuitclaims.model_zoo.sources.source import MOST_CELLS, ModelSource
+from circuitclaims.report.notices import tally
 from circuitclaims.report.sweep_view import label
-from circuitclaims.report.terminal import tally
 from circuitclaims.report.wording import checks, plural
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
@@ -28,7 +28,7 @@ class SweepPlan:
         if options.recording or options.checkpoints:
             raise InputError("a sweep takes neither --claims-record nor --zoo-checkpoint")
         if options.settle:
-            raise InputError("a sweep takes no --claims-settle; give every cell more --zoo-seeds")
+            raise InputError("a sweep takes no --claims-settle; ask for more with --zoo-seeds")
         if options.history:
             raise InputError("a sweep takes no --claims-history; pass that to pytest itself")
         self._sweep, self._cases, self._emit = sweep, cases, emit
@@ -55,8 +55,11 @@ class SweepPlan:
             ]
         seeds = {s: len(self._options.seeds or s.default_seeds()) for s in self._sources}
         models = sum(seeds[source] for source, _ in recipes if source.is_trained)
-        cells, claims = plural(len(self._sweep.cells), "cell"), checks([*map(repr, self._cases)])
-        return f"{cells} × {claims}, on at most {plural(models, 'trained model')}"
+        cells, claims = (
+            plural(len(self._sweep.cells), "combination"),
+            checks([*map(repr, self._cases)]),
+        )
+        return f"{cells} of settings × {claims}, on at most {plural(models, 'trained model')}"
 
     def request(self, scheduler: Scheduler) -> str:
         """Queue the training, cell by cell, and say how much the zoo lacks."""
@@ -118,7 +121,7 @@ def _override(item: tuple[str, str]) -> Override:
 
 def _require_few(cells: int) -> None:
     if cells > MOST_CELLS:
-        raise InputError(f"the grid has {cells:,} cells, and the limit is {MOST_CELLS:,}")
+        raise InputError(f"the grid has {cells:,} combinations, and the limit is {MOST_CELLS:,}")
 
 
 def parse_grid(axes: Sequence[str]) -> list[dict[str, str]]:

@@ -16,7 +16,7 @@ from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.weight_files.finding import Files
 from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
-from circuitclaims.report.terminal import how_read
+from circuitclaims.report.notices import how_read
 from circuitclaims.run.downloading import download
 from circuitclaims.run.measuring import label_of
 from circuitclaims.run.options import Options

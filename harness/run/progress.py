@@ -3,27 +3,34 @@
 import threading
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial
 from typing import Self, TextIO
 
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    Progress,
-    TaskID,
-    TaskProgressColumn,
-    TextColumn,
-    TimeRemainingColumn,
-)
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from circuitclaims.model_zoo.errors import visible
 from circuitclaims.report.reasons import OPEN_QUESTIONS
-from circuitclaims.report.wording import plural
+from circuitclaims.report.wording import a_few, plural
 from circuitclaims.run.events import Event, Progressed, Queued, Settling, Warned
+from circuitclaims.run.work import Work
 
-SECONDS_BETWEEN_LINES = 10
 MOST_BARS = 8
+BAR_WIDTH = 20
+ANNOUNCEMENTS = {
+    "training": "Training {}. Later runs reuse the models.",
+    "downloading": "Downloading {}.",
+    "compiling": "Compiling the fast training step. This happens once, and can take a minute.",
+}
+ACTIVITIES = {
+    "training": "training",
+    "downloading": "downloading",
+    "compiling": "compiling for",
+    "waiting": "waiting for another run to train",
+}
 
 
 def display_on(file: TextIO) -> "Display":
@@ -38,14 +45,18 @@ def terminal_console(file: TextIO) -> Console | None:
 
 
 class Display:
+    """It says when work starts and ends, and how it stands at steady intervals between."""
+
+    seconds_between_updates = 15.0
+
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
+        self._work = Work()
         self._warned: set[str] = set()
-        self._started: dict[tuple[str, str], float] = {}
-        self._titles: dict[str, str] = {}
-        self._last_line: dict[str, float] = {}
-        self._under_way: dict[tuple[str, str], tuple[float, float]] = {}
-        self._showing = threading.Lock()
+        self._announced: set[str] = set()
+        self._started = 0.0
+        self._stop: threading.Event | None = None
+        self._showing = threading.RLock()
 
     def __call__(self, event: Event) -> None:
         with self._showing:
@@ -57,9 +68,9 @@ class Display:
                 who = " and ".join(event.models)
                 self.say(visible(f"{event.seeds} seeds of {who}, for {event.claim_id}: {why}"))
             elif isinstance(event, Queued):
-                self._expect(event.costs)
-            elif isinstance(event, Progressed):
-                self._show(event)
+                self._work.expect(event.jobs)
+            elif isinstance(event, Progressed) and event.job in self._work.unfinished:
+                self._note(event)
 
     def __enter__(self) -> Self:
         return self
@@ -69,27 +80,100 @@ class Display:
 
     def close(self) -> None:
         """Give the terminal back, however the run ended."""
+        with self._showing:
+            if self._stop:
+                self._stop.set()
+            self._stop, self._announced = None, set()
 
-    def _expect(self, costs: dict[str, float]) -> None:
-        pass
+    def _note(self, event: Progressed) -> None:
+        work = self._work
+        work.note(event, time.monotonic())
+        if work.under_way and not self._stop:
+            self._started, self._stop = time.monotonic(), threading.Event()
+            threading.Thread(target=self._keep_updating, args=[self._stop], daemon=True).start()
+        if event.stage in ANNOUNCEMENTS.keys() - self._announced:
+            self._announced.add(event.stage)
+            names = dict.fromkeys(job.name for job in work.unfinished.values())
+            self.say(visible(ANNOUNCEMENTS[event.stage].format(a_few(list(names)))))
+        if self._stop and not work.unfinished:
+            self.close()
+            failed = f"; {work.failed} failed" if work.failed else ""
+            self.say(f"{plural(work.done, 'model')} ready after {self._elapsed()}{failed}.")
 
-    def _show(self, event: Progressed) -> None:
-        now = time.monotonic()
-        if event.stage == "done":
-            if started := self._started.pop((event.job, "training"), None):
-                ending = f"; {event.failed} failed" if event.failed else ""
-                self.say(f"  {self._titles[event.job]}: done in {now - started:.0f} s{ending}")
-        elif (event.job, event.stage) not in self._started:
-            self._started[event.job, event.stage] = self._last_line[event.job] = now
-            self._titles[event.job] = event.title
-            self.say(f"{event.stage} {event.title}")
-        elif event.share:
-            # The first step may compile, so the pace is taken from there on.
-            since, share = self._under_way.setdefault((event.job, event.stage), (now, event.share))
-            if event.share > share and now - self._last_line[event.job] > SECONDS_BETWEEN_LINES:
-                self._last_line[event.job] = now
-                left = (now - since) * (1 - event.share) / (event.share - share)
-                self.say(f"  {event.title}: {event.share:.0%}, about {_duration(left)} left")
+    def _keep_updating(self, stop: threading.Event) -> None:
+        """A thread of its own, since a compiler or a user's `train` reports nothing."""
+        while not stop.wait(self.seconds_between_updates):
+            with self._showing:
+                if not stop.is_set():
+                    self._update()
+
+    def _update(self) -> None:
+        work = self._work
+        jobs = [
+            f"{ACTIVITIES[event.stage]} {work.unfinished[key].name} {_position(event)}".strip()
+            for key, event in work.under_way.items()
+        ]
+        whole = ", ".join(filter(None, [self._count(), self._time_left()]))
+        self.say(visible(f"  {self._elapsed()}: {whole}" + f"; {a_few(jobs, 2)}" * bool(jobs)))
+
+    def _count(self) -> str:
+        return f"{self._work.done} of {plural(self._work.models, 'model')}"
+
+    def _elapsed(self) -> str:
+        return _duration(time.monotonic() - self._started)
+
+    def _time_left(self) -> str:
+        seconds = self._work.seconds_left()
+        return "" if seconds is None else f"about {_duration(seconds)} left"
+
+
+class Bars(Display):
+    """A bar for all the work, and one for each chunk of seeds under way."""
+
+    seconds_between_updates = 0.25
+
+    def __init__(self, console: Console, start_line: Callable[[], None] = lambda: None) -> None:
+        super().__init__(self._say)
+        self._console, self._start_line = console, start_line
+        self._live: Live | None = None
+
+    def close(self) -> None:
+        with self._showing:
+            super().close()
+            if self._live:
+                self._live.stop()
+            self._live = None
+
+    def _say(self, line: str) -> None:
+        self._start_line()
+        self._console.out(line, highlight=False)
+
+    def _update(self) -> None:
+        work, bars = self._work, Table.grid(padding=(0, 1))
+        bars.add_row(self._count(), _bar(work.share), self._time_left() or self._elapsed())
+        for event in list(work.under_way.values())[:MOST_BARS]:
+            title = Text(visible(f"{ACTIVITIES[event.stage]} {event.title}"))
+            bars.add_row(title, _bar(event.share), _position(event))
+        if not self._live:
+            self._start_line()
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                # pytest and the sweep have their own use for these two.
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._live.update(bars, refresh=True)
+
+
+def _bar(share: float) -> ProgressBar:
+    return ProgressBar(1, share, BAR_WIDTH, pulse=not share)
+
+
+def _position(event: Progressed) -> str:
+    return f"{event.share:.0%}" if event.share else f"step {event.step:,}" if event.step else ""
 
 
 def _duration(seconds: float) -> str:
@@ -97,77 +181,3 @@ def _duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s"
-
-
-class Bars(Display):
-    """A bar for all the work, and one for each chunk of seeds under way."""
-
-    def __init__(self, console: Console, start_line: Callable[[], None] = lambda: None) -> None:
-        super().__init__(self._say)
-        self._start_line = start_line
-        self._progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            TextColumn("left"),
-            console=console,
-            transient=True,
-            refresh_per_second=4,
-            # pytest and the sweep have their own use for these two.
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        self._whole = self._progress.add_task("all models", start=False)
-        self._costs: dict[str, float] = {}
-        self._shares: dict[str, float] = {}
-        self._done: set[str] = set()
-        self._bars: dict[str, TaskID] = {}
-        self._failed = 0
-
-    def close(self) -> None:
-        if self._progress.live.is_started:
-            self._progress.stop()
-
-    def _say(self, line: str) -> None:
-        self._start_line()
-        self._progress.console.out(line, highlight=False)
-
-    def _expect(self, costs: dict[str, float]) -> None:
-        # Each of xdist's workers queues the same jobs, and reports each as done.
-        self._costs = costs | self._costs
-
-    def _show(self, event: Progressed) -> None:
-        if event.job in self._done:
-            return
-        progress = self._progress
-        if event.stage == "done":
-            self._done.add(event.job)
-            self._failed += event.failed
-            if event.job in self._bars:
-                progress.remove_task(self._bars.pop(event.job))
-        else:
-            self._draw(event)
-        self._shares[event.job] = 1 if event.stage == "done" else event.share
-        completed = sum(self._costs[job] * share for job, share in self._shares.items())
-        progress.update(self._whole, total=sum(self._costs.values()), completed=completed)
-        if len(self._done) == len(self._costs) and progress.live.is_started:
-            self.close()
-            took = timedelta(seconds=round(progress.tasks[0].elapsed or 0))
-            ending = f"; {plural(self._failed, 'seed')} failed" if self._failed else ""
-            self.say(f"Filled the zoo in {took}{ending}.")
-
-    def _draw(self, event: Progressed) -> None:
-        progress, title = self._progress, f"{event.stage} {event.title}"
-        if not progress.live.is_started:
-            self._start_line()
-            progress.start_task(self._whole)
-            progress.start()
-        if event.job not in self._bars and len(self._bars) < MOST_BARS:
-            # It pulses until there is a share to show, which a user's own `train` never gives.
-            self._bars[event.job] = progress.add_task(title, total=None)
-        if event.job in self._bars:
-            total = 1 if event.share else None
-            progress.update(
-                self._bars[event.job], description=title, total=total, completed=event.share
-            )

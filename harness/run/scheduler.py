@@ -19,7 +19,7 @@ from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, lead
 from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
-from circuitclaims.run.events import Emit, Progressed, Queued, Warned, progress_reporter
+from circuitclaims.run.events import Emit, Job, Progressed, Queued, Warned, progress_reporter
 from circuitclaims.run.options import Options
 
 Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
@@ -42,7 +42,7 @@ class Scheduler:
 
     def request(self, chunks: Iterable[Chunk]) -> int:
         """Queue what the zoo lacks, longest first, and return how many models that is."""
-        lacking, costs = 0, {}
+        jobs = {}
         for chunk in sorted(
             chunks, key=lambda chunk: -chunk.models.workload.cost * len(chunk.seeds)
         ):
@@ -52,14 +52,16 @@ class Scheduler:
                 folder = self.zoo.folder / chunk.models.folder
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
                 self._queue.append(chunk)
-                lacking += len(missing)
-                costs[_job(chunk)] = chunk.models.workload.cost * len(missing)
+                _, cost, scale = chunk.models.workload
+                jobs[_job(chunk)] = Job(
+                    name=chunk.name, models=len(missing), cost=cost * len(missing), scale=scale
+                )
             self._jobs[_job(chunk)] = Future()
             if not missing:
                 self._jobs[_job(chunk)].set_result(None)
-        if costs:
-            self._emit(Queued(costs=costs))
-        return lacking
+        if jobs:
+            self._emit(Queued(jobs=jobs))
+        return sum(job.models for job in jobs.values())
 
     @property
     def waiting(self) -> list[Chunk]:
@@ -107,6 +109,7 @@ class Scheduler:
             self._queue.append(chunk)
             if (passed_over := passed_over + 1) >= len(self._queue):
                 passed_over = 0
+                self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="waiting"))
                 time.sleep(SECONDS_BETWEEN_POLLS)
 
     def _finish(self, chunk: Chunk, train: Train) -> None:
@@ -186,7 +189,7 @@ class Scheduler:
         if fallback := metadata["fallback"]:
             self.zoo.warn(f"{name}: {fallback}, so it was trained again by autograd")
         elif hardware.backend == "fused" != metadata["backend"]:
-            self.zoo.warn(f"{name} is no model that the fused step covers, so autograd trained it")
+            self.zoo.warn(f"the fused step cannot train a model like {name}, so autograd did")
 
     def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
         def lacks(seed: int) -> bool:

@@ -31,6 +31,7 @@ from circuitclaims.model_zoo.sources.trainable import (
     Status,
     ZooModels,
 )
+from circuitclaims.run.events import throttled
 from circuitclaims.run.scheduler import Scheduler
 
 SECONDS_TO_CONNECT = 15
@@ -192,10 +193,11 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 def _serve(pipe: Connection) -> None:
     """Answers each job with its progress, and then its outcomes or why there are none."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    report = throttled(lambda *status: pipe.send(Status(*status)))
     with suppress(EOFError, OSError, KeyboardInterrupt):
         while job := pipe.recv():
             try:
-                pipe.send(train_packed(job, pipe.send))
+                pipe.send(train_packed(job, lambda status: report(*status)))
             except Exception as error:
                 pipe.send(one_line(error))
 

@@ -41,7 +41,7 @@ def code_digest(value: Any, describer: Describer | None = None) -> str:
     try:
         return METHOD + digest((describer or describer_for(value)).describe(value))
     except RecursionError:
-        raise Unkeyable("it reads a value that is nested too deeply to be keyed") from None
+        raise Unkeyable("it reads a value that is nested too deeply") from None
 
 
 def code_only_digest(code: Any) -> str:

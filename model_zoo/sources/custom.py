@@ -18,7 +18,13 @@ from circuitclaims.model_zoo.randomness import Generator, generator_state, seede
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
-from circuitclaims.model_zoo.sources.trainable import Chunk, Keying, OnProgress, TrainableSource
+from circuitclaims.model_zoo.sources.trainable import (
+    Chunk,
+    Keying,
+    OnProgress,
+    Status,
+    TrainableSource,
+)
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
 from circuitclaims.model_zoo.weight_files.finding import Files
 from circuitclaims.model_zoo.weight_files.module_loader import ModuleLoader
@@ -113,7 +119,9 @@ class CustomRecipe(TrainableSource):
         _require_new_weights(self.untrained(seed), self.untrained(seed))
         with _no_draws_from(chunk.models.keying.generators), seeded(seed), torch.enable_grad():
             model = self._builder(seed, device).to(device).train()
-            watcher = ModuleWatcher(model, chunk.snapshots)
+            watcher = ModuleWatcher(
+                model, chunk.snapshots, lambda step: on_progress(Status("training", step=step))
+            )
             arguments = self._builder.arguments(self._fit, seed, device)
             own = parameters.get("snapshot")
             # Without a history to take, a default of the user's own stays in force.

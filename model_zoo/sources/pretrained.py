@@ -84,7 +84,9 @@ class Pretrained(ModelSource):
         if self._is_local:
             files = sorted(f for f in Path(self._model).glob("[!.]*") if f.suffix in MODEL_FILES)
             if not any(file.suffix == ".safetensors" for file in files):
-                raise InputError(f"{self.name}: {self._model} is no folder of safetensors weights")
+                raise InputError(
+                    f"{self.name}: {self._model} is not a folder of safetensors weights"
+                )
             return digests.inputs_digest(list(map(str, files)))
         from huggingface_hub import hf_hub_download
 

@@ -113,7 +113,7 @@ class Released(FileSource):
             loader: Loader = LensLoader(settings, task)
         elif task is None and callable(build):
             if unused := (builder := Builder(build, settings)).unused_by(build):
-                raise InputError(f"{name}: the setting {min(unused)!r} is no parameter of build")
+                raise InputError(f"{name}: the setting {min(unused)!r} is not a parameter of build")
             loader = ModuleLoader(builder)
         else:
             raise InputError(

@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from torch import Tensor, nn
 
@@ -43,17 +43,18 @@ class StackWatcher:
 class ModuleWatcher:
     """The `snapshot` that a user's `train` calls. Nobody knows which call will be the last."""
 
-    def __init__(self, model: nn.Module, count: int) -> None:
-        self._model, self._count = model, count
+    def __init__(self, model: nn.Module, count: int, on_step: Callable[[int], None]) -> None:
+        self._model, self._count, self._on_step = model, count, on_step
         self._states: dict[int, dict[str, object]] = {}
         self._fault: str | None = None
 
     def __call__(self, step: int) -> None:
-        if not self._count:
-            return
         # Raising would end the training, and so asking for a history would change a verdict.
         self._fault = self._fault or self._fault_in(step)
         if self._fault:
+            return
+        self._on_step(int(step))
+        if not self._count:
             return
         step, state = int(step), self._model.state_dict()
         if any(map(nn.parameter.is_lazy, state.values())):

@@ -176,7 +176,7 @@ class ModelSource(Keyed):
             # A sweep also has a cell for the source's own settings.
             room = MOST_CELLS - 1 - sum(map(len, by_setting.values()))
             if isinstance(listed, Sequence | np.ndarray) and len(listed[room : room + 1]):
-                raise InputError(f"has too many values: a sweep's limit is {MOST_CELLS:,} cells")
+                raise InputError(f"has too many values: a sweep can try {MOST_CELLS:,}")
             values = listed.tolist() if isinstance(listed, np.ndarray) else listed
             if key not in self.setting_values():
                 known = ", ".join(self.setting_values()) or "none"

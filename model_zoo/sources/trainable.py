@@ -60,6 +60,8 @@ class Workload(NamedTuple):
     """How many seeds to train at once."""
     cost: float = 3e8
     """Roughly how many numbers one seed's training computes. By default, a few seconds' worth."""
+    scale: str = ""
+    """Where the cost is a mere guess, the name of the models that are known to take as long."""
 
 
 @dataclass
@@ -97,7 +99,7 @@ class TrainableSource(ModelSource):
         try:
             self._read_code(keying)
         except Unkeyable as error:
-            raise InputError(f"{self.name} cannot be keyed: {error}") from error
+            raise InputError(f"cannot tell when {self.name} needs retraining: {error}") from error
         if self.inputs:
             keying.code["inputs"] = digests.inputs_digest(self.inputs)
         key = digest([keying.code, keying.settings])
@@ -138,7 +140,7 @@ class TrainableSource(ModelSource):
         return {}
 
     def workload(self) -> Workload:
-        return Workload()
+        return Workload(scale=str((self.name, self.overrides)))
 
     def require_room_for(self, snapshots: int) -> None:
         """Raise if a seed's snapshots would be too large."""
@@ -219,11 +221,14 @@ class Chunk:
     snapshots: int = 0
 
     def __str__(self) -> str:
-        name = " ".join([self.source.name, *map("=".join, self.source.overrides.items())])
         if len(self.seeds) == 1:
-            return f"{name}, seed {self.seeds[0]}"
+            return f"{self.name}, seed {self.seeds[0]}"
         shown = [*self.seeds[:2], "...", self.seeds[-1]] if self.seeds[3:] else [*self.seeds]
-        return f"{name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
+        return f"{self.name}, {len(self.seeds)} seeds ({', '.join(map(str, shown))})"
+
+    @property
+    def name(self) -> str:
+        return " ".join([self.source.name, *map("=".join, self.source.overrides.items())])
 
     @property
     def source(self) -> TrainableSource:

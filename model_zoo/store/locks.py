@@ -48,7 +48,9 @@ class Locks:
         self._last_change[path] = touched, since if touched == before else now
         if touched != before or now - since < SECONDS_UNTIL_ABANDONED:
             return False
-        self._warn(f"the holder of {path.parent.name}/{path.name} seems gone; going on regardless")
+        self._warn(
+            f"the run that locked {path.parent.name}/{path.name} seems gone, so this one goes on"
+        )
         return True
 
 

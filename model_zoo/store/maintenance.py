@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
@@ -35,6 +36,14 @@ def read_sound(path: Path) -> bytes:
         raise InputError(f"cannot be read: {error.strerror}") from error
     verified(contents, path.as_posix())
     return contents
+
+
+def stored_settings(path: Path) -> dict[str, Any]:
+    """Empty for a damaged file, which `zoo verify` reports."""
+    try:
+        return dict(verified(path.read_bytes(), path.as_posix()).metadata.get("settings", {}))
+    except (InputError, OSError):
+        return {}
 
 
 def publish(zoo: Path, destination: Path) -> tuple[int, list[str]]:

@@ -76,7 +76,7 @@ class Skipped:
 
 def read_bytes(path: Path) -> bytes:
     if not path.is_file():
-        raise InputError("it is a broken link, or no regular file")
+        raise InputError("it is a broken link, or not a regular file")
     _require_small(path.stat().st_size)
     contents = path.read_bytes()
     if not contents:

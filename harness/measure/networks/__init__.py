@@ -24,7 +24,7 @@ def network_of(model: AnyModel) -> Network:
     if isinstance(model, nn.Module):
         return ModuleNetwork(model)
     raise InputError(
-        f"an instrument takes a Model, a TransformerBridge or a module, got {type(model).__name__}"
+        f"model must be a Model, a TransformerBridge or a module, got {type(model).__name__}"
     )
 
 

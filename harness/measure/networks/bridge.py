@@ -128,7 +128,7 @@ class BridgeNetwork(Transformer):
         if width != stream:
             raise InputError(
                 f"the embedding has a width of {width}, and the residual stream of {stream}. This "
-                "instrument would leave out the projection between them; use ablation or patching"
+                "measurement would leave out the projection between them; use ablation or patching"
             )
 
     def require_plain_stream(self) -> None:

@@ -1,0 +1,68 @@
+"""What a reader must know about a run as a whole, in the terminal and on the page."""
+
+from collections import Counter
+
+from circuitclaims.judge.results import Results, SourceResult
+from circuitclaims.report import reasons, wording
+
+MOST_NAMED = 5
+
+
+def tally(results: Results) -> str:
+    """Results on post hoc settings are no replication, and count apart."""
+    sentences = []
+    for found, what in ((False, ""), (True, " on post hoc settings")):
+        claims = [claim for claim in results.claims if bool(claim.afterwards) == found]
+        counts = Counter(claim.verdict for claim in claims)
+        verdicts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+        if counts:
+            sentences.append(f"{wording.claims_and_checks(claims)}{what}: {verdicts}.")
+    return " ".join(sentences) or "No claims."
+
+
+def alarms(results: Results) -> list[str]:
+    """What went wrong with the run as a whole."""
+    run = results.run
+    lines = [] if results.complete else [" ".join(["This run is not complete.", *run.problems])]
+    if run.missing:
+        lines.append(
+            f"The baseline has claims that this run lacks: {', '.join(run.missing)}. They were "
+            "skipped, or are gone. If that is intended, delete their entries."
+        )
+    return lines + run.failures
+
+
+def caveats(results: Results) -> list[str]:
+    """What a reader must know before trusting the table."""
+    run, lines = results.run, []
+    if run.partial:
+        lines.append(f"This run is partial. {run.partial}")
+    if run.overrides:
+        lines.append(f"Settings were overridden: {', '.join(run.overrides)}.")
+    if outside := [name for name, model in results.models.items() if model.stands_in]:
+        lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
+    if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
+        lines.append(
+            f"The baseline is stale for {', '.join(stale)}: the rule or the parameters have "
+            "changed since. Such a claim cannot regress until it is recorded again."
+        )
+    return [*lines, *about_files(results), *(f"Warning: {warning}" for warning in run.warnings)]
+
+
+def about_files(results: Results) -> list[str]:
+    changed = (
+        d for c in results.claims for d in c.differing if (d.of, d.name) == ("code", "files")
+    )
+    lines = [f"{text} since the baseline." for text in reasons.differences(changed)]
+    return lines + [line for pair in results.models.items() for line in how_read(*pair)]
+
+
+def how_read(name: str, model: SourceResult) -> list[str]:
+    """What was assumed about a source's files, and which of them were left out."""
+    lines = []
+    if model.shown and model.assumed:
+        listed = ", ".join(f"{key}={model.settings[key]}" for key in model.assumed)
+        lines.append(f"{name} is read with {listed}, which its weights cannot show.")
+    if named := [f"{file} ({reason})" for file, reason in model.left_out.items()]:
+        lines.append(f"Left out of {name}: {wording.a_few(named, MOST_NAMED)}.")
+    return lines
