@@ -3,6 +3,7 @@
 import functools
 import sys
 import sysconfig
+from importlib import resources
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -30,3 +31,8 @@ def _standard_folders() -> set[Path]:
     outside_any_venv = {"platbase": sys.base_exec_prefix}
     folders = [sysconfig.get_path(n, vars=outside_any_venv) for n in ("stdlib", "platstdlib")]
     return {Path(folder).resolve() for folder in [*folders, f"{sys.base_exec_prefix}/DLLs"]}
+
+
+def is_bundled(file: Path) -> bool:
+    """Whether it is one of the files of claims that ship with circuitclaims."""
+    return file.resolve().parent == Path(str(resources.files("circuitclaims.claims"))).resolve()

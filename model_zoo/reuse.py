@@ -32,7 +32,7 @@ _MEMORY: ContextVar[Memory | None] = ContextVar("memory", default=None)
 
 
 @contextmanager
-def reusing(memory: Memory) -> Iterator[None]:
+def reusing(memory: Memory | None) -> Iterator[None]:
     earlier = _MEMORY.set(memory)
     try:
         yield

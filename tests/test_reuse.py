@@ -1,4 +1,6 @@
-"""A forward pass that claims share is made once in a run, and never stands in for another."""
+"""The bundled claims share forward passes, and none ever stands in for another."""
+
+from unittest import mock
 
 import pytest
 import torch
@@ -26,18 +28,24 @@ def in_a_run():
         yield
 
 
-def test_claims_share_a_pass_within_one_run_alone(tiny, passes):
-    def measure(model):
-        return accuracy(model) + attention_pattern(model, model.held_out()[0]).mean()
-
-    claims = [
-        claim(f"t.{n}", on=tiny, expect=at_least(0))(lambda model: measure(model)) for n in "ab"
-    ]
-    evaluate(claims[:1], seeds=[7])
+def test_bundled_claims_share_a_pass_within_one_run_alone(project, passes):
+    quick = ["--pyargs", "circuitclaims.claims", "--zoo-seeds=1", "--zoo-set=steps=300", "-k"]
+    project.run(*quick, "ioi.composes")
     for_one_claim = len(passes)
     assert for_one_claim
-    evaluate(claims, seeds=[7])
+    project.run(*quick, "ioi.composes or ioi.composition_v")
     assert len(passes) == 2 * for_one_claim
+
+
+def test_a_users_claim_sees_its_own_patch_of_torch(tiny):
+    @claim("t.patched", on=tiny, expect=at_least(0))
+    def measure(model):
+        tokens = model.held_out()[0]
+        attention_pattern(model, tokens)
+        with mock.patch("torch.nn.functional.softmax", lambda scores, dim: 0 * scores.sign()):
+            return attention_pattern(model, tokens).sum()
+
+    assert evaluate(measure, seeds=1).claims[0].seeds[0].values == {"value": 0}
 
 
 def uniform(model, tokens, *_, **__):

@@ -9,6 +9,7 @@ from circuitclaims.declare.claim import Case
 from circuitclaims.judge.results import ClaimResult, ModelFile
 from circuitclaims.judge.verdicts import Measurement, with_verdict
 from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.installed import is_bundled
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.model_zoo.sources.trainable import Chunk
@@ -152,7 +153,8 @@ class Engine:
             self.plan.models_of(case),
             self.plan.models[case.sources[0].name].replicate,
         )
-        with ExitStack() as lent, reusing(self._memory):
+        # A user's claim may patch torch or TransformerLens between two passes, unseen by us.
+        with ExitStack() as lent, reusing(self._memory if is_bundled(case.file) else None):
             for models in members:
                 lent.enter_context(models.lending())
             yield Measuring(case, measure, members, self._zoo, replicate, self._usable)

@@ -7,13 +7,14 @@ import platform
 import subprocess
 from collections import defaultdict
 from datetime import UTC, datetime
-from importlib import resources
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
+from circuitclaims.model_zoo.installed import is_bundled
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
 from circuitclaims.report.wording import checks
 from circuitclaims.run.events import (
@@ -126,14 +127,17 @@ class Ledger:
 
 def origin(file: Path) -> dict[str, Any]:
     """The date, commit and versions of a run of the study that has this file."""
-    versions = {name: version(name) for name in LIBRARIES.split()}
-    bundled = Path(str(resources.files("circuitclaims.claims")))
     return {
         "date": datetime.now(UTC).date().isoformat(),
-        "bundled": file.resolve().parent == bundled.resolve(),
+        "bundled": is_bundled(file),
         "commit": _commit(file),
-        "versions": {"python": platform.python_version()} | versions,
+        "versions": _versions(),
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES.split()}
 
 
 def _commit(file: Path) -> str | None:

@@ -50,6 +50,7 @@ class Describer:
         # The objects are kept, so that no id is used again.
         self._seen: dict[int, tuple[int, Any]] = {}
         self._trail: list[str] = []
+        self._is_own = functools.cache(is_own)
         self.generators: list[Generator] = []
         self.caches: list[Any] = []
         """Functions under `functools.cache`, whose stored results cannot be read."""
@@ -245,7 +246,7 @@ class Describer:
             # The bundled claims' measures are their own code, as a user's are.
             return f"{module}.".startswith((f"{home}.", "circuitclaims.claims."))
         return package not in MODEL_LIBRARIES and (
-            package == home.partition(".")[0] or is_own(module)
+            package == home.partition(".")[0] or self._is_own(module)
         )
 
     def _portable(self, path: PurePath | str) -> str:
