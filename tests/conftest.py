@@ -142,7 +142,8 @@ def quick_processes(request, pytester, monkeypatch):
     # Finding and loading the environment's other plugins costs each run more than its claims do.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "circuitclaims.plugin,xdist.plugin,pytest_metadata.plugin")
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-phtml -Wignore::pytest.PytestAssertRewriteWarning")
+    options = ["-phtml", "-pno:unraisableexception", "-Wignore::pytest.PytestAssertRewriteWarning"]
+    monkeypatch.setenv("PYTEST_ADDOPTS", " ".join(options))
     if sys.platform == "linux" and "real_python" not in request.fixturenames:
         monkeypatch.setattr(sys, "executable", request.getfixturevalue("warm_python"))
         monkeypatch.setattr(multiprocessing.spawn, "_python_exe", os.fsencode(sys.executable))

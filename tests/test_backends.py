@@ -134,8 +134,9 @@ def test_a_kernel_that_cannot_be_compiled_costs_only_time(monkeypatch, tiny):
 
 
 def test_without_the_extra_keys_are_the_same_and_only_an_explicit_request_fails(
-    project, real_python, monkeypatch
+    project, monkeypatch
 ):
+    monkeypatch.setenv("AFRESH", "numba circuitclaims")
     project.write(STUDY)
     project.pytester.makeconftest("import sys; sys.modules['numba'] = None")
     project.run_apart().assert_outcomes(passed=2)

@@ -226,12 +226,15 @@ def test_completion_and_help_know_the_public_api():
     assert [name for name in Settings.model_fields if f"{name}=" not in Recipe.__doc__] == []
 
 
-def test_the_example_notebook_in_a_real_kernel(tmp_path, monkeypatch):
+def test_the_example_notebook_in_a_real_kernel(tmp_path, monkeypatch, quick_processes):
+    monkeypatch.setenv("AFRESH", "circuitclaims")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     notebook = nbformat.read(REPOSITORY / "examples" / "notebook.ipynb", as_version=4)
     # Running a cell again, with a line added above its claim, replaces that claim.
     declaring = next(cell for cell in notebook.cells if "@claim" in cell.source)
     notebook.cells.append(nbformat.v4.new_code_cell("# An edit\n" + declaring.source))
+    # The kernel's own choice comes too late for a Matplotlib that is already imported.
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%matplotlib inline"))
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -179,12 +179,13 @@ def test_publishing_again_keeps_earlier_models_and_strangers_files(zoo, tiny, pu
     assert (status, "will not overwrite" in output) == (2, True)
 
 
-def test_hugging_face_through_its_own_client_and_into_the_report(
-    project, server, tmp_path, real_python
-):
+def test_hugging_face_through_its_own_client_and_into_the_report(project, server, tmp_path):
     project.write('@claim("t.any", on=TINY, expect=above(0))\ndef test_any(model):\n    return 1\n')
     ours = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     ours |= {"HF_ENDPOINT": server.address, "HF_HOME": str(tmp_path / "hf")}
+    ours["AFRESH"] = "huggingface_hub circuitclaims"
+    is_ours = f"huggingface_hub.constants.ENDPOINT == {server.address!r}"
+    project.pytester.makeconftest(f"import huggingface_hub.constants\nassert {is_ours}")
     arguments = ["-m", "pytest", "--zoo-mirror=hf://owner/repo@v1", "--zoo-seeds=0:3"]
     done = subprocess.run([sys.executable, *arguments], env=ours, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

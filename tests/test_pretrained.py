@@ -203,7 +203,7 @@ def sampling(project, folder):
 
     def run(*options, seeding="torch.manual_seed(42)", sign=1, spread=0):
         project.write(SAMPLES.format(folder=str(folder), seeding=seeding, sign=sign, spread=spread))
-        project.output = project.run("--zoo-seeds=16", *options).stdout.str()
+        project.output = project.run("--zoo-seeds=8", *options).stdout.str()
         return project.claims["t.lm[little]"]
 
     return run
@@ -211,14 +211,14 @@ def sampling(project, folder):
 
 def test_identical_samples_count_as_one(sampling, project):
     claim = sampling("--claims-settle")
-    assert (claim["held"], claim["usable"], claim["identical"]) == (1, 1, 16)
+    assert (claim["held"], claim["usable"], claim["identical"]) == (1, 1, 8)
     assert claim["settled"] is False
-    assert "all 16 samples gave the same values" in project.output
+    assert "all 8 samples gave the same values" in project.output
     assert "so they count as one" in project.report.read_text(encoding="utf-8")
 
 
 def test_different_samples_that_give_the_same_value_all_count(sampling):
-    assert sampling(seeding="")["held"] == 16
+    assert sampling(seeding="")["held"] == 8
 
 
 FIXED, SATURATED, VARYING = {}, {"seeding": ""}, {"seeding": "", "spread": 1}

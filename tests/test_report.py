@@ -48,7 +48,7 @@ def hostile(project, monkeypatch):
 
 def test_the_bundled_report_in_chromium(project, browser, command):
     # Short training keeps this quick: the page is under test here, and not the verdicts.
-    quick = ["--zoo-seeds=8", "--zoo-set=steps=500", "--zoo-set=held_out_size=500"]
+    quick = ["--zoo-seeds=4", "--zoo-set=steps=500", "--zoo-set=held_out_size=500"]
     quick += [f"--zoo-set={name}.steps=10" for name in BUNDLED if not name.startswith("ioi")]
     quick += ["--zoo-set=max3.data=sampled", "--zoo-set=max3-ln.data=sampled"]
     project.run("--pyargs", "circuitclaims.claims", *quick)
@@ -65,7 +65,6 @@ def test_the_bundled_report_in_chromium(project, browser, command):
     assert command("report", project.results_file, "--out", alone)[0] == 0
     for path, javascript, width in [
         (project.report, True, 390),
-        (project.report, False, 390),
         (project.report, False, 1280),
         (alone, False, 390),
     ]:

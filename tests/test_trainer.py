@@ -1,5 +1,6 @@
 """The stacked trainer against a plain TransformerLens loop, and against itself."""
 
+import functools
 import itertools
 from dataclasses import dataclass
 from typing import get_args
@@ -124,12 +125,17 @@ def skip_if_the_same_as_autograd(recipe, backend):
         pytest.skip("the fused step does not cover it")
 
 
+@functools.cache
+def plainly_trained(recipe):
+    bridge = bridge_in_float64(recipe, start_with_biases(recipe, 5))
+    return bridge, list(plain_steps(recipe, bridge, 5))
+
+
 @each_recipe
 def test_weights_match_transformer_lens_after_fifty_steps(recipe, backend):
     skip_if_the_same_as_autograd(recipe, backend)
     starts = [(seed, start_with_biases(recipe, seed)) for seed in (4, 5)]
-    bridge = bridge_in_float64(recipe, starts[1][1])
-    losses = list(plain_steps(recipe, bridge, 5))
+    bridge, losses = plainly_trained(recipe)
 
     trained = train_stack(recipe.task, recipe.settings, starts, backend=backend)[1]
 
@@ -156,7 +162,9 @@ def test_a_seed_trains_to_the_same_bytes_alone_and_anywhere_in_a_stack(recipe, b
     skip_if_the_same_as_autograd(recipe, backend)
     recipe, hardware = recipe.overridden({"steps": "12"}), Hardware(backend=backend)
     alone = train(recipe, [3], hardware)[3].to_bytes()
-    for seeds in ([1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]):
+    stacks = [[1, 3], [3, 1, 2], [0, 1, 2, 4, 5, 3, 6], [*range(4, 22), 3]]
+    # Odd widths are where a seed's place in memory could change its rounding.
+    for seeds in stacks if recipe.name in {odd.name for odd in ODD_WIDTHS} else stacks[1:3]:
         assert train(recipe, seeds, hardware)[3].to_bytes() == alone
 
 

@@ -2,7 +2,8 @@
 
 `serve` imports, and then forks for each caller. `call` hands its files, folder, environment and
 signals to that fork, and ends as the fork does. So crashes, pipes and locks are all real, but a
-process's parent is not, and nothing that Python reads at its start has any effect.
+process's parent is not, and nothing that Python reads at its start has any effect. A fork
+imports anew the packages that the variable AFRESH names.
 """
 
 import os
@@ -94,6 +95,10 @@ def _become(files, numbers, arguments, environment, folder):
     os.environ.update(environment)
     os.chdir(folder)
     sys.path[0] = folder
+    for name in [
+        n for n in sys.modules if n.split(".")[0] in environment.get("AFRESH", "").split()
+    ]:
+        del sys.modules[name]
     multiprocessing.set_executable(sys.executable)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     status = 0

@@ -1,6 +1,8 @@
 """Do once what the first run in a process would spend seconds on."""
 
+import functools
 import importlib
+import importlib.metadata
 import pkgutil
 
 
@@ -10,6 +12,18 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
         for module in pkgutil.iter_modules(package.__path__):
             if not module.name.startswith(("test_", "conftest", "__")):
                 importlib.import_module(f"{package.__name__}.{module.name}")
+    for plugin in (
+        "pytest_html.plugin",
+        "pytest_metadata.plugin",
+        "xdist.plugin",
+        "xdist.dsession",
+    ):
+        importlib.import_module(plugin)
+    # Each run of pytest would read every installed package's entry points, once for each plugin.
+    installed = importlib.metadata.PathDistribution
+    read_anew = importlib.metadata.Distribution.entry_points.fget
+    read = functools.cache(lambda path: read_anew(installed(path)))
+    installed.entry_points = property(lambda found: read(found._path))
     import scipy.stats  # noqa: F401
     import torch
 
