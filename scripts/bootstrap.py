@@ -14,6 +14,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 import venv
 from pathlib import Path
 
@@ -24,6 +25,8 @@ CPU_TORCH = "torch==2.13.0+cpu"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 EXTRAS = {"claims": [], "tests": ["dev"]}
 SECONDS_BETWEEN_LINES = 10
+# How pip and uv start the lines that say what they are doing.
+STEPS = ("Collecting", "Downloading", "Installing", "Resolved", "Prepared", "Installed")
 
 
 def succeeds(*arguments: str) -> bool:
@@ -31,8 +34,8 @@ def succeeds(*arguments: str) -> bool:
 
 
 def watch(command: list[str]) -> str | None:
-    """Run an installer, and show its latest line now and then. Returns its output if it fails."""
-    lines = ["starting"]
+    """Run an installer, and show its latest step now and then. Returns its output if it fails."""
+    lines, started = [], time.monotonic()
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as process:
@@ -40,9 +43,12 @@ def watch(command: list[str]) -> str | None:
         reader.start()
         reader.join(SECONDS_BETWEEN_LINES)
         while reader.is_alive():
-            print(f"  {textwrap.shorten(lines[-1], 76)}", flush=True)
+            latest = next((line for line in lines[::-1] if line.startswith(STEPS)), "Starting")
+            print(
+                f"  {time.monotonic() - started:.0f} s: {textwrap.shorten(latest, 70)}", flush=True
+            )
             reader.join(SECONDS_BETWEEN_LINES)
-    return "".join(lines[1:]) if process.returncode else None
+    return "".join(lines) if process.returncode else None
 
 
 def install(*arguments: str) -> str | None:

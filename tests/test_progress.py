@@ -63,7 +63,7 @@ def test_a_terminal_gets_bars_with_seeds_steps_and_time_left(project, arguments)
     shown = on_a_terminal(*arguments)
     text = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", shown)
     assert re.search(r"training slow.*, seed \d+ +[━╸╺ ]+step 1,0\d\d", text)
-    assert re.search(r"[123] of [24] models +[━╸╺ ]+about \d+ s left", text)
+    assert re.search(r"[123] of [24] models +[━╸╺ ]+the rest in about \d+ s", text)
     assert text.count("models ready") == 1
     assert shown.rindex("\x1b[?25h") > shown.rindex("\x1b[?25l"), "the cursor is hidden"
 

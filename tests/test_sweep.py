@@ -158,7 +158,7 @@ def test_a_killed_sweep_leaves_no_worker_and_no_earlier_sweep(study, how, real_p
     study.pytester.makeconftest(OFTEN)
     sweep = start("sweep", "--claims=.", "-kt.moved", "--vary=steps=1000000000000", "--workers=1")
     if how == "SIGTERM":
-        assert "years left" in next(line for line in sweep.stdout if "left" in line)
+        assert " years" in next(line for line in sweep.stdout if "the rest in" in line)
     while len(children := psutil.Process(sweep.pid).children(recursive=True)) < 2:
         time.sleep(0.1)
     sweep.send_signal(getattr(signal, how))

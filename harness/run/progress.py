@@ -19,7 +19,7 @@ from circuitclaims.run.events import Event, Progressed, Queued, Settling, Warned
 from circuitclaims.run.work import Work
 
 MOST_BARS = 8
-BAR_WIDTH = 20
+BAR_WIDTH = 12
 ANNOUNCEMENTS = {
     "training": "Training {}. Later runs reuse the models.",
     "downloading": "Downloading {}.",
@@ -124,7 +124,7 @@ class Display:
 
     def _time_left(self) -> str:
         seconds = self._work.seconds_left()
-        return "" if seconds is None else f"about {_duration(seconds)} left"
+        return "" if seconds is None else f"the rest in about {_duration(seconds)}"
 
 
 class Bars(Display):

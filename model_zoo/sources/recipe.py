@@ -170,6 +170,7 @@ class Recipe(TrainableSource):
             # A lone seed is trained twice over, so two cost no more.
             chunk_size=max(2, min(LARGEST_STACK, STACK_BUDGET // activations, by_memory)),
             cost=self.settings.steps * activations / (FUSED_GAIN if is_quick else 1),
+            scale="fused" if is_quick else "autograd",
         )
 
     def _activations(self) -> int:

@@ -61,7 +61,7 @@ class Workload(NamedTuple):
     cost: float = 3e8
     """Roughly how many numbers one seed's training computes. By default, a few seconds' worth."""
     scale: str = ""
-    """Where the cost is a mere guess, the name of the models that are known to take as long."""
+    """Only costs on one scale can be compared well enough to tell how long training will take."""
 
 
 @dataclass
