@@ -24,6 +24,7 @@ from circuitclaims.run.scheduler import Scheduler
 
 # More threads only slow models this small, and badly so beside other workers.
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 
 REAL_PYTHON = sys.executable
 REPOSITORY = Path(__file__).parent.parent
@@ -63,8 +64,8 @@ def trained_in(events):
 class Project:
     """A user's folder, with a zoo of its own."""
 
-    def __init__(self, pytester):
-        self.pytester = pytester
+    def __init__(self, pytester, prepared):
+        self.pytester, self._prepared = pytester, prepared
         self.path = pytester.path
         self.zoo = self.path / "zoo"
         self.baseline = self.path / "baseline.json"
@@ -73,6 +74,15 @@ class Project:
 
     def write(self, source, name="test_study.py"):
         (self.path / name).write_text(PRELUDE + textwrap.dedent(source), encoding="utf-8")
+
+    def prepare(self, steps):
+        """Takes `steps()` once for the session. Later tests get a copy of the folder it left."""
+        if (key := steps.__code__) not in self._prepared:
+            returned, copy = steps(), self.path.with_name(f"{self.path.name}-prepared")
+            self._prepared[key] = shutil.copytree(self.path, copy), returned
+        copy, returned = self._prepared[key]
+        shutil.copytree(copy, self.path, dirs_exist_ok=True)
+        return returned
 
     def run(self, *arguments):
         return self.pytester.runpytest_inprocess(*arguments)
@@ -149,12 +159,17 @@ def quick_processes(request, pytester, monkeypatch):
         monkeypatch.setattr(multiprocessing.spawn, "_python_exe", os.fsencode(sys.executable))
 
 
+@pytest.fixture(scope="session")
+def prepared():
+    return {}
+
+
 @pytest.fixture
-def project(quick_processes, lazy_imports_done, private_zoo, pytester, monkeypatch):
+def project(quick_processes, lazy_imports_done, private_zoo, prepared, pytester, monkeypatch):
     monkeypatch.setenv("CIRCUITCLAIMS_ZOO", str(pytester.path / "zoo"))
     # A test may rewrite a file within one tick of the clock.
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    return Project(pytester)
+    return Project(pytester, prepared)
 
 
 @pytest.fixture

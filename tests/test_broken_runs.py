@@ -50,9 +50,8 @@ def top(project):
 def green(project):
     """After a run that passed, and was recorded."""
     project.write(AROUND.format("return 1"))
-    project.run("--claims-record", "--zoo-seeds=5", "-o", "claims_html=true").assert_outcomes(
-        passed=3
-    )
+    recording = ["--claims-record", "--zoo-seeds=5", "-o", "claims_html=true"]
+    project.prepare(lambda: project.run(*recording).assert_outcomes(passed=3))
     return project
 
 

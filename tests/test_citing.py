@@ -32,7 +32,7 @@ SAMPLE_SWEEP = Path(__file__).parent / "samples" / "format-1" / "sweep.json"
 @pytest.fixture
 def study(project):
     project.write(STUDY)
-    project.run("--zoo-seeds=4", "-kt.a_b or broken")
+    project.prepare(lambda: project.run("--zoo-seeds=4", "-kt.a_b or broken"))
     return project
 
 

@@ -25,7 +25,7 @@ def test_never(model, seed):
 @pytest.fixture
 def recorded(project):
     project.write(STUDY)
-    project.run("--claims-record").assert_outcomes(passed=1, xfailed=1)
+    project.prepare(lambda: project.run("--claims-record").assert_outcomes(passed=1, xfailed=1))
     return project
 
 

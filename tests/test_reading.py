@@ -59,7 +59,7 @@ CONTRAST = """() => {
 @pytest.fixture
 def study(project):
     project.write(STUDY)
-    project.run()
+    project.prepare(lambda: project.run())
     return project
 
 

@@ -73,9 +73,10 @@ def workers_in_this_process(monkeypatch):
 @pytest.fixture
 def swept(project, command):
     project.write(STUDY)
-    project.status, project.output = command("sweep", "--claims=.", "--plausible")
+    sweep = ["sweep", "--claims=.", "--plausible"]
+    project.status, project.output = project.prepare(lambda: command(*sweep))
     # So that the next run reads the file again, as another process would.
-    del sys.modules["test_study"]
+    sys.modules.pop("test_study", None)
     project.sweep = project.path / "reports" / "sweep.json"
     project.page = project.sweep.with_suffix(".html")
     return project

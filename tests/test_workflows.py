@@ -9,12 +9,10 @@ import pytest
 from conftest import REAL_PYTHON
 
 STUDY = '''
-from circuitclaims.measure import accuracy
-
 @claim("t.holds", on=[TINY, OTHER], expect=at_most(1), published=about(5, within=1))
 def test_holds(model):
-    """Accuracy is a share."""
-    return accuracy(model)
+    """Some of the weights are positive."""
+    return (model.weights["embed.W_E"] > 0).float().mean()
 
 @claim("t.sometimes", on=TINY, expect={"odd": at_least(1)})
 def test_sometimes(model, seed):
@@ -250,7 +248,7 @@ def test_a_claim_cannot_hide_another_under_the_same_function_name(project):
 
 
 def test_given_must_answer_yes_or_no(project):
-    project.write(STUDY.replace('"t.sometimes",', '"t.sometimes", given=accuracy,'))
+    project.write(STUDY.replace('"t.sometimes",', '"t.sometimes", given=lambda model: 0.02,'))
     project.run()
     assert "given must return True or False" in project.claims["t.sometimes[tiny]"]["error"]
 
