@@ -6,6 +6,9 @@
 The environment is .venv, or the folder that CIRCUITCLAIMS_VENV names.
 """
 
+# So that an older Python gets as far as the message in `main`.
+from __future__ import annotations
+
 import hashlib
 import os
 import shutil
@@ -35,7 +38,8 @@ def succeeds(*arguments: str) -> bool:
 
 def watch(command: list[str]) -> str | None:
     """Run an installer, and show its latest step now and then. Returns its output if it fails."""
-    lines, started = [], time.monotonic()
+    lines: list[str] = []
+    started = time.monotonic()
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as process:

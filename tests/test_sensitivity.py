@@ -94,7 +94,7 @@ def test_plausible_values_are_tried_one_at_a_time(swept):
         1,
         "6 combinations of settings × 3 claims, on at most 14 trained models",
     )
-    assert "The best fit is 1 of 2 published figures, with gain=3;" in swept.output
+    assert "The best fit is 1 of 2 published values, with gain=3;" in swept.output
     with swept.sweep.with_suffix(".csv").open(encoding="utf-8") as file:
         table = list(csv.DictReader(file))
     assert [row["gain"] for row in table if row["claim"] == "t.apart[apart]"] == [""]

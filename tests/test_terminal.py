@@ -60,6 +60,12 @@ def test_verbosity_lists_every_check_and_then_the_spreads(bundled, verbosity):
     assert any(line.startswith("    sd ") for line in listing) == (verbosity == 2)
 
 
+def test_one_runs_value_is_placed_among_the_seeds(bundled):
+    (claim,) = (c for c in bundled.claims if c.name == "ioi.composition_q")
+    text = " ".join(summary_lines(Results(complete=True, claims=[claim]), 300, verbosity=2))
+    assert "at percentile 100, and 0 of 8 seeds are within its margin" in text
+
+
 def test_text_stays_text_in_the_table(bundled):
     claim = bundled.claims[0].model_copy()
     claim.id = claim.statement = "a[bold]b[/]:smile:\x1b[2J" + "x" * 120

@@ -25,7 +25,7 @@ def by_cause(claims: Sequence[ClaimResult]) -> list[list[ClaimResult]]:
         if claim.verdict == "error":
             own_names = "|".join(map(re.escape, [claim.id, *claim.models]))
             return re.sub(rf"(?<!\w)({own_names})(?!\w)", "", claim.error or "")
-        return claim.change is None, frozenset(map(reasons.whatever_the_source, claim.differing))
+        return claim.change is None, frozenset((d.of, d.name, repr(d.now)) for d in claim.differing)
 
     failed = (claim for claim in claims if claim.verdict == "error" or claim.fails_for)
     return list(grouped(failed, cause).values())

@@ -60,9 +60,18 @@ def _rows(claim: ClaimResult) -> list[list[str]]:
 
 def _spreads(claim: ClaimResult) -> list[str]:
     shown, summaries = wording.shown_numbers(claim), claim.summaries
-    parts = {n.name: [wording.precision(summaries[n.name]), n.among_seeds] for n in shown}
+    parts = {n.name: [wording.precision(summaries[n.name]), _one_run(claim, n.name)] for n in shown}
     texts = {name: "; ".join(filter(None, own)) for name, own in parts.items() if any(own)}
     return [f"{name}: {text}" if shown[1:] else text for name, text in texts.items()]
+
+
+def _one_run(claim: ClaimResult, name: str) -> str:
+    """Where a value that was published for one run stands among our seeds."""
+    if (match := claim.matches.get(name)) is None or match.percentile is None:
+        return ""
+    near = f"{match.within} of {claim.usable} {claim.replicate}s are within its margin"
+    joint = f" ({match.together} for all its values)" * (match.together != match.within)
+    return f"the published run is at percentile {100 * match.percentile:.0f}, and {near}{joint}"
 
 
 def _remarks(claim: ClaimResult, verbosity: int) -> list[str]:

@@ -74,12 +74,9 @@ def differences(found: Iterable[Difference | Mismatch]) -> list[str]:
     """Each once, with all the sources that it concerns."""
     found = list(found)
     mismatches = (f"{m.subject}: {MISMATCHES[m.of]}" for m in found if isinstance(m, Mismatch))
-    alike = grouped((d for d in found if isinstance(d, Difference)), whatever_the_source)
+    changes = (each for each in found if isinstance(each, Difference))
+    alike = grouped(changes, lambda each: repr((each.of, each.name, each.then, each.now)))
     return [*dict.fromkeys(mismatches), *dict.fromkeys(map(_difference, alike.values()))]
-
-
-def whatever_the_source(found: Difference) -> str:
-    return repr(found.model_copy(update={"source": ""}))
 
 
 def _difference(alike: Sequence[Difference]) -> str:

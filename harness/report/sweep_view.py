@@ -210,8 +210,8 @@ def seeds_of(sweep: Sweep) -> str:
 def fit_summary(study: StudyFit) -> str:
     best, fit = study.best, study.ranking[0][1]
     if not fit.matched:
-        return f"No setting matches any of the {plural(fit.published, 'published figure')}."
-    text = f"The best fit is {fit.matched} of {plural(fit.published, 'published figure')}"
+        return f"No setting matches any of the {plural(fit.published, 'published value')}."
+    text = f"The best fit is {fit.matched} of {plural(fit.published, 'published value')}"
     if len(best) == len(study.ranking) > 1:
         return f"{text}, and every setting gives it."
     own = [
