@@ -4,7 +4,7 @@ import functools
 import sys
 import sysconfig
 from importlib import resources
-from importlib.metadata import distributions
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 
@@ -36,3 +36,8 @@ def _standard_folders() -> set[Path]:
 def is_bundled(file: Path) -> bool:
     """Whether it is one of the files of claims that ship with circuitclaims."""
     return file.resolve().parent == Path(str(resources.files("circuitclaims.claims"))).resolve()
+
+
+@functools.cache
+def versions_of(*libraries: str) -> dict[str, str]:
+    return {name: version(name) for name in libraries}

@@ -43,14 +43,13 @@ def reusing(memory: Memory | None) -> Iterator[None]:
 def reused(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Under `reusing`, it runs once for the same arguments, and each caller gets its own copy.
 
-    The function takes positional arguments, and returns a plain value or a list of tensors. It
-    runs every time for a module, whose hooks and attributes could change its answer.
+    The function takes positional arguments, and returns a plain value or a list of tensors.
     """
 
     @functools.wraps(function)
     def once(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
         memory = _MEMORY.get()
-        if memory is None or named or any(isinstance(a, torch.nn.Module) for a in arguments):
+        if memory is None or named:
             return function(*arguments, **named)
         key = function, torch.is_autocast_enabled("cpu"), *map(contents_of, arguments)
         if key in memory.results:

@@ -26,13 +26,13 @@ def accuracy(
     network = network_of(model)
     examples = Examples.checked(network, tokens, answers)
     if not hooks:
-        return _accuracy(model, examples.inputs, examples.answers)
+        return _accuracy(network, examples.inputs, examples.answers)
     return _accuracy_under(hooks, network, examples)
 
 
 @reused
-def _accuracy(model: AnyModel, tokens: Tensor, answers: Tensor) -> float:
-    return _accuracy_under({}, network_of(model), Examples(tokens, answers, "accuracy", None))
+def _accuracy(network: Network, tokens: Tensor, answers: Tensor) -> float:
+    return _accuracy_under({}, network, Examples(tokens, answers, "accuracy", None))
 
 
 def _accuracy_under(hooks: Hooks, network: Network, examples: Examples) -> float:
@@ -72,15 +72,15 @@ def composition_drop(
     network.require_layer(reader)
     network.require_plain_stream()
     examples = Examples.checked(network, tokens, answers)
-    given = model, examples.inputs, examples.answers
+    given = network, examples.inputs, examples.answers
     return _accuracy(*given) - _accuracy_without(*given, path, writer, reader)
 
 
 @reused
 def _accuracy_without(
-    model: AnyModel, tokens: Tensor, answers: Tensor, path: str, writer: int, reader: int
+    network: Transformer, tokens: Tensor, answers: Tensor, path: str, writer: int, reader: int
 ) -> float:
-    network, block = transformer_of(model), f"blocks.{reader}"
+    block = f"blocks.{reader}"
     written, stream = list[Tensor](), list[Tensor]()
 
     def without_written(whole: Tensor) -> Tensor:

@@ -27,12 +27,15 @@ def listing(
         rows += _rows(claim)
         spreads = _spreads(claim) if verbosity > 1 else []
         notes[len(rows) - 1] = [*spreads, *_remarks(claim, verbosity)]
+
+    def first(columns: int) -> Table:
+        return Table(HEADER[:columns], [row[:columns] for row in rows])
+
     # The last columns go, before any id is folded.
-    for kept in range(len(HEADER) if verbosity > 1 else USUAL_COLUMNS, USUAL_COLUMNS - 1, -1):
-        table = Table(HEADER[:kept], [row[:kept] for row in rows])
-        if max(map(cell_len, table.terminal()), default=0) <= width:
-            break
-    lines = replace(table, notes=notes, headings=headings).terminal(width, colour=colour)
+    kept = len(HEADER) if verbosity > 1 else USUAL_COLUMNS
+    while kept > USUAL_COLUMNS and max(map(cell_len, first(kept).terminal()), default=0) > width:
+        kept -= 1
+    lines = replace(first(kept), notes=notes, headings=headings).terminal(width, colour=colour)
     keys = dict.fromkeys(text for claim in claims for text in _keys(claim))
     return lines + [line for key in keys for line in textwrap.wrap(single_line(key), width)]
 

@@ -7,14 +7,12 @@ import platform
 import subprocess
 from collections import defaultdict
 from datetime import UTC, datetime
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
 from circuitclaims.model_zoo.files import printable
-from circuitclaims.model_zoo.installed import is_bundled
+from circuitclaims.model_zoo.installed import is_bundled, versions_of
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
 from circuitclaims.report.wording import checks
 from circuitclaims.run.events import (
@@ -131,13 +129,8 @@ def origin(file: Path) -> dict[str, Any]:
         "date": datetime.now(UTC).date().isoformat(),
         "bundled": is_bundled(file),
         "commit": _commit(file),
-        "versions": _versions(),
+        "versions": {"python": platform.python_version()} | versions_of(*LIBRARIES.split()),
     }
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {n: version(n) for n in LIBRARIES.split()}
 
 
 def _commit(file: Path) -> str | None:

@@ -1,14 +1,14 @@
 """The files that a run writes."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from circuitclaims.judge import baseline
 from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.files import printable, sole_writer, write_together
 from circuitclaims.model_zoo.privacy import shareable
+from circuitclaims.report.grouping import grouped
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import sweep_table
 
@@ -32,10 +32,8 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
 
 def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, list[str]]:
     """`paths` is by claim id. Returns the ids that went into each file."""
-    by_file: dict[Path, list[ClaimResult]] = defaultdict(list)
-    for claim in results.claims:
-        if claim.judged:
-            by_file[paths[claim.id]].append(claim)
+    judged = (claim for claim in results.claims if claim.judged)
+    by_file = grouped(judged, lambda claim: paths[claim.id])
     for path, claims in by_file.items():
         baseline.record(path, claims, results.models)
     return {path: [claim.id for claim in claims] for path, claims in by_file.items()}

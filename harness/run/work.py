@@ -56,7 +56,8 @@ class Work:
         if event.share or not last or last.stage != event.stage:
             self._heard[event.job] = now
         self.under_way[event.job] = event
-        self._most_at_once = max(self._most_at_once, len(self._busy))
+        busy = sum(each.stage != "waiting" for each in self.under_way.values())
+        self._most_at_once = max(self._most_at_once, busy)
 
     @property
     def share(self) -> float:
@@ -76,10 +77,6 @@ class Work:
                 return None
             times.append(self._cost_left(key) * pace.seconds / pace.cost)
         return max([sum(times) / self._most_at_once, *times])
-
-    @property
-    def _busy(self) -> list[Progressed]:
-        return [event for event in self.under_way.values() if event.stage != "waiting"]
 
     def _cost_left(self, key: str) -> float:
         share = self.under_way[key].share if key in self.under_way else 0

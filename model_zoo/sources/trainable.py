@@ -6,14 +6,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
-from importlib.metadata import version
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.errors import InputError, TrainingError, with_place
 from circuitclaims.model_zoo.hardware import Hardware, backend_of
+from circuitclaims.model_zoo.installed import versions_of
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
@@ -274,7 +274,7 @@ class Chunk:
             "recipe": source.name,
             "settings": self.models.facts.settings,
             "device": hardware.device,
-            "versions": _versions(),
+            "versions": versions_of("circuitclaims", "numpy", "torch"),
             "seed": seed,
             "loss_curve": trained.loss_curve,
             "backend": trained.backend,
@@ -289,11 +289,6 @@ class Chunk:
         if isinstance(snapshots, str):
             return Stored(final.to_bytes(), f"{source.name}: {snapshots}")
         return Stored(final.to_bytes(), bundled(final, snapshots, self.snapshots).to_bytes())
-
-
-@cache
-def _versions() -> dict[str, str]:
-    return {name: version(name) for name in ("circuitclaims", "numpy", "torch")}
 
 
 def _sign_of_divergence(trained: Trained, may_hold_infinity: bool) -> str | None:

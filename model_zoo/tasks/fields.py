@@ -48,6 +48,7 @@ def read_setting(task: Task | None, name: str, text: str) -> Any:
 def meanings_beside(task: Task) -> dict[str, str]:
     """Of the model's settings, and of the task's fields that have a `meaning` in their metadata."""
     fields = dataclasses.fields(cast(Any, task))
-    of_model = {name: text for name, text in MEANINGS.items() if name not in field_values(task)}
+    taken = {field.name for field in fields}
+    of_model = {name: text for name, text in MEANINGS.items() if name not in taken}
     own = {field.name: field.metadata["meaning"] for field in fields if "meaning" in field.metadata}
     return of_model | _OF_EVERY_TASK | own
