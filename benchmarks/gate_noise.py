@@ -16,7 +16,7 @@ from circuitclaims.judge.baseline import Baseline
 from circuitclaims.judge.gate import compare
 from circuitclaims.judge.results import ClaimResult, Rule, Sample, SeedResult
 from circuitclaims.judge.verdicts import with_verdict
-from circuitclaims.model_zoo.store.zoo import zoo_folder
+from circuitclaims.model_zoo.location import zoo_folder
 
 Pools = dict[str, list[ClaimResult]]
 

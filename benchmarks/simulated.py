@@ -10,6 +10,7 @@ from circuitclaims.judge import stats
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.gate import level_of_each_test
+from circuitclaims.judge.losses import Look, counts_for_the_gate
 from circuitclaims.judge.results import ClaimResult, Rule
 from circuitclaims.judge.verdicts import seed_counts, seed_result, with_verdict
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE
@@ -33,10 +34,13 @@ class Study(NamedTuple):
     rule: Rule
     claims: int
     settles: bool
+    is_edited: bool = False
+    """Whether the code differs from the baseline's."""
 
-    @property
-    def looks(self) -> list[int]:
-        return seed_counts(DEFAULT_SEEDS, MOST_SEEDS_TO_SETTLE if self.settles else DEFAULT_SEEDS)
+    def looks(self, recorded_seeds: int) -> list[int]:
+        if self.settles:
+            return seed_counts(DEFAULT_SEEDS, MOST_SEEDS_TO_SETTLE)
+        return counts_for_the_gate(DEFAULT_SEEDS, recorded_seeds)
 
 
 def draw(
@@ -50,17 +54,19 @@ def draw(
 
 def judge(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
     """One claim, as `Engine.verdict` takes it from look to look."""
-    blank = ClaimResult(id="c", rule=study.rule, code="same")
+    blank = ClaimResult(id="c", rule=study.rule, code="edited" if study.is_edited else "same")
     baseline = Baseline(claims={})
     if recorded is not None:
         sample = _measured(blank, recorded).sample()
         baseline.claims["c"] = Entry(
             **dict(sample), rule=study.rule, code="same", models={}, decimals=None
         )
-    blank.looks = len(study.looks)
-    for count in study.looks:
-        result = baseline.compared(_measured(blank, fresh[:count]), {}, gated=study.claims)
-        if not result.open_questions:
+    looks = study.looks(0 if recorded is None else len(recorded))
+    for count in looks:
+        blank.looks = len(looks) if study.settles or count > looks[0] else 1
+        look = Look(study.claims, len(looks), is_last=count == looks[-1])
+        result = baseline.compared(_measured(blank, fresh[:count]), {}, look)
+        if not result.needs_seeds(settling=study.settles):
             break
     return result
 
@@ -71,13 +77,15 @@ def _measured(blank: ClaimResult, values: Values) -> ClaimResult:
 
 
 def suspects(study: Study, recorded: Values, fresh: Values) -> list[int]:
-    """The claims in which some look finds a significant fall. No other one can regress.
+    """The claims in which some look finds a significant fall.
 
-    Millions of claims are simulated, which is too many to put through `judge`.
+    With unchanged code, no other one can regress. Millions of claims are simulated, which is too
+    many to put through `judge`.
     """
-    level = level_of_each_test(study.rule, study.claims, len(study.looks))
+    looks = study.looks(recorded.shape[1])
+    level = level_of_each_test(study.rule, study.claims, len(looks))
     found: set[int] = set()
-    for count in study.looks:
+    for count in looks:
         sides = recorded, fresh[:, :count]
         usable = [np.isfinite(side).sum(1) for side in sides]
         held = [(np.isfinite(side) & (side >= 0)).sum(1) for side in sides]

@@ -1,7 +1,8 @@
-"""Our only uses of what pytest keeps private. Neither runs on import."""
+"""Our only uses of what pytest keeps private. None runs on import."""
 
 import argparse
 import ast
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,3 +19,13 @@ def options_of_parser(parser: Any) -> tuple[list[argparse.Action], set[str]]:
     """All of them, and the names of those in no group. pytest has no public list."""
     ungrouped = {option.dest for option in parser.getgroup("_anonymous").options}
     return list(parser.optparser._actions), ungrouped
+
+
+def expression_matches(expression: str, is_true: Callable[[str], bool]) -> bool:
+    """Whether the text of `-k` or `-m` holds. If pytest drops this, it does, which is safe."""
+    with suppress(ImportError, AttributeError, TypeError):
+        from _pytest.mark.expression import Expression
+
+        if expression.strip():
+            return Expression.compile(expression).evaluate(lambda name, /, **_: is_true(name))
+    return True

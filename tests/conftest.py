@@ -26,6 +26,9 @@ from circuitclaims.run.scheduler import Scheduler
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 
+# Their baselines have no claims beside them, which would fail the run.
+collect_ignore = ["samples"]
+
 REAL_PYTHON = sys.executable
 REPOSITORY = Path(__file__).parent.parent
 

@@ -270,6 +270,8 @@ def test_a_run_that_skips_every_claim_says_so(green, skip):
     assert green.run().ret != 0
     assert "Every claim was skipped" in top(green)
     green.write("def test_plain(): assert True", "test_plain.py")
+    assert green.run().ret == 1
+    green.baseline.unlink()
     assert green.run().ret == 0
     assert green.run("--claims-fail-on=missing").ret == 1
 
@@ -293,9 +295,8 @@ def test_a_recorded_claim_that_is_skipped_or_deleted_is_missing(green, name):
 
     for then in (SKIP, "pytest.importorskip('no_such_module')", None):
         green.write(f"{then}\n{ANOTHER}", name) if then else (green.path / name).unlink()
-        assert green.run().ret == 0, then
+        assert green.run().ret == 1, then
         assert "this run lacks: u.more[tiny]" in top(green), then
-        assert green.run(*strict).ret == 1, then
 
 
 def test_missing_fails_when_no_claim_is_left(green):

@@ -118,7 +118,7 @@ def test_a_recorded_claim_that_is_gone_is_named(recorded):
 def test_an_edited_expectation_is_stale(recorded):
     recorded.write(STUDY.replace("at_least(0.5)", "at_least(0.6)"))
     run = recorded.run()
-    run.assert_outcomes(passed=1, failed=1)
+    run.assert_outcomes(failed=2)
     assert "The baseline is stale for t.level[tiny], t.never[tiny]" in run.stdout.str()
 
 

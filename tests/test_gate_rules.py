@@ -13,6 +13,7 @@ from circuitclaims import about, at_least
 from circuitclaims.judge import stats
 from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.gate import compare
+from circuitclaims.judge.losses import Look
 from circuitclaims.judge.results import ClaimResult, Rule
 from circuitclaims.judge.verdicts import seed_result, true_verdict, with_verdict
 
@@ -96,7 +97,7 @@ NEAR = Rule(expect={"value": about(1, within=0.5)})
         (np.linspace(0, 0.4, 64), [0.9] * 5, RULE, "improved"),
         ([0.7] * 64, [0.700001] * 5, RULE, "steady"),
         ([1e-7] * 64, [4e-5] * 5, RULE, "drifted"),
-        ([1] * 8 + [0] * 120, [0] * 5, EXISTS, "noise"),
+        ([1] * 8 + [0] * 120, [0] * 5, EXISTS, "undecided"),
         ([1] * 64, [1] * 31 + [0], ALWAYS, "noise"),
         ([1] * 64, [1] * 16 + [0] * 16, ALWAYS, "regressed"),
         ([1] * 58 + [0] * 6, [1] * 4 + [0], CHANCE, "undecided"),
@@ -140,7 +141,7 @@ def test_an_entry_that_was_rounded_to_six_decimals_meets_its_own_value():
     for value in (0.12344996, 0.01234549, 3e-7):
         stored = result([round(value, 6)] * 64).sample()
         baseline = Baseline(claims={"c": Entry(**dict(stored), rule=RULE, models={})})
-        assert baseline.compared(result([value] * 32), {}, gated=1).change.kind == "steady"
+        assert baseline.compared(result([value] * 32), {}, Look(claims=1)).change.kind == "steady"
 
 
 def drawn(kind, share, runs, *sizes, tied=True):
@@ -167,15 +168,15 @@ def test_the_simulations_screen_loses_no_alarm(kind):
     assert failing_runs(study, recorded, fresh, suspects(study, recorded, fresh)) == alarms > 0
 
 
-def test_settling_catches_a_fall_to_sixty_percent():
+@pytest.mark.parametrize(
+    ("settles", "is_edited", "fewest"), [(False, False, 55), (False, True, 85), (True, False, 90)]
+)
+def test_a_fall_to_sixty_percent_is_caught(settles, is_edited, fewest):
     recorded, fresh = drawn("plain", 1.0, 100, 64, 256)
     fresh -= 16 * (np.random.default_rng(0).random(fresh.shape) < 0.4)
-    without, settling = (
-        sum(judge(study, *pair).regressed for pair in zip(recorded, fresh, strict=True))
-        for study in (Study(RULES["plain"], 100, settles) for settles in (False, True))
-    )
-    assert without <= 50
-    assert settling >= 90
+    study = Study(RULES["plain"], 100, settles, is_edited)
+    caught = sum(judge(study, *pair).regressed for pair in zip(recorded, fresh, strict=True))
+    assert caught >= fewest
 
 
 @pytest.mark.parametrize("share", [0.21, 0.79])

@@ -32,7 +32,7 @@ def build():
     return torch.nn.Linear(1, 1)
 
 def train(model, seed, snapshot, steps):
-    if os.environ.get("KILL_AT") == str(seed):
+    if os.environ.get("PYTEST_KILL_AT") == str(seed):
         os.kill(os.getpid(), 9)
     for step in range(1, steps + 1):
         model.bias.data.fill_(step)
@@ -148,7 +148,9 @@ def test_a_killed_run_goes_on(project):
     project.write(STUDY)
     arguments = ["-kt.grown", "--claims-history=3"]
     pytest_apart = [sys.executable, "-m", "pytest", *arguments]
-    killed = subprocess.run(pytest_apart, env=os.environ | {"KILL_AT": "1"}, capture_output=True)
+    killed = subprocess.run(
+        pytest_apart, env=os.environ | {"PYTEST_KILL_AT": "1"}, capture_output=True
+    )
     assert (killed.returncode, len(files(project, "history"))) == (-9, 2)
     # As if it had also been killed between a seed's two files.
     next(project.zoo.glob("*/seed-0.safetensors")).unlink()
@@ -157,21 +159,22 @@ def test_a_killed_run_goes_on(project):
 
 
 def test_snapshots_of_another_run_are_never_shown(project, monkeypatch):
-    study = STUDY.replace("fill_(step)", 'fill_(step * int(os.environ["ROUNDING"]))')
+    # pytest's variables retrain nothing, so this one can stand for another processor.
+    study = STUDY.replace("fill_(step)", 'fill_(step * int(os.environ["PYTEST_ROUNDING"]))')
     project.write(study)
-    monkeypatch.setenv("ROUNDING", "1")
+    monkeypatch.setenv("PYTEST_ROUNDING", "1")
     project.run("-kt.grown", "--claims-history")
-    monkeypatch.setenv("ROUNDING", "2")
+    monkeypatch.setenv("PYTEST_ROUNDING", "2")
     project.run("-kt.grown", "--zoo-retrain")
     weights = files(project, "safetensors")
 
-    monkeypatch.setenv("ROUNDING", "3")
+    monkeypatch.setenv("PYTEST_ROUNDING", "3")
     project.run("-kt.grown", "--claims-history").assert_outcomes(passed=1)
     claim = project.claims["t.grown[own]"]
     assert (claim["history"], files(project, "safetensors")) == ([], weights)
     assert "does not give the stored weights" in claim["history_error"]
 
-    monkeypatch.setenv("ROUNDING", "2")
+    monkeypatch.setenv("PYTEST_ROUNDING", "2")
     project.run("-kt.grown", "--claims-history")
     assert project.claims["t.grown[own]"]["holds_from"] == 2
 

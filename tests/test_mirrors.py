@@ -38,7 +38,7 @@ def server(published, monkeypatch):
 def origins(zoo, recipe, address, seeds=(0, 1, 2)):
     fill(zoo, recipe, seeds, mirror=str(address))
     assert all(zoo.has(entry(recipe, seed)) for seed in seeds)
-    return [zoo.provenance(entry(recipe, seed))["origin"] for seed in seeds]
+    return [zoo.provenance(entry(recipe, seed))[0]["origin"] for seed in seeds]
 
 
 def test_what_the_mirror_has_is_downloaded_and_the_rest_trained(zoo, tiny, server, warned):

@@ -26,10 +26,10 @@ AS_WRITTEN = {
     | {"meanings", "code", "given_code", "parameter_digest", "objects_digest"},
     "Entry": {"code", "given_code", "parameter_digest", "objects_digest"},
     "FigureResult": {"caption", "alt", "png"},
-    "Fingerprint": {"code"},
-    "ModelFile": {"sha256"},
+    "Fingerprint": {"code", "reads"},
+    "ModelFile": {"sha256", "reads"},
     "RunInfo": {"repository", "title", "intro"},
-    "SourceResult": {"code", "key", "note", "meanings"},
+    "SourceResult": {"code", "reads", "key", "note", "meanings"},
 }
 
 

@@ -176,8 +176,9 @@ def test_regressions_are_explained_at_the_top_with_their_cause_once(project, bro
     assert alert.locator(".cause").inner_text() == "What differs: tiny.lr, other.lr: 0.001 → 0.0."
     assert alert.locator("td").all_inner_texts() == ["32 of 32", "0 of 5"] * 2
     assert "put the overrides into the recipe" in alert.inner_text()
-    assert alert.locator("pre").inner_text() == (
-        'pytest . -n auto -k "t.sound[tiny] or t.sound[other]" --claims-record'
+    assert alert.locator("pre").inner_text().replace(" -n auto", "") == (
+        'pytest . -k t.sound --claims-record "--claims-only=t.sound[tiny]" '
+        '"--claims-only=t.sound[other]"'
     )
 
 

@@ -29,11 +29,14 @@ def released(project):
 
 
 def test_it_runs_and_its_baseline_still_gates(released):
-    released.run().assert_outcomes(passed=7)
+    released.run().assert_outcomes(passed=5, failed=2)
     assert released.claims.keys() == THEN.keys()
     for claim_id, now in released.claims.items():
-        for field in ("verdict", "rule", "published", "source", "afterwards", "baseline"):
+        for field in ("verdict", "rule", "published", "source", "afterwards"):
             assert now[field] == THEN[claim_id][field]
+        # That release did not record which head `head0` stands for.
+        assert now["stale_baseline"] == ("head" in claim_id)
+        assert now["baseline"] == (None if "head" in claim_id else THEN[claim_id]["baseline"])
 
     released.run("--zoo-set=pick.lr=0", "--zoo-seeds=5", "-k", "second.accuracy[pick]")
     assert released.claims["second.accuracy[pick]"]["regressed"]

@@ -299,7 +299,8 @@ def test_the_plugin_is_inert_in_a_project_without_claims(tmp_path, workers, monk
         "def test_plain():\n"
         "    assert not {'torch', 'numpy', 'pydantic'} & set(sys.modules)\n"
         "    ours = {name[13:] for name in sys.modules if name.startswith('circuitclaims')}\n"
-        "    assert ours == {'', '.plugin', '.plugin.conftests', '.plugin.controller'}\n"
+        "    assert ours == {'', '.plugin', '.plugin.conftests', '.plugin.controller',\n"
+        "        '.plugin.collected'}\n"
     )
     others_off = [f"-pno:{name}" for name in ("cacheprovider", "hypothesispytest", "jaxtyping")]
     arguments = [sys.executable, "-m", "pytest", f"-n{workers}", *others_off]

@@ -81,6 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--zoo-compile", action="store_true")
     add("--zoo-backend", choices=("auto", "autograd", "fused"), default="auto")
     add("--zoo-retrain", action="store_true")
+    add("--zoo-any-versions", action="store_true")
     _on_zoo(actions, "verify", "check every checkpoint against its checksum")
     _on_zoo(actions, "publish", "write a static mirror")("folder", type=Path, metavar="DIR")
     add = _on_zoo(actions, "prune", "show leftovers, and models that bundled recipes do not use")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.location import zoo_folder
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.seeds import parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override, changed, changes_by_source
@@ -19,7 +20,6 @@ from circuitclaims.model_zoo.store.maintenance import (
     remove,
     stored_settings,
 )
-from circuitclaims.model_zoo.store.zoo import zoo_folder
 from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
 from circuitclaims.report.wording import setting
@@ -81,6 +81,7 @@ def train_models(arguments: argparse.Namespace) -> int:
         compiled=arguments.zoo_compile,
         backend=arguments.zoo_backend,
         retrain=arguments.zoo_retrain,
+        any_versions=arguments.zoo_any_versions,
     )
     opened = {source.open(): seeds or source.default_seeds() for source in sources}
     chunks = [chunk for models, own in opened.items() for chunk in models.chunks(own)]

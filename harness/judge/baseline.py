@@ -1,7 +1,9 @@
 """`baseline.json`: a recorded run over many seeds, which later runs are compared with."""
 
 import json
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +11,7 @@ from pydantic import NonNegativeInt
 
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import compare_claim
+from circuitclaims.judge.losses import Look, with_losses
 from circuitclaims.judge.results import (
     ClaimResult,
     Difference,
@@ -32,6 +35,8 @@ _TABLES = ("models", "values", "labels")
 
 class Entry(Sample):
     identical: NonNegativeInt = 0
+    file: Name[str] = ""
+    """The name of the file that declares the claim."""
     rule: Rule
     given_code: Written[str | None] = None
     code: Written[str | None] = None
@@ -45,13 +50,24 @@ class Entry(Sample):
     @classmethod
     def of(cls, claim: ClaimResult, models: Mapping[str, Fingerprint]) -> Self:
         """As it is stored. A baseline is committed, so it is masked as a report is."""
+        fields = set(Fingerprint.model_fields)
         fingerprints = {
-            n: Fingerprint(settings=models[n].settings, code=models[n].code) for n in claim.models
+            name: Fingerprint(**models[name].model_dump(include=fields)) for name in claim.models
         }
-        declared = {name: getattr(claim, name) for name in ("identical", *_DECLARED)}
+        declared = {name: getattr(claim, name) for name in ("identical", "file", *_DECLARED)}
         return shareable(
             cls(**dict(claim.sample()), **declared, models=fingerprints, decimals=None)
         )
+
+    def is_stale_for(self, claim: ClaimResult, ours: "Entry") -> bool:
+        """Whether it may answer another question than the claim's, whose entry is `ours`."""
+        # Without a digest there is only the id, and one such as `head0` does not show its value.
+        is_in_the_id = all(
+            re.search(rf"-{re.escape(str(value))}[-\]]", claim.id)
+            for value in claim.parameters.values()
+        )
+        is_unknown = ours.parameter_digest and not self.parameter_digest and not is_in_the_id
+        return asks_otherwise(self, ours) or bool(is_unknown)
 
     def as_stored(self, sample: Sample) -> Sample:
         """So that an unchanged value equals the entry's."""
@@ -79,49 +95,72 @@ class Baseline(Record):
             raise
 
     def compared(
-        self, claim: ClaimResult, models: Mapping[str, Fingerprint], *, gated: int
+        self, claim: ClaimResult, models: Mapping[str, Fingerprint], look: Look
     ) -> ClaimResult:
-        """The result with its entry beside it, and with the change judged unless `gated` is 0.
-
-        `gated` is how many claims share the run's false alarms.
-        """
+        """The result with its entry beside it and, if the run gates it, with the change judged."""
         if claim.id not in self.claims:
             return claim
         # An earlier release's entry is not masked yet.
         entry, ours = shareable(self.claims[claim.id]), Entry.of(claim, models)
-        if asks_otherwise(entry, ours):
+        if entry.is_stale_for(claim, ours):
             return claim.model_copy(update={"stale_baseline": True})
         then = claim.as_counted(Sample(**entry.model_dump(include=set(Sample.model_fields))))
         claim = claim.model_copy(update={"baseline": then})
-        if not gated or not claim.judged:
+        if not look.claims or not claim.judged:
             return claim
-        now, how = entry.as_stored(ours), {"claims": gated, "looks": claim.looks}
-        claim.change = compare_claim(claim, then, now, entry.identical, **how)
+        claim.differing = _differing(entry, ours)
+        is_edited = bool(claim.differing) or code_differs(entry.code, ours.code) is None
+        now, how = entry.as_stored(ours), {"claims": look.claims, "looks": look.looks}
+        change = compare_claim(claim, then, now, entry.identical, **how)
+        claim.change = with_losses(change, claim, then, look, is_edited=is_edited)
         claim.regressed = claim.change.kind == "regressed"
-        claim.differing = differences(entry.models, ours.models)
-        if is_edited := code_differs(entry.code, claim.code):
-            claim.differing.append(Difference(of="claim"))
-        elif code_differs(entry.objects_digest, claim.objects_digest):
-            claim.differing.append(Difference(of="objects"))
-        # A library can change what is measured, so the gate must not have seen a change either.
-        is_alike = claim.change.kind in ("steady", "noise") and not claim.change.signs
-        if is_alike and is_edited is False and not claim.differing:
+        # A fixture can change what is measured, so the gate must not have seen a change either.
+        if not is_edited and change.kind in ("steady", "noise") and not change.signs:
             claim.baseline_settled = settled_verdict(then.held, then.usable, claim.rule)
             claim.settled = claim.settled or claim.baseline_settled == claim.verdict
+        return claim if is_edited else _with_recorded_counterexample(claim, then)
+
+
+def _differing(entry: Entry, ours: Entry) -> list[Difference]:
+    found = differences(entry.models, ours.models)
+    if code_differs(entry.code, ours.code):
+        found.append(Difference(of="claim"))
+    elif code_differs(entry.objects_digest, ours.objects_digest):
+        found.append(Difference(of="objects"))
+    return found
+
+
+def _with_recorded_counterexample(claim: ClaimResult, then: Sample) -> ClaimResult:
+    """A counterexample refutes the same code, whichever seeds a later run draws."""
+    is_refuted = claim.rule.always and claim.varies and then.held < then.usable
+    if not is_refuted or claim.counterexamples:
         return claim
+    verdict = {"verdict": "not-replicated", "settled": True, "refuted_by_baseline": True}
+    return claim.model_copy(update=verdict)
 
 
 def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:
     """Replace these claims' entries, and keep all else, such as a field that was added by hand."""
-    path = path.resolve()
-    with sole_writer(path):
-        Baseline.read(path)  # It refuses a malformed or newer file.
-        stored: Any = json.loads(path.read_bytes()) if path.exists() else {"claims": {}}
-        entries = stored["claims"]
+    with _entries_to_edit(path) as entries:
         for claim in claims:
             earlier = entries.get(claim.id, {}).items()
             added = {name: value for name, value in earlier if name not in Entry.model_fields}
             entries[claim.id] = added | Entry.of(claim, models).model_dump(exclude_defaults=True)
+
+
+def retire(path: Path, claim_ids: Collection[str]) -> None:
+    with _entries_to_edit(path) as entries:
+        for claim_id in claim_ids:
+            entries.pop(claim_id, None)
+
+
+@contextmanager
+def _entries_to_edit(path: Path) -> Iterator[dict[str, Any]]:
+    path = path.resolve()
+    with sole_writer(path):
+        Baseline.read(path)  # It refuses a malformed or newer file.
+        stored: Any = json.loads(path.read_bytes()) if path.exists() else {"claims": {}}
+        yield stored["claims"]
         write_atomically(path, to_json({"format": FORMAT} | stored))
 
 

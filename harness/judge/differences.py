@@ -9,7 +9,7 @@ from circuitclaims.model_zoo.settings import DEFAULTS
 def differences(
     then: Mapping[str, Fingerprint], now: Mapping[str, Fingerprint]
 ) -> list[Difference]:
-    """The settings and code that differ, for the sources that both sides have."""
+    """The settings, code, data and libraries that differ, for the sources that both sides have."""
     return [
         found for name in now if name in then for found in _between(then[name], now[name], name)
     ]
@@ -32,3 +32,11 @@ def _between(old: Fingerprint, new: Fingerprint, source: str) -> Iterator[Differ
             yield Difference(of="uncomparable", source=source, name=part)
         elif differs is not False:
             yield Difference(of="code", source=source, name=part)
+    if old.reads is None and any(new.reads or ()):
+        yield Difference(of="unrecorded", source=source)
+    # Seeds may each read a file of their own, and two runs need not have the same seeds.
+    elif old.reads and new.reads and set(old.reads).isdisjoint(new.reads):
+        yield Difference(of="reads", source=source)
+    for name in sorted(old.libraries.keys() & new.libraries.keys()):
+        if (then := old.libraries[name]) != (now := new.libraries[name]):
+            yield Difference(of="library", source=source, name=name, then=then, now=now)

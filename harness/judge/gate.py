@@ -16,7 +16,7 @@ LARGE_FALL = 0.4
 SUSPECT_LEVEL = 0.01
 # Values are compared at this many significant digits, so that rounding error is no drift.
 DIGITS = 5
-
+RANKS = {"replicated": 2, "seed-dependent": 1}
 
 Share = Literal["held", "usable"]
 
@@ -38,7 +38,7 @@ def compare(
     """`claims` is how many the run gates."""
     if not varies:
         return _compare_directly(then, now)
-    counts = _counts(then, now)
+    counts = counts_of(then, now)
     if not rule.given:
         del counts["usable"]
     level = level_of_each_test(rule, claims, looks)
@@ -50,11 +50,14 @@ def compare(
         elif (p := stats.chance_of_fall(new, old)) < level:
             rises.append(Sign(of=what, p=p))
     in_doubt = [(old, new) for old, new in counts.values() if _may_have_fallen(old, new, looks)]
+    if is_worse(then, now) and not now.held:
+        # A finding may be too rare to fall by a large step, and can still vanish.
+        in_doubt.append(counts["held"])
 
     kind: ChangeKind
     if falls or (now.share < then.share and any(drift.is_harmful for drift in drifts)):
         kind = "regressed"
-    elif any(_share(new) < _share(old) for old, new in in_doubt):
+    elif any(share_of(new) < share_of(old) for old, new in in_doubt):
         kind = "undecided"
     elif rises or (drifts and now.share > then.share and now.verdict != then.verdict):
         kind = "improved"
@@ -85,14 +88,19 @@ def level_of_each_test(rule: Rule, claims: int, looks: int) -> float:
     return FALSE_ALARMS / claims / looks / (3 if rule.given else 2)
 
 
-def _counts(then: Sample, now: Sample) -> dict[Share, tuple[stats.Counts, stats.Counts]]:
+def is_worse(then: Sample, now: Sample) -> bool:
+    """Whether the verdict has gone down."""
+    return RANKS.get(now.verdict, 0) < RANKS.get(then.verdict, 0)
+
+
+def counts_of(then: Sample, now: Sample) -> dict[Share, tuple[stats.Counts, stats.Counts]]:
     return {
         "held": ((then.held, then.usable), (now.held, now.usable)),
         "usable": ((then.usable, then.seeds), (now.usable, now.seeds)),
     }
 
 
-def _share(counts: stats.Counts) -> float:
+def share_of(counts: stats.Counts) -> float:
     return counts[0] / counts[1] if counts[1] else 0.0
 
 
@@ -100,7 +108,7 @@ def _may_have_fallen(old: stats.Counts, new: stats.Counts, looks: int) -> bool:
     """Whether a fall is suspected, or a large one is not yet ruled out."""
     if stats.chance_of_fall(old, new) < SUSPECT_LEVEL:
         return True
-    fallen = _share(old) - LARGE_FALL
+    fallen = share_of(old) - LARGE_FALL
     return fallen > 0 and stats.chance_of_at_least(*new, fallen) > stats.ERROR_RATE / looks
 
 
@@ -142,7 +150,9 @@ def _compare_directly(then: Sample, now: Sample) -> Change:
     if now.seeds < then.seeds:
         # To lose the files that fail must not look like progress.
         return Change(kind="regressed", signs=moved, drifted=True, size=1.0)
-    shifts = {what: _share(new) - _share(old) for what, (old, new) in _counts(then, now).items()}
+    shifts = {
+        what: share_of(new) - share_of(old) for what, (old, new) in counts_of(then, now).items()
+    }
     # A fall in either comes first.
     for what, shift in sorted(shifts.items(), key=lambda item: item[1] >= 0):
         if shift:
@@ -171,6 +181,8 @@ def _failure_by_verdict(
 ) -> Failure | None:
     if claim.regressed:
         return "regression"
+    if claim.stale_baseline and not outside:
+        return "stale-entry"
     if "drift" in fail_on and claim.change and claim.change.drifted:
         return "drift"
     if claim.verdict == "replicated":

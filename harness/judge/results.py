@@ -33,7 +33,7 @@ WEAK_EVIDENCE_SHARE = 0.2
 Verdict = Literal[
     "replicated", "seed-dependent", "not-replicated", "inconclusive", "error", "not-run"
 ]
-Question = Literal["verdict", "gate"]
+Question = Literal["verdict", "gate", "counterexample"]
 ChangeKind = Literal["regressed", "undecided", "improved", "drifted", "noise", "steady"]
 Failure = Literal["regression", "drift", "verdict", "no-entry", "stale-entry", "files", "evidence"]
 
@@ -141,7 +141,9 @@ class Sample(Record):
 class Sign(Record):
     """One thing that the gate saw move."""
 
-    of: Literal["held", "usable", "values", "labels", "files"]
+    of: Literal[
+        "held", "usable", "values", "labels", "files", "collapse", "counterexample", "verdict"
+    ]
     fell: bool = False
     """For a share of the seeds, which can also rise."""
     name: Name[str] = ""
@@ -153,10 +155,12 @@ class Sign(Record):
 class Difference(Record):
     """One way in which a run was not made as an earlier one was."""
 
-    of: Literal["setting", "code", "uncomparable", "claim", "objects"]
+    of: Literal[
+        "setting", "code", "uncomparable", "reads", "unrecorded", "library", "claim", "objects"
+    ]
     source: Name[str] = ""
     name: Name[str] = ""
-    """Of the setting, or of the part of the source's code."""
+    """Of the setting, the library, or the part of the source's code."""
     then: Name[Any] = None
     now: Name[Any] = None
 
@@ -171,6 +175,8 @@ class Change(Record):
     drifted: bool = False
     decided: bool = True
     """False while more seeds could still show a fall."""
+    wants_seeds: bool = False
+    """Whether a loss is likely enough for the run to add seeds unasked, where it may."""
     size: float = 0.0
     """From 0 to 1: the mean of the change in the share that holds and the shift in ranks."""
 
@@ -295,6 +301,8 @@ class ClaimResult(Record):
     baseline: Sample | None = None
     baseline_settled: Verdict | None = None
     """The verdict on which a baseline with the same rule, settings and code has settled."""
+    refuted_by_baseline: bool = False
+    """Whether the verdict rests on a counterexample that only the baseline has."""
     stale_baseline: bool = False
     change: Change | None = None
     differing: list[Difference] = []
@@ -377,6 +385,11 @@ class ClaimResult(Record):
         verdict: list[Question] = [] if self.settled or not self.varies else ["verdict"]
         return [*verdict, "gate"] if self.change and not self.change.decided else verdict
 
+    def needs_seeds(self, *, settling: bool) -> bool:
+        """Whether the run goes on to more seeds, where it has any left."""
+        may_be_lost = self.change is not None and self.change.wants_seeds
+        return may_be_lost or (settling and bool(self.open_questions))
+
     def as_counted(self, earlier: Sample) -> Sample:
         """An earlier release counted each of the identical samples of a pretrained model."""
         return earlier if self.varies or self.is_on_files else earlier.without_repeats()
@@ -448,10 +461,18 @@ def commonest_first(labels: Iterable[str]) -> dict[str, int]:
 
 
 class Fingerprint(Record):
-    """The settings and the digests of the code from which a source makes its models."""
+    """All from which a source makes its models: settings, code, data and libraries."""
 
     settings: Name[dict[str, Any]] = {}
     code: Written[dict[str, str]] = {}
+    reads: Written[list[str] | None] = None
+    """The distinct digests of what its seeds read in training. None where that is not known."""
+    libraries: Name[dict[str, str]] = {}
+    """The versions of the libraries that its training reaches."""
+
+    def with_reads_of(self, files: Iterable["ModelFile"]) -> Self:
+        digests = sorted({file.reads for file in files if file.reads is not None})
+        return self.model_copy(update={"reads": digests or None})
 
 
 class ModelFile(Record):
@@ -459,6 +480,10 @@ class ModelFile(Record):
     sha256: Written[str | None] = None
     origin: Name[str | None] = None
     backend: Name[str | None] = None
+    versions: Name[dict[str, str]] = Field(default={}, exclude_if=not_)
+    """Of the libraries that trained it, where they differ from this run's."""
+    reads: Written[str | None] = Field(default=None, exclude_if=lambda reads: reads is None)
+    """One digest of the files and variables that its training read, and empty if it read none."""
 
 
 class SourceResult(Fingerprint):
@@ -512,6 +537,9 @@ class RunInfo(Record):
     """Why the run is not complete."""
     missing: Name[list[str]] = []
     """The baseline's claims that were skipped or are gone."""
+    retire: Typed[str] = ""
+    """The command that removes those from the baseline."""
+    has_pinned_seeds: bool = False
     failures: list[str] = []
     """Why the run failed, besides its claims' own errors and failures."""
     warnings: list[str] = []

@@ -11,8 +11,9 @@ from typing import Any
 
 import pytest
 
+from circuitclaims.plugin.collected import COLLECTED, Collected
 from circuitclaims.plugin.conftests import before_loading
-from circuitclaims.plugin.controller import CONTROLLER, PASSED_BY, Controller, PassedBy
+from circuitclaims.plugin.controller import CONTROLLER, Controller
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +31,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--zoo-seeds",
         "The first N of the seeds 123, 0, 1, 2, and so on, for every recipe. A:B takes the seeds "
-        "from A up to but not including B, and 0,1,2 takes those.",
+        "from A up to but not including B, and 0,1,2 takes those. The run then adds no others.",
         "N",
     )
     add(
@@ -51,6 +52,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "SOURCE",
     )
     add("--zoo-retrain", "Train again what the zoo already holds.", action="store_true")
+    add(
+        "--zoo-any-versions",
+        "Keep the models that other versions of the libraries trained.",
+        action="store_true",
+    )
     add(
         "--zoo-device",
         "Where to train: cpu (the default), cuda or cuda:N. Measuring is always on the CPU.",
@@ -77,6 +83,19 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--claims-record", "Write this run into the baseline.", action="store_true")
     add(
+        "--claims-only",
+        "Run exactly this check. With --claims-record, it gets at least as many seeds as its entry "
+        "had. Repeatable.",
+        "ID",
+        action="append",
+    )
+    add(
+        "--claims-retire",
+        "Remove this check from the baseline, and run nothing. Repeatable.",
+        "ID",
+        action="append",
+    )
+    add(
         "--claims-settle",
         "Double a claim's seeds while more could change its verdict or show a regression, up to "
         "MOST (256). It cannot go with --claims-record.",
@@ -94,7 +113,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add(
         "--claims-fail-on",
-        "What fails the run, besides errors and regressions, which always do. Repeatable.",
+        "What else fails the run: drift, any unreplicated verdict, or missing, for a run that "
+        "judges no claim. A regression always does. Repeatable.",
         choices=("regression", "drift", "unreplicated", "missing"),
         action="append",
     )
@@ -129,8 +149,8 @@ def _keep_paths_from_bare_options(args: list[str]) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "claim: a test made by circuitclaims.claim")
-    config.stash[PASSED_BY] = PassedBy()
-    config.pluginmanager.register(config.stash[PASSED_BY])
+    config.stash[COLLECTED] = Collected(config)
+    config.pluginmanager.register(config.stash[COLLECTED])
     if not hasattr(config, "workerinput"):
         config.stash[CONTROLLER] = Controller(config)
         config.pluginmanager.register(config.stash[CONTROLLER])
@@ -173,7 +193,9 @@ def pytest_runtest_makereport(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(item.get_closest_marker("claim") for item in session.items):
+    has_claims = any(item.get_closest_marker("claim") for item in session.items)
+    # A baseline without its claims is a study that has gone missing.
+    if has_claims or session.config.stash[COLLECTED].baselines(session.config):
         from circuitclaims.plugin.worker import start
 
         start(session)

@@ -41,6 +41,8 @@ def options_of(config: pytest.Config) -> Options:
         compiled=option.zoo_compile,
         backend=option.zoo_backend,
         retrain=option.zoo_retrain,
+        any_versions=option.zoo_any_versions,
+        only=option.claims_only or (),
         fail_on=option.claims_fail_on or (),
         baseline=absolute(option.claims_baseline, config) if option.claims_baseline else None,
         recording=option.claims_record,

@@ -2,33 +2,34 @@
 
 import argparse
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pytest
 
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
+from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.model_zoo.installed import is_bundled
 from circuitclaims.model_zoo.privacy import HIDDEN, shareable
-from circuitclaims.plugin.command_line import absolute, is_secret, relative
+from circuitclaims.plugin import selections
+from circuitclaims.plugin.command_line import absolute, is_secret
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
 from circuitclaims.report.failures import by_cause
 from circuitclaims.report.wording import command_text
+from circuitclaims.run.events import Planned
 from circuitclaims.run.options import Options
 
-# What -k can read. A parameter may put anything into an id.
-KEYWORD = r"[\w:+.\[\]\\/-]+"
 RUNNER = ["circuitclaims", "run"]
 
 
 class Repeating:
-    """Writes a run's command for someone who has a copy of the study, in another place."""
+    """Writes a run's commands, for its own terminal or, if `shared`, for a reader of its report."""
 
-    def __init__(self, config: pytest.Config, options: Options) -> None:
+    def __init__(self, config: pytest.Config, options: Options, *, shared: bool = False) -> None:
         self._config, self._options, self._top = config, options, _top_of_the_study(config)
-        here = config.invocation_params.dir
-        self._here = here if here.is_relative_to(self._top) else self._top
+        self._is_shared, here = shared, config.invocation_params.dir
+        # A reader has a copy of the study, in another place.
+        self._here = self._top if shared and not here.is_relative_to(self._top) else here
 
     @property
     def folder(self) -> str:
@@ -38,6 +39,36 @@ class Repeating:
     def run(self) -> str:
         start = RUNNER if self._is_all_bundled else ["pytest", *self._paths(), "-n", "auto"]
         return command_text([*start, *self._shaping_options()])
+
+    def accepting(self, claims: Sequence[ClaimResult], among: Collection[str]) -> str:
+        """The command that records exactly these claims, which are some of `among`."""
+        option, options = self._config.option, self._options
+        words = [*self._start(), *self._selecting_options(), *self._studys_options()]
+        # The usual baseline is never recorded with overrides.
+        words += self._overrides() if option.claims_baseline else []
+        recorded = (claim.baseline.seeds for claim in claims if claim.baseline)
+        if len(options.seeds or ()) >= max([FEWEST_SEEDS_TO_RECORD, *recorded]):
+            words.append(f"--zoo-seeds={option.zoo_seeds}")
+        words += self._training_options()
+        if not self._is_shared:
+            words += [f"--zoo-dir={self._path(option.zoo_dir)}"] if option.zoo_dir else []
+        words += [*self._baseline(), "--claims-record"]
+        named = selections.written([claim.id for claim in claims], among)
+        return command_text([*words, *(f"--claims-only={name}" for name in named)])
+
+    def retiring(self, claim_ids: Collection[str], among: Collection[str]) -> str:
+        """The command that removes exactly these entries, which are some of `among`."""
+        words = [*self._start(), *self._selecting_options(), *self._studys_options()]
+        named = (f"--claims-retire={name}" for name in selections.written(claim_ids, among))
+        return command_text([*words, *self._baseline(), *named])
+
+    def _start(self) -> list[str]:
+        config = self._config
+        if config.args == [BUNDLED_PACKAGE]:
+            return RUNNER
+        paths = ["--pyargs", *config.args] if config.option.pyargs else map(self._path, config.args)
+        has_workers = hasattr(config, "workerinput") or config.getoption("numprocesses", 0)
+        return ["pytest", *paths, *(["-n", "auto"] if has_workers else [])]
 
     def sweep(self, start: str) -> str:
         paths = [] if self._is_all_bundled else self._paths()
@@ -84,35 +115,55 @@ class Repeating:
 
     def _shaping_options(self) -> list[str]:
         """Those that shape the results. Where the zoo and the report lie is not among them."""
-        option, options, words = self._config.option, self._options, list[str]()
+        option, options = self._config.option, self._options
+        words = [*self._selecting_options(), *self._studys_options()]
+        words += [f"--claims-only={name}" for name in options.only]
+        words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
+        words += self._overrides()
+        for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
+            words.append(f"--zoo-checkpoint={recipe}={self._path(path)}")
+        words += self._training_options()
+        words += [f"--claims-settle={options.settle}"] if options.settle else []
+        words += [f"--claims-history={options.history}"] if options.history else []
+        words += [f"--claims-fail-on={what}" for what in options.fail_on]
+        words += self._baseline()
+        return words + (["--claims-record"] if option.claims_record else [])
+
+    def _selecting_options(self) -> list[str]:
+        option, words = self._config.option, list[str]()
+        words += ["-c", self._path(option.inifilename)] if option.inifilename else []
         for flag, expression in (("-k", option.keyword), ("-m", option.markexpr)):
             words += [flag, expression] if expression else []
         words += [f"--deselect={node}" for node in option.deselect or []]
         words += [f"--ignore={self._path(path)}" for path in option.ignore or []]
-        words += [f"--ignore-glob={pattern}" for pattern in option.ignore_glob or []]
-        for action, values in studys_options(self._config).items():
-            words += self._as_typed(action, values)
-        words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
-        for key, _, value in (str(override).partition("=") for override in options.overrides):
-            words.append(f"--zoo-set={key}={self._value(value)}")
-        for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
-            words.append(f"--zoo-checkpoint={recipe}={self._path(path)}")
-        words += [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
+        return words + [f"--ignore-glob={pattern}" for pattern in option.ignore_glob or []]
+
+    def _studys_options(self) -> list[str]:
+        given = studys_options(self._config).items()
+        return [word for action, values in given for word in self._as_typed(action, values)]
+
+    def _overrides(self) -> list[str]:
+        settings = (str(override).partition("=") for override in self._options.overrides)
+        return [f"--zoo-set={key}={self._value(value)}" for key, _, value in settings]
+
+    def _training_options(self) -> list[str]:
+        option = self._config.option
+        words = [f"--zoo-device={option.zoo_device}"] if option.zoo_device != "cpu" else []
         words += ["--zoo-compile"] if option.zoo_compile else []
         words += [f"--zoo-backend={option.zoo_backend}"] if option.zoo_backend != "auto" else []
-        words += [f"--claims-settle={options.settle}"] if options.settle else []
-        words += [f"--claims-history={options.history}"] if options.history else []
-        words += [f"--claims-fail-on={what}" for what in options.fail_on]
-        if option.claims_baseline:
-            words.append(f"--claims-baseline={self._path(option.claims_baseline)}")
-        return words + (["--claims-record"] if option.claims_record else [])
+        return words + (["--zoo-any-versions"] if option.zoo_any_versions else [])
+
+    def _baseline(self) -> list[str]:
+        given = self._config.option.claims_baseline
+        return [f"--claims-baseline={self._path(given)}"] if given else []
 
     def _as_typed(self, action: argparse.Action, values: list[object]) -> list[str]:
         name = max(action.option_strings, key=len)
         if action.nargs == 0:
             return [name] if values == [action.const] else []
+        texts = [HIDDEN] if is_secret(action) else list(map(self._value, values))
         # Unlike our own options, these may name the user or the host.
-        texts = [HIDDEN] if is_secret(action) else shareable(list(map(self._value, values)))
+        texts = shareable(texts) if self._is_shared else texts
         return (
             [f"{name}={text}" for text in texts] if action.nargs in (None, "?") else [name, *texts]
         )
@@ -129,35 +180,14 @@ def _top_of_the_study(config: pytest.Config) -> Path:
     return repository or (folder if is_apart and not config.inipath else config.rootpath)
 
 
-def accepting_command(item: pytest.Item, claim_id: str) -> str:
-    config, file = item.config, relative(item.path, item.config)
-    if not re.fullmatch(KEYWORD, claim_id):
-        return _recording(config, ["pytest", f"{file}::{item.nodeid.partition('::')[2]}"])
-    return _recording(config, [*_start(config, [file]), "-k", claim_id])
-
-
-def accept_together(config: pytest.Config, claims: Sequence[ClaimResult]) -> None:
-    """Give the claims that failed for one cause one command, where `-k` can name them all."""
-    paths = [_from_here(argument, config) for argument in config.args]
-    for group in by_cause(claims):
-        ids = [claim.id for claim in group if claim.accept]
-        if len(ids) > 1 and all(re.fullmatch(KEYWORD, claim_id) for claim_id in ids):
-            command = _recording(config, [*_start(config, paths), "-k", " or ".join(ids)])
-            for claim in group:
-                claim.accept = claim.accept and command
-
-
-def _start(config: pytest.Config, paths: Sequence[str]) -> list[str]:
-    return RUNNER if config.args == [BUNDLED_PACKAGE] else ["pytest", *paths, "-n", "auto"]
-
-
-def _recording(config: pytest.Config, words: list[str]) -> str:
-    words = [*words, "--claims-record"]
-    if baseline := config.option.claims_baseline:
-        words.append(f"--claims-baseline={_from_here(baseline, config)}")
-        words += [f"--zoo-set={text}" for text in config.option.zoo_set or []]
-    return command_text(words)
-
-
-def _from_here(text: str, config: pytest.Config) -> str:
-    return relative(Path(text), config) if Path(text).is_absolute() else text
+def with_commands(results: Results, plan: Planned, repeating: Repeating) -> Results:
+    """With one command for each cause of failure, and one for the claims that are missing."""
+    results = results.model_copy(deep=True)
+    for group in by_cause(results.claims):
+        if acceptable := [claim for claim in group if claim.accept]:
+            command = repeating.accepting(acceptable, plan.selectable)
+            for claim in acceptable:
+                claim.accept = command
+    if missing := results.run.missing:
+        results.run.retire = repeating.retiring(missing, plan.recorded)
+    return results

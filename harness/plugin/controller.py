@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from circuitclaims.plugin.collected import COLLECTED
+
 if TYPE_CHECKING:
     from circuitclaims.judge.results import ClaimResult, Results
     from circuitclaims.plugin.reporting import Reporting
@@ -97,7 +99,7 @@ class Controller:
 
     def _finish(self, session: pytest.Session) -> None:
         results, option = None, self._config.option
-        uncollected = self._config.stash[PASSED_BY].uncollected
+        uncollected = list(self._config.stash[COLLECTED].broken.values())
         # Were nothing written for these, the last run's report would pass for this one's.
         study = next(filter(_declares_a_claim, map(self._file_of, uncollected)), None)
         if "missing" in (option.claims_fail_on or ()) and not self._has_claims():
@@ -124,22 +126,6 @@ class Controller:
         return self._config.rootpath / report.fspath
 
 
-class PassedBy:
-    """What collection met and made no tests of."""
-
-    def __init__(self) -> None:
-        self.uncollected: list[pytest.CollectReport] = []
-        self.baselines: list[Path] = []
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if not report.passed:
-            self.uncollected.append(report)
-
-    def pytest_collect_file(self, file_path: Path) -> None:
-        if file_path.name == "baseline.json":
-            self.baselines.append(file_path)
-
-
 def _declares_a_claim(file: Path) -> bool:
     text = file.read_bytes() if file.is_file() else b""
     outside_strings = re.sub(rb"(?s)('{3}|\"{3}).*?\1", b"", text)
@@ -147,4 +133,3 @@ def _declares_a_claim(file: Path) -> bool:
 
 
 CONTROLLER = pytest.StashKey[Controller]()
-PASSED_BY = pytest.StashKey[PassedBy]()

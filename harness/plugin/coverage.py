@@ -1,71 +1,107 @@
 """What a pytest run leaves out of its study, which is a folder, and whether that was by choice."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pytest
 
 from circuitclaims.declare.claim import Case, cases_of
 from circuitclaims.judge.baseline import Baseline
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.plugin.controller import PASSED_BY
+from circuitclaims.model_zoo.pytest_internals import expression_matches
+from circuitclaims.plugin.collected import COLLECTED
 from circuitclaims.plugin.items import IDS
 from circuitclaims.report.wording import a_few, claims_among, plural
-from circuitclaims.run.engine import Coverage
 
 
-def coverage(session: pytest.Session, selected: Sequence[Case]) -> Coverage:
+def omissions(session: pytest.Session, selected: Sequence[Case]) -> str | None:
+    """Why the run is partial, if it is."""
     config, ids_of = session.config, session.config.stash[IDS]
     modules = {item.module for item in session.items if isinstance(item, pytest.Function)}
     holders = [*modules, *(v for m in modules for v in vars(m).values() if isinstance(v, type))]
     declared = {c for holder in holders for value in vars(holder).values() for c in cases_of(value)}
-    left_out = {i for case in declared for i in ids_of.get(case, [repr(case)])} - set(
-        map(repr, selected)
-    )
+    left_out = {i for case in declared for i in ids_of.get(case, [repr(case)])}
+    left_out -= set(map(repr, selected))
 
     files = {Path(module.__file__) for module in modules}
     folders = {item.path.parent for item in session.items if item.get_closest_marker("claim")}
-    apart = [path for path in _baselines_met(config) if path.parent not in folders]
-    unread = {
-        sibling: text
-        for folder in folders | {path.parent for path in apart}
-        for pattern in config.getini("python_files")
-        for sibling in folder.glob(pattern)
-        if sibling not in files and b"claim(" in (text := sibling.read_bytes())
-    }
-    of_claims = plural(claims_among(left_out), "claim")
-    some = f"{plural(len(left_out), 'check')} of {of_claims} in the files that it ran"
-    omissions = [some] if left_out else []
-    if names := sorted(file.name for file in unread if file.parent in folders):
-        omissions.append(f"all the claims in {a_few(names)}")
+    unread = sorted(file.name for file in _files_of_claims(folders, config) if file not in files)
+    found = []
+    if left_out:
+        checks, claims = plural(len(left_out), "check"), plural(claims_among(left_out), "claim")
+        found.append(f"{checks} of {claims} in the files that it ran")
+    if unread:
+        found.append(f"all the claims in {a_few(unread)}")
+    return f"It leaves out {', and '.join(found)}." if found else None
 
-    # A file that skips itself, or breaks, was not left out by choice.
-    uncollected = {
-        config.rootpath / report.fspath for report in config.stash[PASSED_BY].uncollected
-    }
-    deselected = left_out.union(*ids_of.values())
-    never_made = tuple(f"{repr(case)[:-1]}-" for case in declared if case not in ids_of)
 
-    def leaves_out(claim_id: str) -> bool:
+def expected_entries(config: pytest.Config, selected: Sequence[Case]) -> dict[str, Path]:
+    """The recorded claims that the user has not left out, each with its baseline's path."""
+    choice, selected_ids = _Choice(config), set(map(repr, selected))
+    beside = {case.file.with_name("baseline.json") for case in selected}
+    return {
+        claim_id: path
+        for path in config.stash[COLLECTED].baselines(config, beside)
+        for claim_id, entry in Baseline.read(path).claims.items()
+        if claim_id in selected_ids or not choice.leaves_out(claim_id, entry.file, path)
+    }
+
+
+def is_resumed(config: pytest.Config) -> bool:
+    """Whether pytest's memory of the last run chooses the tests."""
+    return any(config.getoption(name, False) for name in ("lf", "stepwise"))
+
+
+class _Choice:
+    """What the user asked for. A claim that is not selected is either left out or missing."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config, self._collected = config, config.stash[COLLECTED]
+        self._made = set[str]().union(*config.stash.get(IDS, {}).values())
+        self._folders = self._collected.folders(config)
+        self._texts = _files_of_claims(self._folders, config)
+
+    def leaves_out(self, claim_id: str, file_name: str, baseline: Path) -> bool:
+        if claim_id in self._made:
+            return True
+        folders = self._folders if self._config.option.claims_baseline else {baseline.parent}
+        homes = self._homes(claim_id, file_name, folders)
+        if not self._passes_filters(claim_id, homes):
+            return True
+        # A file that skips itself, or breaks, was not left out by choice.
+        if any(home in self._collected.broken for home in homes):
+            return False
+        if is_resumed(self._config):
+            return True
+        return bool(homes) and not any(map(self._was_asked_for, homes))
+
+    def _homes(self, claim_id: str, file_name: str, folders: Collection[Path]) -> list[Path]:
+        """The files that may declare it: those that quote its name, or else the recorded one."""
         quoted = [f"{mark}{claim_id.partition('[')[0]}{mark}".encode() for mark in "'\""]
-        texts = (text for file, text in unread.items() if file not in uncollected)
-        is_unread = any(name in text for text in texts for name in quoted)
-        return claim_id in deselected or claim_id.startswith(never_made) or is_unread
+        texts = {file: text for file, text in self._texts.items() if file.parent in folders}
+        quoting = [file for file, text in texts.items() if any(name in text for name in quoted)]
+        return quoting or [folder / file_name for folder in folders if file_name]
 
-    partial = f"It leaves out {', and '.join(omissions)}." if omissions else None
-    return Coverage(partial, leaves_out, frozenset(_recorded_in(apart)))
+    def _was_asked_for(self, file: Path) -> bool:
+        if file in self._collected.files:
+            return True
+        # A test file that pytest passed over was ignored on purpose.
+        is_test_file = file.exists() and any(map(file.match, self._config.getini("python_files")))
+        return not is_test_file and self._collected.is_in_a_named_folder(file, self._config)
+
+    def _passes_filters(self, claim_id: str, homes: Sequence[Path]) -> bool:
+        """Whether `-k` and `-m` would select it, by what is known of a claim that is gone."""
+        option, top = self._config.option, self._config.rootpath
+        places = [home.relative_to(top) if home.is_relative_to(top) else home for home in homes]
+        names = " ".join([claim_id, "claim", *map(str, places)]).lower()
+        has_keywords = expression_matches(option.keyword, lambda word: word.lower() in names)
+        return has_keywords and expression_matches(option.markexpr, "claim".__eq__)
 
 
-def _baselines_met(config: pytest.Config) -> list[Path]:
-    """Within the folders that the user named."""
-    named = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
-    met = [] if config.option.claims_baseline else config.stash[PASSED_BY].baselines
-    return [path for path in met if any(map(path.resolve().is_relative_to, named))]
-
-
-def _recorded_in(paths: Sequence[Path]) -> Iterator[str]:
-    for path in paths:
-        # Other tools write files of this name too.
-        with suppress(InputError):
-            yield from Baseline.read(path).claims
+def _files_of_claims(folders: Collection[Path], config: pytest.Config) -> dict[Path, bytes]:
+    return {
+        file: text
+        for folder in folders
+        for pattern in config.getini("python_files")
+        for file in folder.glob(pattern)
+        if b"claim(" in (text := file.read_bytes())
+    }

@@ -93,6 +93,11 @@ def _keep_claims_on(names: Sequence[str], session: pytest.Session) -> None:
             f"no selected claim is on {unknown[0]} alone; "
             f"the recipes are {', '.join(dict.fromkeys(alone.values())) or 'none'}"
         )
-    dropped = [item for item in session.items if case_of(item) and alone.get(item) not in names]
-    session.config.hook.pytest_deselected(items=dropped)
+    keep_claims(session, lambda item: alone.get(item) in names)
+
+
+def keep_claims(session: pytest.Session, is_kept: Callable[[pytest.Item], bool]) -> None:
+    """Deselect the other claims."""
+    dropped = dict.fromkeys(item for item in session.items if case_of(item) and not is_kept(item))
+    session.config.hook.pytest_deselected(items=list(dropped))
     session.items[:] = [item for item in session.items if item not in dropped]

@@ -19,14 +19,14 @@ from circuitclaims.plugin.command_line import (
     relative,
     secrets_of,
 )
-from circuitclaims.plugin.commands import Repeating, accept_together
+from circuitclaims.plugin.commands import Repeating, with_commands
 from circuitclaims.plugin.html import NAME as PYTEST_PAGE
 from circuitclaims.report.failures import by_cause
 from circuitclaims.report.terminal import WIDTH, lists_every_check, summary_lines
-from circuitclaims.report.wording import checks, plural
+from circuitclaims.report.wording import a_few, checks, plural
 from circuitclaims.run.events import Event, Planned, decode
 from circuitclaims.run.ledger import Ledger
-from circuitclaims.run.outputs import write_baselines, write_report
+from circuitclaims.run.outputs import retire_entries, write_baselines, write_report
 from circuitclaims.run.progress import Bars, Display, terminal_console
 
 
@@ -93,13 +93,12 @@ class Reporting:
 
     def results(self, ending: str | None) -> Results | None:
         """None for a run that is to leave the output folder alone."""
-        if self._ledger.refusal or self._ledger.plan is None:
+        if self._ledger.refusal or self._ledger.retiring or self._ledger.plan is None:
             return None
         options = options_of(self._config)
-        repeating = Repeating(self._config, options)
+        repeating = Repeating(self._config, options, shared=True)
         results = self._ledger.results(repeating.run(), options, ending)
         results.run.folder = repeating.folder
-        accept_together(self._config, results.claims)
         return results
 
     def finish(self, session: pytest.Session, results: Results | None) -> list[str]:
@@ -109,6 +108,8 @@ class Reporting:
         if self._ledger.refusal:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
             return [f"ERROR: {visible(self._ledger.refusal)}"]
+        if self._ledger.retiring:
+            return self._retire(session)
         if results is None:
             return []
         passes, written = self._write(results)
@@ -119,7 +120,7 @@ class Reporting:
         config, writer = self._config, self._config.get_terminal_writer()
         width = min(WIDTH, writer.fullwidth) if self._terminal.isatty() else WIDTH
         lines = summary_lines(
-            results,
+            self._with_commands(results, shared=False),
             width,
             verbosity=config.get_verbosity(),
             colour=writer.hasmarkup,
@@ -153,7 +154,27 @@ class Reporting:
                 self._write_report(unfinished)
 
     def _write_report(self, results: Results) -> Path:
+        results = self._with_commands(results, shared=True)
         return write_report(results, out_folder(self._config), secrets_of(self._config))
+
+    def _with_commands(self, results: Results, *, shared: bool) -> Results:
+        assert self._ledger.plan is not None
+        repeating = Repeating(self._config, options_of(self._config), shared=shared)
+        return with_commands(results, self._ledger.plan, repeating)
+
+    def _retire(self, session: pytest.Session) -> list[str]:
+        if session.testsfailed:
+            return ["Nothing was removed from the baseline, because the run had errors."]
+        try:
+            retired = retire_entries(self._ledger.retiring).items()
+        except (InputError, OSError) as error:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            return [f"ERROR: the baseline could not be written: {error}"]
+        session.exitstatus = pytest.ExitCode.OK
+        return [
+            visible(f"Removed {a_few(ids)} from {relative(path, self._config)}")
+            for path, ids in retired
+        ]
 
     def _write(self, results: Results) -> tuple[bool, list[str]]:
         """Whether the run may exit with 0, and the lines that say what was written."""
@@ -217,7 +238,7 @@ def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> Non
     is_the_claim = report.when == "call" and not isinstance(report, pytest.SubtestReport)
     if is_the_claim and claim.judged and is_xfail:
         # Ours, for a verdict below replicated, or the user's marker, which accepts a failure.
-        if not claim.regressed and not claim.has_broken_evidence:
+        if not (claim.regressed or claim.stale_baseline or claim.has_broken_evidence):
             claim.fails_for = claim.failure = None
     elif (report.failed or is_xfail) and not (is_the_claim and claim.failure):
         # An xfail marker turns a crash into a skip.

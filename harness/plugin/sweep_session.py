@@ -22,7 +22,7 @@ from circuitclaims.plugin.command_line import (
 )
 from circuitclaims.plugin.commands import Repeating
 from circuitclaims.plugin.controller import CONTROLLER
-from circuitclaims.plugin.coverage import coverage
+from circuitclaims.plugin.coverage import omissions
 from circuitclaims.plugin.items import CASE, case_of, selected_cases
 from circuitclaims.plugin.reporting import note_report
 from circuitclaims.plugin.worker import JUDGING, PLAN, PROVISION
@@ -92,6 +92,8 @@ class _Loop:
         cases, options = selected_cases(session), options_of(session.config)
         if session.config.option.collectonly:
             raise InputError("a sweep takes no --collect-only; pass that to pytest itself")
+        if options.only or session.config.option.claims_retire:
+            raise InputError("a sweep takes neither --claims-only nor --claims-retire; use -k")
         if not cases:
             raise InputError("no claim is selected")
         self.out = out_folder(session.config)
@@ -102,7 +104,7 @@ class _Loop:
         self._display.say(plan.request(scheduler))
         self._origin = origin(next(iter(cases.values())).file)
         overrides = list(map(str, options.overrides))
-        repeating = Repeating(session.config, options)
+        repeating = Repeating(session.config, options, shared=True)
         self._sweep.run = RunInfo(
             **self._origin,
             overrides=overrides,
@@ -112,7 +114,8 @@ class _Loop:
         )
         self._sweep.command = repeating.sweep(self._sweep.command)
         write = partial(write_sweep, self._sweep, self.out, secrets_of(session.config))
-        judge = partial(self._judge, session, coverage(session, list(cases.values())), scheduler)
+        coverage = Coverage(omissions(session, list(cases.values())))
+        judge = partial(self._judge, session, coverage, scheduler)
         with self._workers(scheduler.hardware) as pool:
             # Before any training: a sweep that is killed leaves this, which says it did not finish.
             write()
@@ -141,4 +144,5 @@ class _Loop:
             assert item is not None
             self._claim_id = repr(case_of(item))
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
-        return self._ledger.results(Repeating(session.config, plan.options).run(), plan.options)
+        command = Repeating(session.config, plan.options, shared=True).run()
+        return self._ledger.results(command, plan.options)

@@ -1,26 +1,29 @@
 """A process that runs claims: it plans after collection, and gives each result an outcome."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import cast
 
 import pytest
 import torch
 
+from circuitclaims.declare.claim import Case
 from circuitclaims.judge.gate import failure_of
 from circuitclaims.judge.results import ClaimResult
 from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
 from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.plugin import selections
 from circuitclaims.plugin.command_line import options_of, out_folder, relative
-from circuitclaims.plugin.commands import accepting_command
+from circuitclaims.plugin.commands import Repeating
 from circuitclaims.plugin.controller import CHANNEL, CONTROLLER
-from circuitclaims.plugin.coverage import coverage
-from circuitclaims.plugin.items import CASE, selected_cases
+from circuitclaims.plugin.coverage import expected_entries, is_resumed, omissions
+from circuitclaims.plugin.items import CASE, keep_claims, selected_cases
 from circuitclaims.report import reasons
 from circuitclaims.report.failures import explain
 from circuitclaims.run.baselines import Baselines
-from circuitclaims.run.engine import Engine
-from circuitclaims.run.events import Emit, Event, Planned, Refused, encode
+from circuitclaims.run.engine import Coverage, Engine
+from circuitclaims.run.events import Emit, Event, Planned, Refused, Retiring, encode
 from circuitclaims.run.measuring import Measure
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan
@@ -42,7 +45,14 @@ def start(session: pytest.Session) -> None:
     try:
         options = options_of(config)
         cases = selected_cases(session, list(options.checkpoints))
-        if config.option.collectonly or not cases:
+        expected = expected_entries(config, list(cases.values()))
+        selectable = [] if is_resumed(config) else list(map(repr, cases.values()))
+        if options.only:
+            cases, expected = _only(session, cases, options.only), {}
+        if config.option.collectonly:
+            return
+        if config.option.claims_retire or not cases:
+            _start_without_claims(session, expected, emit)
             return
         plan = Plan(list(cases.values()), options, emit)
         baselines, planned = Baselines.read(plan), plan.loaded_digests(plan.opened)
@@ -66,7 +76,26 @@ def start(session: pytest.Session) -> None:
     config.stash[JUDGING] = cast(Judging, partial(_run_claim, engine))
     if not config.getoption("setuponly", False):
         tests = {repr(case): item.nodeid for item, case in cases.items()}
-        engine.announce(coverage(session, plan.cases), tests)
+        engine.announce(Coverage(omissions(session, plan.cases), expected, selectable), tests)
+
+
+def _only(
+    session: pytest.Session, cases: dict[pytest.Item, Case], named: Sequence[str]
+) -> dict[pytest.Item, Case]:
+    among = set(map(repr, cases.values()))
+    ids = selections.read("--claims-only", named, among, "the selected checks")
+    kept = {item: case for item, case in cases.items() if repr(case) in ids}
+    keep_claims(session, kept.__contains__)
+    return kept
+
+
+def _start_without_claims(session: pytest.Session, expected: dict[str, Path], emit: Emit) -> None:
+    if named := session.config.option.claims_retire:
+        ids = selections.read("--claims-retire", named, expected, "the baseline's checks")
+        emit(Retiring(entries={claim_id: expected[claim_id] for claim_id in sorted(ids)}))
+        session.items.clear()
+    elif expected and not session.config.getoption("setuponly", False):
+        emit(Planned(file=next(iter(expected.values())), recorded=sorted(expected)))
 
 
 def _provision(engine: Engine, planned: dict[str, str]) -> None:
@@ -99,9 +128,9 @@ def _with_failure(result: ClaimResult, item: pytest.Item, options: Options) -> C
     result = result.model_copy(update={"fails_for": failure})
     result.failure = reasons.failure(result)
     # Recording cannot mend a figure, a verdict that the user demands, or another model's.
-    is_demanded = "unreplicated" in options.fail_on and not result.regressed
+    is_demanded = "unreplicated" in options.fail_on and failure == "verdict"
     if not (result.has_broken_evidence or is_demanded or options.checkpoints):
-        result.accept = accepting_command(item, result.id)
+        result.accept = Repeating(item.config, options).accepting([result], among=())
     return result
 
 

@@ -8,7 +8,9 @@ from circuitclaims.report import reasons, wording
 from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
 
-NOTHING_DIFFERS = "no setting or training code; look at the claim, the libraries and the seeds"
+NOTHING_DIFFERS = "no setting, code or data; look at the fixtures and the seeds"
+MOST_IN_DETAIL = 10
+MOST_IDS = 50
 OVERRIDES_FIRST = "put the overrides into the recipe"
 
 
@@ -29,25 +31,36 @@ def regressions(claims: Sequence[ClaimResult]) -> list[list[ClaimResult]]:
     return by_cause([claim for claim in claims if claim.regressed])
 
 
-def explain(claims: Sequence[ClaimResult], overrides: Sequence[object]) -> list[str]:
-    """The lines for claims that failed for one cause."""
+def explain(
+    claims: Sequence[ClaimResult], overrides: Sequence[object], *, in_full: bool = False
+) -> list[str]:
+    """The lines for claims that failed for one cause. Unless `in_full`, only a few get details."""
     first, *others = claims
     if first.verdict == "error":
-        count, ids = wording.plural(len(others), "more check"), (claim.id for claim in others)
-        also = [f"  The same error stopped {count}: {', '.join(ids)}"] if others else []
+        count = wording.plural(len(others), "more check")
+        also = [f"  The same error stopped {count}: {_ids(others, in_full)}"] if others else []
         return [f"{_placed(first)}: {first.error}", *also]
-    lines = []
-    for claim in claims:
+    lines, detailed = [], len(claims) if in_full else MOST_IN_DETAIL
+    for claim in claims[:detailed]:
         lines += [
             f"{_placed(claim)} {claim.failure}",
             *_labelled(claim=claim.statement, **_own(claim)),
         ]
+    for failure, rest in grouped(claims[detailed:], lambda claim: claim.failure).items():
+        lines.append(f"Likewise, each of these {failure}: {_ids(rest, in_full)}")
     shared = list(_labelled(differs=cause(claims)))
     for command in accepting(claims):
         first_step = f"{OVERRIDES_FIRST}, then: " * lacks_overrides(command, overrides)
         shared += _labelled(**{"to accept": first_step + command})
     heading = [f"For all {len(claims)} of these:"] if others and shared else []
     return lines + heading + shared
+
+
+def _ids(claims: Sequence[ClaimResult], in_full: bool) -> str:
+    ids = [claim.id for claim in claims]
+    if in_full or len(ids) <= MOST_IDS:
+        return ", ".join(ids)
+    return f"{wording.a_few(ids, MOST_IDS)}, which -v and the report list"
 
 
 def accepting(claims: Sequence[ClaimResult]) -> list[str]:

@@ -7,6 +7,7 @@ from circuitclaims.judge.results import Results, SourceResult
 from circuitclaims.report import reasons, wording
 
 MOST_NAMED = 5
+MOST_IDS = 20
 STAND_INS = {
     "(hidden)": "your own secret value",
     "(address)": "the address",
@@ -34,8 +35,8 @@ def alarms(results: Results) -> list[str]:
     lines = [] if results.complete else [" ".join(["This run is not complete.", *run.problems])]
     if run.missing:
         lines.append(
-            f"The baseline has claims that this run lacks: {', '.join(run.missing)}. They were "
-            "skipped, or are gone. If that is intended, delete their entries."
+            f"The baseline has claims that this run lacks: {_named(run.missing)}. They were "
+            "skipped, renamed or deleted."
         )
     return lines + run.failures
 
@@ -51,10 +52,20 @@ def caveats(results: Results) -> list[str]:
         lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
     if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
         lines.append(
-            f"The baseline is stale for {', '.join(stale)}: the rule or the parameters have "
-            "changed since. Such a claim cannot regress until it is recorded again."
+            f"The baseline is stale for {_named(stale)}: the threshold, given or parameters are "
+            "not known to be the recorded ones. Record such a claim again."
+        )
+    if untold := [claim.id for claim in results.claims if claim.needs_seeds(settling=False)]:
+        why = "The seeds were pinned, so the run added none to" if run.has_pinned_seeds else ""
+        lines.append(
+            f"{why or 'There are too few seeds to'} tell whether the baseline's verdict still "
+            f"stands for {_named(untold)}."
         )
     return [*lines, *about_files(results), *(f"Warning: {warning}" for warning in run.warnings)]
+
+
+def _named(claim_ids: list[str]) -> str:
+    return wording.a_few(claim_ids, MOST_IDS)
 
 
 def about_files(results: Results) -> list[str]:

@@ -8,7 +8,7 @@ from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.results import ClaimResult, Difference, Sign
 from circuitclaims.judge.sensitivity import Mismatch
 from circuitclaims.report.grouping import grouped
-from circuitclaims.report.wording import counted
+from circuitclaims.report.wording import counted, exceptions
 
 # A task's digest covers its data, so its own settings change that too.
 CODE_PARTS = {
@@ -29,7 +29,16 @@ MISMATCHES = {
     "objects": "an object that it reads differs",
     "values": "the same weights gave other values",
 }
-OPEN_QUESTIONS = {"verdict": "its verdict could still change", "gate": "it may have regressed"}
+LOSSES = {
+    "collapse": "the finding has collapsed",
+    "counterexample": "it has a counterexample that the baseline lacks",
+    "verdict": "its verdict is worse, and there are too few seeds to put that down to chance",
+}
+OPEN_QUESTIONS = {
+    "verdict": "its verdict could still change",
+    "gate": "it may have regressed",
+    "counterexample": "its recorded counterexample may remain",
+}
 SMALL_RUN = f"fewer than {FEWEST_SEEDS_TO_GATE} seeds are too few to show a regression"
 
 
@@ -57,6 +66,8 @@ def explained(claim: ClaimResult) -> ClaimResult:
 
 
 def _sign(sign: Sign, claim: ClaimResult) -> str:
+    if sign.of in LOSSES:
+        return LOSSES[sign.of]
     subject = f"the {sign.of}" if sign.name == LONE_VALUE else sign.name
     is_named = sign.of in ("values", "labels")
     how_many, do = "fewer" if sign.fell else "more", "hold" if sign.of == "held" else "are usable"
@@ -87,6 +98,9 @@ def _difference(alike: Sequence[Difference]) -> str:
         "setting": f"{settings}: {found.then} → {found.now}",
         "code": f"{names}: the {CODE_PARTS.get(found.name, found.name)} changed",
         "uncomparable": f"{names}: an earlier release recorded its code, which cannot be compared",
+        "reads": f"{names}: a file or variable that training reads changed",
+        "unrecorded": f"{names}: an earlier release did not record what training read",
+        "library": f"{found.name} {found.then} → {found.now}",
         "claim": "the claim's code changed",
         "objects": "an object that the claim reads changed",
     }[found.of]
@@ -114,4 +128,6 @@ def broken_evidence(claim: ClaimResult) -> list[str]:
 
 
 def expected_failure(claim: ClaimResult) -> str:
+    if claim.refuted_by_baseline:
+        return f"{claim.verdict}: {exceptions(claim)}"
     return f"{claim.verdict}: holds in {counted(claim)}"

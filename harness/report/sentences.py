@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from circuitclaims.judge.band import LONE_VALUE, Band, exact
-from circuitclaims.judge.results import ClaimResult, Sample
+from circuitclaims.judge.results import ClaimResult, Sample, SourceResult
 from circuitclaims.judge.verdicts import settled_verdict
 from circuitclaims.report import wording
 from circuitclaims.report.grouping import grouped
@@ -139,6 +139,15 @@ def _other_verdict(claim: ClaimResult, voice: Voice) -> str:
 def _uncertainty(claim: ClaimResult) -> str:
     is_open = claim.settled is False and not claim.rule.always
     return f"More {claim.replicate}s could change this verdict." * is_open
+
+
+def other_versions(model: SourceResult) -> list[str]:
+    """Which libraries trained the models, where those are not the run's own."""
+    named = ([f"{name} {version}" for name, version in f.versions.items()] for f in model.files)
+    return [
+        f"{count} of these were trained with {libraries}, which this run does not have."
+        for libraries, count in Counter(map(wording.joined, filter(None, named))).items()
+    ]
 
 
 def published(claim: ClaimResult, name: str) -> str:

@@ -83,7 +83,7 @@ class Headline(Claim):
     def holding(self) -> str:
         """Never summed: the models share their seeds, so they are no independent runs."""
         judged = [result for result in self.results if result.judged]
-        counts = grouped(judged, lambda r: f"{sentences.count(r)} pass")
+        counts = grouped(judged, _passing)
         if len(counts) > 1 or len(judged) < len(self.results):
             subjects = {text: [r.subject for r in own] for text, own in counts.items()}
             return "; ".join(f"{text} on {wording.a_few(own)}" for text, own in subjects.items())
@@ -213,6 +213,13 @@ def matching(results: Sequence[ClaimResult]) -> str:
     aside = f" ({rare if matched > 1 else 'but'} only in a minority of our runs)" * bool(rare)
     parts = [f"{matched} of {compared} match{aside}"] * bool(compared)
     return ", ".join(parts + [f"{len(values) - compared} not measured"] * (compared < len(values)))
+
+
+def _passing(result: ClaimResult) -> str:
+    passing = f"{sentences.count(result)} pass"
+    return (
+        f"{passing} (the baseline has a counterexample)" if result.refuted_by_baseline else passing
+    )
 
 
 def _is_rare(result: ClaimResult, name: str) -> bool:

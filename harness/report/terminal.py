@@ -40,12 +40,15 @@ def summary_lines(
     if len(claims) > MOST_LISTED:
         blocks += [_headlines(headlines(claims), width), _studies(claims, width)]
     blocks += [
-        failures.explain(group, results.run.overrides) for group in failures.by_cause(claims)
+        failures.explain(group, results.run.overrides, in_full=verbosity > 0)
+        for group in failures.by_cause(claims)
     ]
     prose = [notices.tally(results)] if verbosity > 0 else []
-    prose += [] if recording else [_gates_answer(claims)]
+    prose += [] if recording or results.run.missing else [_gates_answer(claims)]
     prose += [*_moves(claims), _new_counterexamples(claims), _use_of_more_seeds(claims)]
     blocks.append(_wrapped([*prose, *notices.alarms(results), *notices.caveats(results)], width))
+    if results.run.retire:
+        blocks.append([f"To accept the loss of the missing claims: {results.run.retire}"])
     return [line for block in blocks if block for line in ["", *block]]
 
 

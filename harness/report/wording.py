@@ -97,6 +97,9 @@ def exceptions(claim: ClaimResult) -> str:
     if found := claim.counterexamples:
         subject = f"{claim.replicate}{'s' * (len(found) > 1)} {a_few(found, 10)}"
         return f"it must always hold, and does not in {subject}"
+    if claim.refuted_by_baseline and (then := claim.baseline):
+        share = f"{then.usable - then.held} of the baseline's {then.usable} {claim.replicate}s"
+        return f"it must always hold, and does not in {share}"
     if not claim.rule.always or not claim.interval:
         return ""
     share = short(100 * (1 - claim.interval[0]))

@@ -7,7 +7,8 @@ from typing import Self
 from circuitclaims.declare.claim import Case
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD, Baseline
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.losses import Look
+from circuitclaims.judge.results import ClaimResult, Fingerprint
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.report import reasons
@@ -19,8 +20,14 @@ class Baselines:
     def __init__(self, plan: Plan, files: Mapping[Path, Baseline]) -> None:
         self._plan, self._files = plan, files
         self.paths = {repr(case): _path(case, plan.options) for case in plan.cases}
-        self.recorded = {claim_id for file in files.values() for claim_id in file.claims}
-        with_entries = [c for c in plan.cases if repr(c) in self._file_of(repr(c)).claims]
+        self.recorded = {
+            claim_id: entry.seeds
+            for claim_id in self.paths
+            if (entry := self._file_of(claim_id).claims.get(claim_id))
+        }
+        """For each of the plan's claims that has an entry, its count of seeds."""
+        plan.recorded_seeds = self.recorded
+        with_entries = [case for case in plan.cases if repr(case) in self.recorded]
         self._gated = [] if plan.options.checkpoints else with_entries
 
     @classmethod
@@ -35,9 +42,21 @@ class Baselines:
             raise InputError(f"there is no baseline {options.baseline}")
         return cls(plan, {path: Baseline.read(path) for path in paths})
 
-    def compared(self, result: ClaimResult) -> ClaimResult:
-        file = self._file_of(result.id)
-        return reasons.explained(file.compared(result, self._plan.models, gated=len(self._gated)))
+    def compared(
+        self,
+        result: ClaimResult,
+        models: Mapping[str, Fingerprint],
+        *,
+        looks: int = 1,
+        is_last: bool = True,
+    ) -> ClaimResult:
+        options = self._plan.options
+        look = Look(len(self._gated), looks, is_last, options.has_pinned_seeds or options.recording)
+        compared = self._file_of(result.id).compared(result, models, look)
+        if options.recording:
+            # An entry holds what its own seeds gave.
+            compared.verdict, compared.refuted_by_baseline = result.verdict, False
+        return reasons.explained(compared)
 
     def warnings(self) -> list[str]:
         """Where there are too few seeds for the gate."""

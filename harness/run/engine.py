@@ -1,12 +1,12 @@
 """From a claim to its result. pytest, sweeps and notebooks all come through here."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 from circuitclaims.declare.claim import Case
-from circuitclaims.judge.results import ClaimResult, ModelFile
+from circuitclaims.judge.results import ClaimResult, Fingerprint, ModelFile
 from circuitclaims.judge.verdicts import Measurement, with_verdict
 from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.installed import is_bundled
@@ -29,10 +29,10 @@ class Coverage(NamedTuple):
     """How the selected claims stand to their whole study."""
 
     partial: str | None
-    leaves_out: Callable[[str], bool]
-    """Whether the user chose not to run the claim with this id."""
-    recorded_elsewhere: frozenset[str] = frozenset()
-    """From baselines in the folders that were run, beside which no claim was selected."""
+    expected: Collection[str] = ()
+    """The recorded claims that the run should have. The selected ones need not be listed."""
+    selectable: Sequence[str] = ()
+    """The ids among which a code on the command line would choose."""
 
 
 class Outcome(NamedTuple):
@@ -51,6 +51,7 @@ class Engine:
         self._as_trained: dict[str, str] = {}
         self._usable: dict[tuple[object, ...], bool] = {}
         self._reported: set[tuple[str, int]] = set()
+        self._files: dict[tuple[str, int], ModelFile] = {}
 
     def announce(self, coverage: Coverage, tests: dict[str, str]) -> None:
         plan, baselines = self.plan, self._baselines
@@ -59,7 +60,6 @@ class Engine:
         )
         for text in [*about, *baselines.warnings()]:
             self._emit(Warned(text=text))
-        recorded = sorted(baselines.recorded | coverage.recorded_elsewhere)
         self._emit(
             Planned(
                 file=plan.cases[0].file,
@@ -68,14 +68,13 @@ class Engine:
                 baselines=baselines.paths,
                 tests=tests,
                 partial=coverage.partial,
-                recorded=[
-                    i for i in recorded if i in baselines.paths or not coverage.leaves_out(i)
-                ],
+                recorded=sorted({*baselines.recorded, *coverage.expected}),
+                selectable=list(coverage.selectable),
             )
         )
 
     def verdict(self, case: Case, measure: Measure) -> Outcome:
-        """The first step, and all that a sweep needs. Settling repeats it with more seeds."""
+        """The first step, and all that a sweep needs. It adds seeds while they are needed."""
         blank, looks = self.plan.blank_result(case), self.plan.looks(case)
         # Without a digest, a baseline settles nothing and a sweep cannot join a report.
         with suppress(Unkeyable):
@@ -87,6 +86,9 @@ class Engine:
             for seeds in looks:
                 # source + seed → checkpoint
                 self._provide(case, result, seeds)
+                if result.seeds:
+                    # An interval must allow for every count at which the run could have stopped.
+                    blank.looks = len(looks)
                 # checkpoint → model → measurement
                 with self._measuring(case, measure) as measuring:
                     for seed in seeds[len(measured) :]:
@@ -97,13 +99,18 @@ class Engine:
                     self._emit(Warned(text=reasons.identical_samples(blank)))
                 # measurement → verdict → gate
                 by_seed = [measuring.result(seed, measured[seed]) for seed in seeds]
-                result = self._baselines.compared(with_verdict(blank, by_seed))
-                if identical or not result.open_questions:
+                result = self._baselines.compared(
+                    with_verdict(blank, by_seed),
+                    self._fingerprints(case, seeds),
+                    looks=len(looks),
+                    is_last=len(seeds) == len(looks[-1]),
+                )
+                if identical or not result.needs_seeds(settling=bool(self.plan.options.settle)):
                     break
         except Exception as error:
             text = " ".join([one_line(error), *getattr(error, "__notes__", [])])
             failed = blank.model_copy(update={"verdict": "error", "error": text})
-            return Outcome(self._baselines.compared(failed), seeds, error)
+            return Outcome(self._baselines.compared(failed, self.plan.models), seeds, error)
         return Outcome(result, seeds)
 
     def with_evidence(self, case: Case, measure: Measure, outcome: Outcome) -> Outcome:
@@ -127,13 +134,9 @@ class Engine:
         """Send the result to whoever writes results.json, with the files that it first used."""
         files: dict[str, dict[int, ModelFile]] = {}
         for name in outcome.result.models:
-            models = self.plan.opened[name]
             for seed in (seed for seed in outcome.seeds if (name, seed) not in self._reported):
                 self._reported.add((name, seed))
-                found = ModelFile(
-                    label=label_of(models, seed), **models.provenance(seed, self._zoo)
-                )
-                files.setdefault(name, {})[seed] = found
+                files.setdefault(name, {})[seed] = self._file(name, seed)
         self._emit(Judged(claim=outcome.result, files=files))
 
     def provision(self) -> None:
@@ -144,10 +147,25 @@ class Engine:
 
     def follow_changes(self, planned: Mapping[str, str]) -> None:
         """Open anew what has changed since `plan.loaded_digests` gave `planned`."""
-        for name, loaded in self.plan.loaded_digests(planned).items():
+        self._scheduler.look_again()
+        self._as_trained = self.plan.loaded_digests(planned)
+        for name, loaded in self._as_trained.items():
             if loaded != planned[name]:
                 self._scheduler.withdraw(name)
                 self._emit(Rekeyed(models={name: self.plan.reopen(name)}))
+
+    def _file(self, name: str, seed: int) -> ModelFile:
+        if (name, seed) not in self._files:
+            models = self.plan.opened[name]
+            provenance = models.provenance(seed, self._zoo)
+            self._files[name, seed] = ModelFile(label=label_of(models, seed), **provenance)
+        return self._files[name, seed]
+
+    def _fingerprints(self, case: Case, seeds: list[int]) -> dict[str, Fingerprint]:
+        return {
+            name: self.plan.models[name].with_reads_of(self._file(name, seed) for seed in seeds)
+            for name in case.description.models
+        }
 
     @contextmanager
     def _measuring(self, case: Case, measure: Measure) -> Iterator[Measuring]:
@@ -166,22 +184,25 @@ class Engine:
         self.provision()
         if not so_far.seeds:
             return
-        self._emit(Settling.of(so_far, len(seeds)))
+        self._emit(Settling.of(so_far, len(seeds), settling=bool(self.plan.options.settle)))
         # Further seeds train within a test, whose fixtures could give them another recipe.
         for name, loaded in self.plan.loaded_digests(so_far.models).items():
             if self._as_trained.get(name, loaded) != loaded:
                 raise InputError(
                     f"{name} needs more seeds, but a fixture or a test has changed something that "
-                    "its training reads; undo that, or use --zoo-seeds in place of --claims-settle"
+                    "its training reads; undo that, or ask for them with --zoo-seeds"
                 )
         plan, more = self.plan, seeds[len(so_far.seeds) :]
         self._train([c for models in plan.models_of(case) for c in plan.chunks_of(models, more)])
 
     def _train(self, chunks: list[Chunk]) -> None:
+        self._scheduler.request(chunks)
+        training = {chunk.source.name for chunk in self._scheduler.waiting}
         self._scheduler.provide(chunks)
-        if self.plan.options.settle:
+        if self.plan.options.settle or self._baselines.recorded:
             # Afterwards, since training may itself change a global that it reads.
-            self._as_trained |= self.plan.loaded_digests({chunk.source.name for chunk in chunks})
+            unknown = {chunk.source.name for chunk in chunks} - self._as_trained.keys()
+            self._as_trained |= self.plan.loaded_digests(training | unknown)
 
     def _identical_samples(
         self, case: Case, measured: Mapping[int, Measurement | None], prompts: Mapping[int, object]

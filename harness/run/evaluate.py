@@ -83,7 +83,7 @@ def evaluate(
         claims: A function decorated with `@claim`, a module, a class, or a list of those. No
             fixture or conftest.py takes part, and a claim that asks for a fixture is refused.
         seeds: How many of the seeds 123, 0, 1, 2, …, or the seeds themselves. By default, each
-            source's own count.
+            source's own count, and more for a claim that does worse than its baseline.
         settle: Double a claim's seeds until its verdict is settled and the gate has decided. True
             goes up to 256 seeds, and a number up to that many.
         history: Also judge each claim on snapshots of its training. True takes 12 on a log scale, a
@@ -117,7 +117,7 @@ def evaluate(
 
         plan = Plan(list(functions), options, emit)
         engine = Engine(plan, Baselines.read(plan), Scheduler(options, emit), emit)
-        engine.announce(Coverage(PARTIAL, lambda claim_id: True), {})
+        engine.announce(Coverage(PARTIAL), {})
         engine.provision()
         for case, function in functions.items():
             _judge(case, function, engine, ledger)

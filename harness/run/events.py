@@ -27,6 +27,15 @@ class Planned(BaseModel):
     partial: str | None = None
     recorded: list[str] = []
     """The baselines' claims, but for those that the user left out."""
+    selectable: list[str] = []
+    """The ids among which a code on the command line would choose."""
+
+
+class Retiring(BaseModel):
+    """The run measures nothing, and removes these entries from their baselines."""
+
+    kind: Literal["retiring"] = "retiring"
+    entries: dict[str, Path]
 
 
 class Rekeyed(BaseModel):
@@ -77,8 +86,10 @@ class Settling(BaseModel):
     questions: list[Question]
 
     @classmethod
-    def of(cls, claim: ClaimResult, seeds: int) -> Self:
-        questions = claim.open_questions
+    def of(cls, claim: ClaimResult, seeds: int, *, settling: bool) -> Self:
+        is_refuted = claim.rule.always and claim.baseline and claim.baseline.share < 1
+        unasked: Question = "counterexample" if is_refuted else "gate"
+        questions = (claim.open_questions if settling else []) or [unasked]
         return cls(claim_id=claim.id, models=claim.models, seeds=seeds, questions=questions)
 
 
@@ -102,7 +113,27 @@ class Warned(BaseModel):
     text: str
 
 
-Event = Planned | Rekeyed | Refused | Queued | Progressed | Settling | Judged | CutShort | Warned
+class Retraining(BaseModel):
+    """It is for the terminal alone, since it may name a private file."""
+
+    kind: Literal["retraining"] = "retraining"
+    source: str
+    reason: str
+
+
+Event = (
+    Planned
+    | Retiring
+    | Rekeyed
+    | Refused
+    | Queued
+    | Retraining
+    | Progressed
+    | Settling
+    | Judged
+    | CutShort
+    | Warned
+)
 Emit = Callable[[Event], None]
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])

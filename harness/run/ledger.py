@@ -22,6 +22,7 @@ from circuitclaims.run.events import (
     Planned,
     Refused,
     Rekeyed,
+    Retiring,
     Warned,
 )
 from circuitclaims.run.options import Options
@@ -36,6 +37,7 @@ class Ledger:
         self._origin = known_origin
         self.plan: Planned | None = None
         self.refusal: str | None = None
+        self.retiring: dict[str, Path] = {}
         self.claims: dict[str, ClaimResult] = {}
         self._files: dict[str, dict[int, ModelFile]] = defaultdict(dict)
         self._warnings: list[str] = []
@@ -58,6 +60,8 @@ class Ledger:
             case CutShort():
                 self.note_fault(event.claim_id, event.reason)
                 self.problems.append(f"{event.claim_id} was measured, and then cut short.")
+            case Retiring():
+                self.retiring = event.entries
             case Refused():
                 self.refusal = event.reason
             case Warned() if event.text not in self._warnings:
@@ -101,12 +105,15 @@ class Ledger:
             problems.append(ALL_SKIPPED)
         reached = {c.id for c in claims if c.verdict != "not-run" or c.error is None}
         missing = [claim_id for claim_id in self.plan.recorded if claim_id not in reached]
-        if "missing" in options.fail_on and (missing or self.has_only_skips):
-            failures.append("Claims are missing, and --claims-fail-on=missing is set.")
+        if missing:
+            failures.append("The run fails, because recorded claims are missing.")
+        elif "missing" in options.fail_on and self.has_only_skips:
+            failures.append("No claim was judged, and --claims-fail-on=missing is set.")
         for claim in unreached:
             claim.error = NEVER_REACHED
         for name, files in self._files.items():
             order = sorted(files, key=lambda seed: (seed != CANONICAL_SEED, seed))
+            self.plan.models[name] = self.plan.models[name].with_reads_of(files.values())
             self.plan.models[name].files = [files[seed] for seed in order]
         run = RunInfo(
             **(self._origin or origin(self.plan.file)),
@@ -118,6 +125,7 @@ class Ledger:
             partial=self.plan.partial,
             problems=problems,
             missing=missing,
+            has_pinned_seeds=options.has_pinned_seeds,
             failures=failures,
             warnings=self._warnings,
         )

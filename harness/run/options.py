@@ -23,19 +23,27 @@ class Options:
     compiled: bool = False
     backend: str = "auto"
     retrain: bool = False
+    any_versions: bool = False
+    """Whether to keep the models that other versions of the libraries trained."""
     baseline: Path | None = None
     recording: bool = False
+    only: Sequence[str] = ()
+    """The ids of the checks to run, or codes for them. A recording keeps their count of seeds."""
     settle: int | None = None
     """The most seeds to which a claim with an open question is taken."""
     history: Spacing | Literal[False] | None = None
     """On which snapshots of its training each claim is also judged. None leaves it to the claim."""
     fail_on: Collection[str] = ()
-    """What fails a claim's test besides an error or a regression."""
+    """What fails a claim's test besides an error, a regression or a stale entry."""
     repository: str | None = None
     title: str = ""
     intro: str = ""
     figures: tuple[Path, str] | None = None
     """The folder to which each plot is also written, and the format."""
+
+    @property
+    def has_pinned_seeds(self) -> bool:
+        return self.seeds is not None and not self.settle
 
 
 def usable_cores() -> int:

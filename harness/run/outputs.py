@@ -37,3 +37,11 @@ def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, l
     for path, claims in by_file.items():
         baseline.record(path, claims, results.models)
     return {path: [claim.id for claim in claims] for path, claims in by_file.items()}
+
+
+def retire_entries(entries: Mapping[str, Path]) -> dict[Path, list[str]]:
+    """`entries` gives each claim id's baseline. Returns the ids that left each file."""
+    by_file = grouped(entries, lambda claim_id: entries[claim_id])
+    for path, claim_ids in by_file.items():
+        baseline.retire(path, claim_ids)
+    return by_file

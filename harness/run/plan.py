@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from typing import Any
 
 from circuitclaims.declare.claim import Case
+from circuitclaims.judge.losses import counts_for_the_gate
 from circuitclaims.judge.results import Afterwards, ClaimResult, SourceResult
 from circuitclaims.judge.verdicts import seed_counts
 from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.keys import digests
+from circuitclaims.model_zoo.location import zoo_folder
 from circuitclaims.model_zoo.reuse import Memory, reusing
 from circuitclaims.model_zoo.seeds import extended
 from circuitclaims.model_zoo.sources.models import Facts, Models
@@ -18,7 +20,6 @@ from circuitclaims.model_zoo.sources.overrides import changed, changes_by_source
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.model_zoo.spacing import Spacing
-from circuitclaims.model_zoo.store.zoo import zoo_folder
 from circuitclaims.run.downloading import download
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
@@ -45,6 +46,8 @@ class Plan:
         self._settings: dict[Case, Any] = {}
         self.opened: dict[str, Models] = {}
         self.models: dict[str, SourceResult] = {}
+        self.recorded_seeds: dict[str, int] = {}
+        """By claim id, how many seeds its entry in the baseline has."""
         self._measured = [case for case in cases if case.skip is None]
         needed = {source.name for case in self._measured for source in case.sources}
         files = options.checkpoints
@@ -112,14 +115,21 @@ class Plan:
             return list(range(len(first.labels)))
         usual = (s.default_seeds(recording=self.options.recording) for s in self._sources_of(case))
         seeds = list(self.options.seeds or min(usual, key=len))
+        if self.options.recording and self.options.only:
+            # To accept a change must not weaken the gate.
+            seeds = extended(seeds, max(len(seeds), self.recorded_seeds.get(repr(case), 0)))
         return seeds if self.varies(case) else seeds[:1]
 
     def looks(self, case: Case) -> list[list[int]]:
-        """The seeds on which a claim is judged first, and those to which settling may take it."""
-        first = self.seeds(case)
-        if not self.options.settle or not self.varies(case):
+        """The seeds on which a claim is judged first, and those to which a run may take it."""
+        first, options = self.seeds(case), self.options
+        if not self.varies(case) or options.recording or options.has_pinned_seeds:
             return [first]
-        return [extended(first, count) for count in seed_counts(len(first), self.options.settle)]
+        if options.settle:
+            counts = seed_counts(len(first), options.settle)
+        else:
+            counts = counts_for_the_gate(len(first), self.recorded_seeds.get(repr(case), 0))
+        return [extended(first, count) for count in counts]
 
     @cached_property
     def chunks(self) -> list[Chunk]:
@@ -151,7 +161,8 @@ class Plan:
         result.replicate, result.is_on_files = sources[0].replicate, sources[0].has_fixed_models
         result.given_code = self.code_digest(case.given) if case.given else None
         result.objects_digest = self._objects_digest(case)
-        result.looks, result.varies = len(self.looks(case)), self.varies(case)
+        result.looks = len(self.looks(case)) if self.options.settle else 1
+        result.varies = self.varies(case)
         if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
             stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
             result.afterwards = Afterwards(label=" and ".join(labels), stated=stated)
@@ -202,6 +213,7 @@ def describe(source: ModelSource, facts: Facts) -> SourceResult:
         note=f"{source.note} {facts.note}".strip(),
         key=facts.key,
         code=dict(facts.code),
+        libraries=dict(facts.libraries),
         settings=dict(facts.settings),
         meanings={name: facts.meanings[name] for name in facts.settings if name in facts.meanings},
         shown=sorted(facts.shown),

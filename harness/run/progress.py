@@ -15,7 +15,7 @@ from rich.text import Text
 from circuitclaims.model_zoo.errors import visible
 from circuitclaims.report.reasons import OPEN_QUESTIONS
 from circuitclaims.report.wording import a_few, plural
-from circuitclaims.run.events import Event, Progressed, Queued, Settling, Warned
+from circuitclaims.run.events import Event, Progressed, Queued, Retraining, Settling, Warned
 from circuitclaims.run.work import Work
 
 MOST_BARS = 8
@@ -53,6 +53,7 @@ class Display:
         self.say = say
         self._work = Work()
         self._warned: set[str] = set()
+        self._explained: set[str] = set()
         self._announced: set[str] = set()
         self._started = 0.0
         self._stop: threading.Event | None = None
@@ -63,6 +64,9 @@ class Display:
             if isinstance(event, Warned) and event.text not in self._warned:
                 self._warned.add(event.text)
                 self.say(f"warning: {visible(event.text)}")
+            elif isinstance(event, Retraining) and event.source not in self._explained:
+                self._explained.add(event.source)
+                self.say(visible(f"Retraining {event.source}: {event.reason}"))
             elif isinstance(event, Settling):
                 why = " and ".join(OPEN_QUESTIONS[question] for question in event.questions)
                 who = " and ".join(event.models)

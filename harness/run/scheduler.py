@@ -13,14 +13,25 @@ from typing import Any
 from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.files import require_writable
 from circuitclaims.model_zoo.hardware import Hardware
+from circuitclaims.model_zoo.location import zoo_folder
 from circuitclaims.model_zoo.sources.trainable import Chunk, OnProgress, Outcomes, Stored
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.store.freshness import list_entry
 from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, leads_to
 from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
-from circuitclaims.model_zoo.store.zoo import Zoo, zoo_folder
-from circuitclaims.run.events import Emit, Job, Progressed, Queued, Warned, progress_reporter
+from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.run.events import (
+    Emit,
+    Job,
+    Progressed,
+    Queued,
+    Retraining,
+    Warned,
+    progress_reporter,
+)
 from circuitclaims.run.options import Options
+from circuitclaims.run.retraining import why_retraining
 
 Train = Callable[[Chunk, Hardware, OnProgress], Outcomes]
 
@@ -30,7 +41,9 @@ class Scheduler:
         def warn(text: str) -> None:
             emit(Warned(text=text))
 
-        self.zoo = Zoo(zoo_folder(options.zoo_dir), warn, run_id, retrain=options.retrain)
+        how = {"retrain": options.retrain, "any_versions": options.any_versions}
+        self.zoo = Zoo(zoo_folder(options.zoo_dir), warn, run_id, **how)
+        self._explains = not options.retrain
         self._locks = Locks(warn)
         self.hardware = Hardware(options.device, options.compiled, options.backend)
         self._mirror = Mirror(options.mirror) if options.mirror and not options.retrain else None
@@ -48,6 +61,7 @@ class Scheduler:
         ):
             if _job(chunk) in self._jobs:
                 continue
+            chunk.models.checked_in(self.zoo)
             if missing := self._missing(chunk).seeds:
                 folder = self.zoo.folder / chunk.models.folder
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
@@ -66,6 +80,11 @@ class Scheduler:
     @property
     def waiting(self) -> list[Chunk]:
         return list(self._queue)
+
+    def look_again(self) -> None:
+        """Take files and variables as they are now. Call it before any job has begun."""
+        if self.zoo.freshness.begin():
+            self._jobs = {name: job for name, job in self._jobs.items() if not job.done()}
 
     def withdraw(self, source_name: str) -> None:
         """Forget a source's jobs, before any has begun."""
@@ -138,6 +157,8 @@ class Scheduler:
         if not chunk.seeds:
             return 0
         report = progress_reporter(self._emit, _job(whole), str(chunk))
+        if self._explains and (reason := why_retraining(chunk, self.zoo)):
+            self._emit(Retraining(source=chunk.name, reason=reason))
         report("training")
         failed = 0
         for hardware, seeds in self._by_hardware(chunk).items():
@@ -167,6 +188,8 @@ class Scheduler:
         """Snapshots never replace a model, which could change a verdict."""
         zoo, entry, history = self.zoo, chunk.models.entry(seed), stored.history
         earlier = zoo.read(entry) if history and zoo.has(entry) else None
+        if listed := list_entry(chunk.models.folder, {"reads": stored.reads.summary()}):
+            zoo.add_list(listed, stored.reads.to_bytes(), is_this_runs=True)
         if isinstance(history, str):
             zoo.add_failure(chunk.history_entry(seed), history)
         elif history and earlier and not leads_to(Checkpoint.from_bytes(history), earlier):

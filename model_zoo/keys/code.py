@@ -17,6 +17,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -40,6 +41,7 @@ class Code(NamedTuple):
     imports: list[Import]
     lookups: list[tuple[str, str | None]]
     """Each way in which it finds code by a string, with the package, where that is written out."""
+    strings: list[str]
 
 
 def digest(value: Any) -> str:
@@ -71,16 +73,18 @@ def _read(code: CodeType, file: str) -> Code:
             imports = [n for part in body for n in ast.walk(part) if isinstance(n, Import)]
             names = sorted({name for part in body for name in _dotted_names(part)})
             lookups = [lookup for part in body for lookup in _lookups(part)]
-            return Code(digest([arguments, canonical(body)]), global_names, names, imports, lookups)
+            strings = [text for part in body if not _is_docstring(part) for text in _strings(part)]
+            shape = digest([arguments, canonical(body)])
+            return Code(shape, global_names, names, imports, lookups, strings)
     imports = [found for inner in _nested(code) for found in _imports_in_bytecode(inner)]
     bound = {alias.name.partition(".")[0] for found in imports for alias in found.names}
     names = sorted((name,) for name in {*global_names, *code.co_freevars, *bound})
     names += [("sys", "modules")] if {"sys", "modules"} <= set(code.co_names) else []
     names += [("importlib", "import_module")] if "import_module" in code.co_names else []
     lookups = [(way, None) for name in names if _finds_code(way := ".".join(name))]
-    return Code(
-        digest([sys.implementation.cache_tag, loaded]), global_names, names, imports, lookups
-    )
+    strings = [c for inner in _nested(code) for c in inner.co_consts if isinstance(c, str)]
+    shape = digest([sys.implementation.cache_tag, loaded])
+    return Code(shape, global_names, names, imports, lookups, strings)
 
 
 @functools.lru_cache(maxsize=64)
@@ -143,6 +147,20 @@ def _dotted_names(node: ast.AST) -> Iterator[tuple[str, ...]]:
         yield (node.id, *attributes)
     for child in ast.iter_child_nodes(node):
         yield from _dotted_names(child)
+
+
+def _strings(node: ast.AST) -> Iterator[str]:
+    """An f-string gives each part of its path, with `*` for what is filled in: `*.parquet`."""
+    if isinstance(node, ast.JoinedStr):
+        pieces = (str(p.value) if isinstance(p, ast.Constant) else "*" for p in node.values)
+        for is_filled_in, parts in groupby("".join(pieces).split("/"), lambda part: "*" in part):
+            text = "/".join(parts)
+            yield f"*{text.rpartition('*')[2]}" if is_filled_in else text
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        yield node.value
+    for child in ast.iter_child_nodes(node):
+        if not (isinstance(node, ast.JoinedStr) and isinstance(child, ast.Constant)):
+            yield from _strings(child)
 
 
 def _lookups(tree: ast.AST) -> Iterator[tuple[str, str | None]]:

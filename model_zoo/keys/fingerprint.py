@@ -17,8 +17,10 @@ from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.model_zoo.installed import inside_library_folder
 from circuitclaims.model_zoo.keys.code import Code, code_of
 from circuitclaims.model_zoo.keys.ownership import exists, folder_of, is_own, project_of
+from circuitclaims.model_zoo.keys.reach import Reach, function_name
 from circuitclaims.model_zoo.keys.states import cached_properties, code_inside, state_of
 from circuitclaims.model_zoo.randomness import Generator, seeded
 
@@ -38,13 +40,21 @@ class Unkeyable(InputError):
 class Describer:
     """`home` is the module of the code to be keyed, and its package is followed even if installed.
 
-    With `code_only`, an object counts by its class alone. With `lenient`, only one that cannot be
-    read does, as does a pretrained model or its tokenizer, and nothing is imported.
+    `reach` collects what the walk meets. With `code_only`, an object counts by its class alone.
+    With `lenient`, only one that cannot be read does, as does a pretrained model or its tokenizer,
+    and nothing is imported.
     """
 
     def __init__(
-        self, home: str, *, has_inputs: bool = False, code_only: bool = False, lenient: bool = False
+        self,
+        home: str,
+        reach: Reach | None = None,
+        *,
+        has_inputs: bool = False,
+        code_only: bool = False,
+        lenient: bool = False,
     ) -> None:
+        self._reach = reach or Reach()
         self._home, self._code_only, self._lenient = home, code_only, lenient
         self._needs_inputs = not (has_inputs or code_only or lenient)
         # The objects are kept, so that no id is used again.
@@ -59,6 +69,8 @@ class Describer:
 
     def describe(self, value: Any) -> Any:
         kind = type(value)
+        if kind is str or isinstance(value, PurePath):
+            self._reach.add_string(value)
         if isinstance(value, PurePath) or (kind is str and Path(value).is_absolute()):
             return ["str" if kind is str else "path", self._portable(value)]
         if value is None or kind in (bool, int, float, complex, str):
@@ -112,6 +124,10 @@ class Describer:
         if not self._is_followed(module := _module_of(function)):
             return [module, function.__code__.co_qualname, defaults, self.describe(closure)]
         code = code_of(function)
+        self._reach.modules.add(module)
+        self._reach.functions.add(function_name(module, function.__code__.co_qualname))
+        for text in code.strings:
+            self._reach.add_string(text)
         self._trail.append(function.__name__)
         used = {"attributes": self._describe_namespace(vars(function))}
         for name, value in self._values_read(code, function.__globals__, closure):
@@ -245,13 +261,18 @@ class Describer:
         if package == "circuitclaims":
             # The bundled claims' measures are their own code, as a user's are.
             return f"{module}.".startswith((f"{home}.", "circuitclaims.claims."))
-        return package not in MODEL_LIBRARIES and (
+        if package not in MODEL_LIBRARIES and (
             package == home.partition(".")[0] or self._is_own(module)
-        )
+        ):
+            return True
+        self._reach.packages.add(package)
+        return False
 
     def _portable(self, path: PurePath | str) -> str:
         """A path inside the project counts by its place there, so that the project can move."""
         folder = folder_of(self._home)
+        if (inner := inside_library_folder(str(path))) and not inside_library_folder(str(folder)):
+            return f"installed: {PurePath(inner).as_posix()}"
         if PurePath(path).is_relative_to(project_of(folder)):
             return f"here: {PurePath(os.path.relpath(path, folder)).as_posix()}"
         return str(path)

@@ -2,9 +2,10 @@
 
 import importlib.util
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
-from circuitclaims.model_zoo.installed import is_installed
+from circuitclaims.model_zoo.installed import is_a_librarys, version_at
 
 PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "pytest.ini")
 
@@ -17,7 +18,14 @@ def is_own(module: str) -> bool:
     place = _place_of(package)
     if place is None:
         return package not in sys.stdlib_module_names
-    return not is_installed(place)
+    return not is_a_librarys(place)
+
+
+def library_versions(packages: Iterable[str]) -> dict[str, str]:
+    """Of those top-level packages that are installed libraries."""
+    libraries = sorted({*packages} - {"circuitclaims", *sys.stdlib_module_names})
+    places = {package: place for package in libraries if (place := _place_of(package))}
+    return {package: found for package, place in places.items() if (found := version_at(place))}
 
 
 def exists(package: str) -> bool:

@@ -15,6 +15,7 @@ from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.module_state import loaded, require_whole, storable
 from circuitclaims.model_zoo.randomness import Generator, generator_state, seeded
+from circuitclaims.model_zoo.reads import declared
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
@@ -40,7 +41,7 @@ class CustomRecipe(TrainableSource):
 
     A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
     the write-up gives; the report shows the others as assumed, beside `note`.
-    `inputs` names the files, folders and "$VARIABLE"s that training reads: a change retrains.
+    `inputs` names files, folders and "$VARIABLE"s that training reads where we cannot see it.
     `plausible` lists, by setting, the other values that `circuitclaims sweep --plausible` tries.
     """
 
@@ -59,11 +60,11 @@ class CustomRecipe(TrainableSource):
         baseline_seeds: int = 32,
         stated: Iterable[str] = (),
         note: str = "",
-        inputs: digests.Inputs = (),
+        inputs: declared.Inputs = (),
         plausible: Plausible | None = None,
     ) -> None:
         self._builder, self._fit = Builder(build, dict(settings or {})), train
-        self.inputs = digests.input_names(inputs)
+        self.inputs = declared.input_names(inputs)
         if unused := self._builder.unused_by(build, train):
             raise InputError(
                 f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
@@ -90,7 +91,7 @@ class CustomRecipe(TrainableSource):
 
     def ingredients(self) -> object:
         builder = self._builder
-        return builder.build, self._fit, builder.settings, digests.inputs_digest(self.inputs)
+        return builder.build, self._fit, builder.settings, declared.inputs_digest(self.inputs)
 
     @property
     def _own_code(self) -> Any:

@@ -35,6 +35,8 @@ class Facts:
     warnings: Sequence[str] = ()
     as_given: Mapping[str, Any] = field(default_factory=dict)
     """The user's own objects among the settings, which `settings` has as JSON."""
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    """The versions of the libraries that its training reaches."""
 
 
 class Models(ABC):
@@ -56,8 +58,8 @@ class Models(ABC):
         """What a claim receives as `seed`."""
         return seed
 
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        """The `sha256` and `origin` of a seed's file, when it has one."""
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, Any]:
+        """What is known of a seed's file, such as its `sha256` and `origin`."""
         return {}
 
     # For models that are trained here.

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
+from circuitclaims.model_zoo.reads.declared import inputs_digest
 from circuitclaims.model_zoo.sources.models import Facts, Models
 from circuitclaims.model_zoo.sources.restorable import Restorable, keeping_classes, undo_class_edits
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
@@ -95,7 +95,7 @@ class Pretrained(ModelSource):
                 raise InputError(
                     f"{self.name}: {self._model} is not a folder of safetensors weights"
                 )
-            return digests.inputs_digest(list(map(str, files)))
+            return inputs_digest(list(map(str, files)))
         from huggingface_hub import hf_hub_download
 
         try:

@@ -13,6 +13,7 @@ from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.limits import MOST_PARAMETERS, parameters, require_within_limits
 from circuitclaims.model_zoo.model import Model
+from circuitclaims.model_zoo.reads import declared
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS, NOT_FOR_TASKS, Settings
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import Snapshots, StackWatcher
@@ -51,7 +52,7 @@ class Recipe(TrainableSource):
         seeds: How many seeds a run takes, and `baseline_seeds` how many a recording does.
         stated: The settings that the write-up gives. The report shows the others as assumed.
         note: Text for the report.
-        inputs: The files, folders and "$VARIABLE"s that the task reads. A change to one retrains.
+        inputs: Files, folders and "$VARIABLE"s that the task reads where we cannot see it.
         plausible: Other values that a reader of the write-up could fairly choose, such as
             {"init": ["torch", 0.02]}. `circuitclaims sweep --plausible` tries them one at a time.
 
@@ -60,6 +61,7 @@ class Recipe(TrainableSource):
 
     kind = "recipe"
     has_backends = True
+    libraries = ("numpy",)
 
     def __init__(
         self,
@@ -70,13 +72,13 @@ class Recipe(TrainableSource):
         baseline_seeds: int = 64,
         stated: Iterable[str] = (),
         note: str = "",
-        inputs: digests.Inputs = (),
+        inputs: declared.Inputs = (),
         plausible: Plausible | None = None,
         **settings: Any,
     ) -> None:
         fields.require_task(name, task)
         self.task, self.settings = task, Settings()
-        self.inputs = digests.input_names(inputs)
+        self.inputs = declared.input_names(inputs)
         if (
             shared := fields.field_values(task).keys()
             & {*NOT_FOR_TASKS, *settings}
@@ -136,7 +138,7 @@ class Recipe(TrainableSource):
         return found + ["betas has no effect on SGD"] * (is_sgd and settings.betas != usual)
 
     def ingredients(self) -> object:
-        inputs = digests.inputs_digest(self.inputs)
+        inputs = declared.inputs_digest(self.inputs)
         return self.task, self._keyed_values(), digests.trainer_digest(), inputs
 
     def _keyed_values(self) -> dict[str, Any]:

@@ -7,23 +7,31 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.errors import InputError, TrainingError, with_place
 from circuitclaims.model_zoo.hardware import Hardware, backend_of
-from circuitclaims.model_zoo.installed import versions_of
+from circuitclaims.model_zoo.installed import release_of, versions_of
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
+from circuitclaims.model_zoo.keys.ownership import folder_of, library_versions
+from circuitclaims.model_zoo.keys.reach import Reach
 from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.randomness import Generator, repeatable_on
+from circuitclaims.model_zoo.reads import declared
+from circuitclaims.model_zoo.reads.reads import Reads
+from circuitclaims.model_zoo.reads.recording import Memory, pass_on, recording
+from circuitclaims.model_zoo.reads.watching import watching
 from circuitclaims.model_zoo.sources.models import Facts, Models, NoSnapshots
 from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
+from circuitclaims.model_zoo.store.freshness import Origin
 from circuitclaims.model_zoo.store.history import (
     bundled,
     every_snapshot,
@@ -35,6 +43,8 @@ from circuitclaims.model_zoo.training.loop import Trained
 from circuitclaims.model_zoo.weight_files.finding import Download
 
 DIVERGED_LOSS_RATIO = 10
+# Part of every key, since a checkpoint that lacks a record of its reads cannot be trusted.
+KEY_METHOD = "with reads"
 
 
 class Status(NamedTuple):
@@ -55,6 +65,7 @@ class Stored(NamedTuple):
     checkpoint: bytes
     history: bytes | str | None
     """Or the reason that it has none, where one was asked for."""
+    reads: Reads
 
 
 Outcomes = dict[int, Stored | str]
@@ -81,10 +92,13 @@ class Keying:
     caches: list[Any] = field(default_factory=list)
     imported: dict[str, ModuleType] = field(default_factory=dict)
     """The user's modules that training imports as it runs."""
+    reach: Reach = field(default_factory=Reach)
+    read_early: Memory = field(default_factory=dict)
+    """What the user's code read while it was tried, and may have kept."""
 
     def digest(self, value: Any, beside: Any) -> str:
         """The package of `beside` counts as the user's, even if it is installed."""
-        describer = digests.describer_for(beside, has_inputs=self.has_inputs)
+        describer = digests.describer_for(beside, self.reach, has_inputs=self.has_inputs)
         described = digests.code_digest(value, describer)
         self.generators += describer.generators
         self.caches += describer.caches
@@ -98,20 +112,29 @@ class TrainableSource(ModelSource):
     is_trained = True
     has_backends = may_hold_infinity = False
     inputs: Sequence[str] = ()
+    libraries: Sequence[str] = ()
+    """Those that our own part of its training uses, besides torch."""
     why_no_history: str | None = None
 
     def open(self, download: Download | None = None) -> "ZooModels":
         keying = Keying(bool(self.inputs))
         try:
-            self._read_code(keying)
+            with watching(keying.reach.modules) as watch:
+                self._read_code(keying)
         except Unkeyable as error:
             raise InputError(f"cannot tell when {self.name} needs retraining: {error}") from error
         if self.inputs:
-            keying.code["inputs"] = digests.inputs_digest(self.inputs)
-        key = digest([keying.code, keying.settings])
-        return ZooModels(
-            self, keying, Facts(key, keying.code, self.setting_values(), **self._about())
+            keying.code["inputs"] = declared.inputs_digest(self.inputs)
+        keying.read_early = watch.by_function
+        versions = library_versions({"torch", *self.libraries, *keying.reach.packages})
+        facts = Facts(
+            digest([keying.code, keying.settings, KEY_METHOD]),
+            keying.code,
+            self.setting_values(),
+            libraries={name: release_of(version) for name, version in versions.items()},
+            **self._about(),
         )
+        return ZooModels(self, keying, facts, folder_of(digests.home_of(self._own_code)))
 
     def digest(self) -> str:
         return Keying(bool(self.inputs)).digest(self.ingredients(), self._own_code)
@@ -153,11 +176,13 @@ class TrainableSource(ModelSource):
 
 
 class ZooModels(Models):
-    def __init__(self, source: TrainableSource, keying: Keying, facts: Facts) -> None:
+    def __init__(self, source: TrainableSource, keying: Keying, facts: Facts, study: Path) -> None:
         self.source, self.keying, self.facts = source, keying, facts
+        self.origin = Origin(study, facts.libraries)
         self.folder = f"{source.name}-{facts.key}"
         self._checksums: dict[int, str] = {}
         self._first_seed_with: dict[str, int] = {}
+        self._first_reads: tuple[int, Reads] | None = None
 
     @cached_property
     def workload(self) -> Workload:
@@ -166,8 +191,17 @@ class ZooModels(Models):
     def entry(self, seed: int) -> str:
         return f"{self.folder}/seed-{seed}.safetensors"
 
+    def checked_in(self, zoo: Zoo) -> Zoo:
+        """The zoo, which from now on gives only those of these models that are not outdated."""
+        zoo.freshness.origins[self.folder] = self.origin
+        return zoo
+
     def load(self, seed: int, zoo: Zoo) -> Any:
-        checkpoint = zoo.read(self.entry(seed))
+        checkpoint = self.checked_in(zoo).read(self.entry(seed))
+        if reads := zoo.freshness.reads(self.folder, checkpoint.metadata):
+            pass_on(reads)
+            if seed not in self._checksums:
+                self._require_same_data(seed, reads, zoo)
         if seed not in self._checksums:
             self._checksums[seed] = checksum(checkpoint.weights, {})
         if (first := self._first_seed_with.setdefault(self._checksums[seed], seed)) != seed:
@@ -180,11 +214,24 @@ class ZooModels(Models):
     def untrained(self, seed: int) -> Any:
         return self.source.untrained(seed)
 
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        found = zoo.provenance(self.entry(seed))
+    def _require_same_data(self, seed: int, reads: Reads, zoo: Zoo) -> None:
+        first_seed, first = self._first_reads = self._first_reads or (seed, reads)
+        # The error goes into the report, so it names no file.
+        if zoo.freshness.checker(self.folder).are_at_odds(first, reads):
+            raise TrainingError(
+                f"seeds {first_seed} and {seed} of {self.source.name} were trained on different "
+                "data, since a file or variable that training reads changed during the run; "
+                "run again"
+            )
+
+    def provenance(self, seed: int, zoo: Zoo) -> dict[str, Any]:
+        found: dict[str, Any] = {}
         with suppress(InputError, TrainingError, OSError):
+            found, metadata = self.checked_in(zoo).provenance(self.entry(seed))
+            found["reads"] = metadata["reads"].get("inputs", "")
+            found["versions"] = zoo.freshness.other_versions(self.folder, metadata)
             if self.source.has_backends:
-                found["backend"] = backend_of(zoo.read(self.entry(seed)).metadata)
+                found["backend"] = backend_of(metadata)
         return found
 
     def chunks(self, seeds: Sequence[int], snapshots: Spacing | None = None) -> list["Chunk"]:
@@ -199,7 +246,7 @@ class ZooModels(Models):
     ) -> dict[int, Callable[[], Any]]:
         if self.source.why_no_history:
             raise NoSnapshots(self.source.why_no_history)
-        entry = self.entry(seed)
+        entry, zoo = self.entry(seed), self.checked_in(zoo)
         by_step = self._history(entry, zoo, spacing) if spacing else every_snapshot(zoo, entry)
 
         def load(step: int) -> Any:
@@ -273,15 +320,17 @@ class Chunk:
         # What they hold may come from values or files that have changed since.
         while keying.caches:
             keying.caches.pop().cache_clear()
-        with repeatable_on(hardware.device):
+        record = recording(self.models.origin.study, keying.reach, keying.read_early)
+        with repeatable_on(hardware.device), record as recorded:
             runs = deque(source.train(self, hardware, on_progress))
-        if source.inputs and digests.inputs_digest(source.inputs) != keying.code["inputs"]:
+        if source.inputs and declared.inputs_digest(source.inputs) != keying.code["inputs"]:
             raise InputError("its inputs are no longer what they were when the run began")
         # Each run is dropped as it is stored, since snapshots can be large.
-        return {seed: self._stored(seed, *runs.popleft(), hardware) for seed in self.seeds}
+        reads = recorded.reads
+        return {seed: self._stored(seed, *runs.popleft(), reads, hardware) for seed in self.seeds}
 
     def _stored(
-        self, seed: int, trained: Trained, snapshots: Snapshots, hardware: Hardware
+        self, seed: int, trained: Trained, snapshots: Snapshots, reads: Reads, hardware: Hardware
     ) -> Stored | str:
         source = self.source
         if sign := _sign_of_divergence(trained, source.may_hold_infinity):
@@ -292,7 +341,10 @@ class Chunk:
             "recipe": source.name,
             "settings": self.models.facts.settings,
             "device": hardware.device,
-            "versions": versions_of("circuitclaims", "numpy", "torch"),
+            "code": self.models.facts.code,
+            "reads": reads.summary(),
+            "versions": versions_of("circuitclaims", "numpy", "torch")
+            | library_versions(self.models.facts.libraries),
             "seed": seed,
             "loss_curve": trained.loss_curve,
             "backend": trained.backend,
@@ -303,10 +355,11 @@ class Chunk:
         # Checkpoints are published to mirrors.
         final = Checkpoint(trained.weights, shareable(metadata, kind=Text.NAME))
         if not self.snapshots:
-            return Stored(final.to_bytes(), None)
+            return Stored(final.to_bytes(), None, reads)
         if isinstance(snapshots, str):
-            return Stored(final.to_bytes(), f"{source.name}: {snapshots}")
-        return Stored(final.to_bytes(), bundled(final, snapshots, self.snapshots).to_bytes())
+            return Stored(final.to_bytes(), f"{source.name}: {snapshots}", reads)
+        history = bundled(final, snapshots, self.snapshots)
+        return Stored(final.to_bytes(), history.to_bytes(), reads)
 
 
 def _sign_of_divergence(trained: Trained, may_hold_infinity: bool) -> str | None:

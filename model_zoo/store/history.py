@@ -36,7 +36,8 @@ def bundled(
             weights[f"{EVERY_STEP}/{name}"] = torch.stack([*series.values()])
         else:
             weights |= {f"{step}/{name}": weight for step, weight in series.items()}
-    names = {field: final.metadata[field] for field in ("recipe", "key", "seed")}
+    shared = ("recipe", "key", "seed", "reads", "versions")
+    names = {field: final.metadata[field] for field in shared}
     own = {
         "snapshots": spacing.name,
         "steps": list(snapshots),

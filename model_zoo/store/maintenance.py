@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -10,13 +11,21 @@ from typing import Any
 
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import require_writable, write_atomically
-from circuitclaims.model_zoo.store.mirror import ENTRY_PATTERN, MANIFEST_NAME, Listed, Manifest
+from circuitclaims.model_zoo.reads.reads import Reads
+from circuitclaims.model_zoo.store.mirror import (
+    ENTRY_PATTERN,
+    LIST_PATTERN,
+    MANIFEST_NAME,
+    Listed,
+    Manifest,
+)
 from circuitclaims.model_zoo.store.zoo import verified
 
 _STEM = ENTRY_PATTERN.removesuffix(r"\.safetensors")
 _SPACING = r"\.(?:[0-9]+|linear-[0-9]+|steps-[0-9a-f]+)"
 _HISTORY = rf"{_STEM}{_SPACING}\.history"
 _ANY_FILE = rf"{_STEM}(?:{_SPACING})?\.(?:safetensors|history|lock|failed|downloaded|retrained)"
+_BESIDE = rf"{_ANY_FILE}\.[0-9a-f]{{8}}\.earlier|{LIST_PATTERN.removesuffix('reads')}(?:reads|run)"
 _LEFTOVER = rf"{_ANY_FILE}\.[0-9a-f]{{8}}\.(?:partial|damaged)"
 # A younger partial file may belong to a run that is writing it now.
 SECONDS_UNTIL_ABANDONED = 3600
@@ -52,14 +61,18 @@ def publish(zoo: Path, destination: Path) -> tuple[int, list[str]]:
     paths = checkpoints(zoo)
     if not paths:
         raise InputError(f"the zoo at {zoo} holds no models; train some first")
+    if destination.resolve() == zoo.resolve():
+        raise InputError("a zoo holds private names, so publish it to another folder")
     require_writable(destination, "the mirror")
     manifest, manifest_path = Manifest(files={}), destination / MANIFEST_NAME
     if manifest_path.exists():
         try:
-            earlier = Manifest.parse(manifest_path.read_bytes()).files
+            manifest = Manifest.parse(manifest_path.read_bytes())
         except InputError as error:
             raise InputError(f"will not overwrite {manifest_path}: {error}") from error
-        manifest.files = {n: listed for n, listed in earlier.items() if (destination / n).exists()}
+    for listing in (manifest.files, manifest.reads):
+        for name in [name for name in listing if not (destination / name).exists()]:
+            del listing[name]
     faults = []
     for path in paths:
         name = path.relative_to(zoo).as_posix()
@@ -68,12 +81,21 @@ def publish(zoo: Path, destination: Path) -> tuple[int, list[str]]:
         except InputError as error:
             faults.append(f"{name}: {error}")
             continue
-        write_atomically(destination / name, contents)
-        manifest.files[name] = Listed(
-            sha256=hashlib.sha256(contents).hexdigest(), size=len(contents)
-        )
+        manifest.files[name] = _published(destination / name, contents)
+    salt = secrets.token_hex(16)
+    for path in _own_files(zoo, LIST_PATTERN):
+        # A model whose list is damaged is trained again, by whoever would have downloaded it.
+        with suppress(InputError):
+            if (name := path.relative_to(zoo).as_posix()) not in manifest.reads:
+                masked = Reads.parse(path.read_bytes()).masked(salt)
+                manifest.reads[name] = _published(destination / name, masked.to_bytes())
     write_atomically(manifest_path, manifest.to_json())
     return len(paths) - len(faults), faults
+
+
+def _published(path: Path, contents: bytes) -> Listed:
+    write_atomically(path, contents)
+    return Listed(sha256=hashlib.sha256(contents).hexdigest(), size=len(contents))
 
 
 def prunable(zoo: Path, names: Collection[str], current: Collection[str]) -> list[Path]:
@@ -83,7 +105,7 @@ def prunable(zoo: Path, names: Collection[str], current: Collection[str]) -> lis
     """
     outdated = [
         path
-        for path in _own_files(zoo, _ANY_FILE)
+        for path in _own_files(zoo, f"{_ANY_FILE}|{_BESIDE}")
         if path.parent.name not in current and path.parent.name.rpartition("-")[0] in names
     ]
     leftovers = [

@@ -4,12 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
-from typing import Annotated
+from operator import not_
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, model_validator
 
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.files import parse_versioned
+from circuitclaims.model_zoo.store.freshness import Metadata, list_entry
 from circuitclaims.model_zoo.store.transports import NotFound, Unavailable, transport_for
 from circuitclaims.model_zoo.store.zoo import Zoo, verified
 
@@ -21,6 +23,7 @@ MOST_FAILURES = 2
 FORMAT = 1
 MANIFEST_NAME = "manifest.json"
 ENTRY_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]*-[0-9a-f]{16}/seed-[0-9]+\.safetensors"
+LIST_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]*-[0-9a-f]{16}/[0-9a-f]{16}\.reads"
 
 
 class Listed(BaseModel):
@@ -33,14 +36,16 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     files: dict[str, Listed]
+    reads: dict[str, Listed] = Field(default={}, exclude_if=not_)
+    """The masked lists of what those models' training read."""
 
-    @field_validator("files")
-    @classmethod
-    def _stay_inside(cls, files: dict[str, Listed]) -> dict[str, Listed]:
-        for name in files:
-            if not re.fullmatch(ENTRY_PATTERN, name):
-                raise ValueError(f"{name!r} is not a path inside a zoo")
-        return files
+    @model_validator(mode="after")
+    def _stay_inside(self) -> Self:
+        for names, pattern in ((self.files, ENTRY_PATTERN), (self.reads, LIST_PATTERN)):
+            for name in names:
+                if not re.fullmatch(pattern, name):
+                    raise ValueError(f"{name!r} is not a path inside a zoo")
+        return self
 
     @classmethod
     def parse(cls, contents: bytes) -> "Manifest":
@@ -53,13 +58,13 @@ class Manifest(BaseModel):
 class Mirror:
     def __init__(self, address: str) -> None:
         self._fetch = transport_for(address)
-        self._listed: dict[str, Listed] | None = None
+        self._manifest: Manifest | None = None
         self._failures = 0
 
     def download(
         self, entries: Sequence[str], zoo: Zoo, on_progress: Callable[[float], None]
     ) -> None:
-        listed = self._listing(zoo)
+        listed = self._listing(zoo).files
         offered = [entry for entry in entries if entry in listed]
         for place, name in enumerate(offered):
             if self._failures >= MOST_FAILURES:
@@ -67,7 +72,7 @@ class Mirror:
             on_progress(place / len(offered))
             try:
                 contents = self._checked(name, listed[name])
-                verified(contents, name)
+                self._require_same_data(name, verified(contents, name).metadata, zoo)
             except (NotFound, InputError) as error:
                 zoo.warn(f"the mirror's {name} is unusable ({error}); training it")
             except Unavailable as error:
@@ -78,14 +83,26 @@ class Mirror:
                 self._failures = 0
                 zoo.add(name, contents, downloaded=True)
 
-    def _listing(self, zoo: Zoo) -> dict[str, Listed]:
-        if self._listed is None:
+    def _require_same_data(self, name: str, metadata: Metadata, zoo: Zoo) -> None:
+        folder = name.partition("/")[0]
+        if not list_entry(folder, metadata):
+            return
+        # All of them, since one training may have downloaded what another read.
+        for entry, listed in self._listing(zoo).reads.items():
+            if not (zoo.folder / entry).exists():
+                zoo.add_list(entry, self._checked(entry, listed), is_this_runs=False)
+                zoo.freshness.forget_checks()
+        if zoo.freshness.change_in_data(folder, metadata):
+            raise InputError("its training read other files or variables than those here")
+
+    def _listing(self, zoo: Zoo) -> Manifest:
+        if self._manifest is None:
             try:
-                self._listed = Manifest.parse(self._fetch(MANIFEST_NAME, LARGEST_MANIFEST)).files
+                self._manifest = Manifest.parse(self._fetch(MANIFEST_NAME, LARGEST_MANIFEST))
             except (Unavailable, InputError) as error:
-                self._listed = {}
+                self._manifest = Manifest(files={})
                 zoo.warn(f"cannot use the mirror ({error}); training instead")
-        return self._listed
+        return self._manifest
 
     def _checked(self, name: str, listed: Listed) -> bytes:
         contents = self._fetch(name, min(listed.size, LARGEST_DOWNLOAD))

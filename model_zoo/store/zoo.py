@@ -2,24 +2,22 @@
 
 import hashlib
 import json
-import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-from platformdirs import user_cache_path
+from typing import Any, NamedTuple
 
 from circuitclaims.model_zoo.errors import InputError, TrainingError
 from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
+from circuitclaims.model_zoo.store.freshness import Freshness, Metadata, list_entry
 
 
-def zoo_folder(given: str | Path | None = None) -> Path:
-    chosen = (
-        given or os.environ.get("CIRCUITCLAIMS_ZOO") or user_cache_path("circuitclaims") / "zoo"
-    )
-    return Path(chosen).expanduser().absolute()
+class Found(NamedTuple):
+    contents: bytes
+    checkpoint: Checkpoint
 
 
 class Zoo:
@@ -27,6 +25,9 @@ class Zoo:
 
     An entry is a checkpoint's path within a zoo or a mirror. With `retrain`, only what this run
     has added counts. An older file stays until its replacement is whole.
+
+    An outdated checkpoint counts as absent. Once replaced it stays beside its entry, as `.earlier`,
+    and serves again if the data or the libraries go back to what they were.
     """
 
     def __init__(
@@ -36,23 +37,19 @@ class Zoo:
         run_id: str | None = None,
         *,
         retrain: bool = False,
+        any_versions: bool = False,
     ) -> None:
         self.folder = folder
         self.warn = warn
-        self._retrain = retrain
+        self._retrain, self._any_versions = retrain, any_versions
         self.run_id = run_id or secrets.token_hex(8)
         # What could not be written, as on a full disk, still serves this run.
         self._unsaved: dict[Path, bytes] = {}
+        self._added: set[str] = set()
+        self.freshness = Freshness(folder, self._bytes)
 
     def read(self, entry: str) -> Checkpoint:
-        try:
-            if self._retrain and self.run_id.encode() not in self._retrained_by(entry):
-                raise FileNotFoundError
-            contents = self._bytes(self.folder / entry)
-        except FileNotFoundError:
-            reason = self.failure(entry) or f"{entry} is not in the zoo"
-            raise TrainingError(reason) from None
-        return verified(contents, entry)
+        return self._find(entry).checkpoint
 
     def has(self, entry: str, *, repair: bool = False) -> bool:
         """Whether a sound checkpoint is stored. With `repair`, a damaged one is set aside."""
@@ -70,7 +67,9 @@ class Zoo:
 
     def add(self, entry: str, contents: bytes, *, downloaded: bool = False) -> None:
         path = self.folder / entry
+        self._keep_earlier(entry, Checkpoint.from_bytes(contents).metadata)
         self._write(path, contents)
+        self._added.add(_sha256(contents))
         if downloaded:
             self._write(path.with_suffix(".downloaded"), _sha256(contents).encode())
         if self._retrain:
@@ -80,6 +79,18 @@ class Zoo:
         for suffix in (".failed",) if downloaded else (".failed", ".downloaded"):
             with suppress(OSError):
                 path.with_suffix(suffix).unlink()
+
+    def add_list(self, entry: str, contents: bytes, *, is_this_runs: bool) -> None:
+        """Store what a training read. This run's own models serve it, whatever changes next."""
+        self._write(self.folder / entry, contents)
+        if is_this_runs:
+            self._write((self.folder / entry).with_suffix(".run"), self.run_id.encode())
+
+    def why_outdated(self, entry: str) -> str | None:
+        """As in `data.csv has changed`, for a stored checkpoint that cannot be used."""
+        with suppress(InputError, OSError):
+            return self._objection(entry, self._found(self.folder / entry, entry))
+        return None
 
     def add_failure(self, entry: str, reason: str) -> None:
         """Tell this run's other workers not to try again. The next run does try."""
@@ -93,19 +104,62 @@ class Zoo:
                 return str(note["reason"])
         return None
 
-    def provenance(self, entry: str) -> dict[str, str]:
+    def provenance(self, entry: str) -> tuple[dict[str, Any], Metadata]:
+        """The file's `sha256` and `origin`, and its metadata."""
+        contents, checkpoint = self._find(entry)
+        origin = "downloaded" if self._is_downloaded(entry, contents) else "trained"
+        return {"sha256": _sha256(contents), "origin": origin}, checkpoint.metadata
+
+    def _find(self, entry: str) -> Found:
         path = self.folder / entry
-        found = {}
+        if not self._retrain or self.run_id.encode() in self._retrained_by(entry):
+            with suppress(FileNotFoundError):
+                if not self._objection(entry, found := self._found(path, entry)):
+                    return found
+            for earlier in sorted(path.parent.glob(f"{path.name}.*.earlier")):
+                with suppress(FileNotFoundError, DamagedCheckpoint):
+                    if not self._objection(entry, found := self._found(earlier, entry)):
+                        return found
+        raise TrainingError(self.failure(entry) or f"{entry} is not in the zoo")
+
+    def _found(self, path: Path, entry: str) -> Found:
+        return Found(contents := self._bytes(path), verified(contents, entry))
+
+    def _objection(self, entry: str, found: Found) -> str | None:
+        folder, metadata = entry.partition("/")[0], found.checkpoint.metadata
+        if folder not in self.freshness.origins:
+            return None
+        others = {} if self._any_versions else self.freshness.other_versions(folder, metadata)
+        # A mirror, or a cluster's worker, may well have other versions.
+        for name, then in others.items():
+            is_ours = _sha256(found.contents) in self._added
+            if not is_ours and not self._is_downloaded(entry, found.contents):
+                return f"{name} was {then}, and is {self.freshness.origins[folder].libraries[name]}"
+        if (listed := list_entry(folder, metadata)) is None or self._is_this_runs(listed):
+            return None
+        return self.freshness.change_in_data(folder, metadata)
+
+    def _keep_earlier(self, entry: str, new: Metadata) -> None:
+        path = self.folder / entry
+        with suppress(InputError, OSError):
+            contents, checkpoint = self._found(path, entry)
+            if (variant := _variant(checkpoint.metadata)) != _variant(new):
+                write_atomically(path.with_name(f"{path.name}.{variant}.earlier"), contents)
+            path.with_name(f"{path.name}.{_variant(new)}.earlier").unlink(missing_ok=True)
+
+    def _is_downloaded(self, entry: str, contents: bytes) -> bool:
+        return self._note(entry, ".downloaded") == _sha256(contents).encode()
+
+    def _is_this_runs(self, list_entry: str) -> bool:
+        return self._note(list_entry, ".run") == self.run_id.encode()
+
+    def _note(self, entry: str, ending: str) -> bytes:
         with suppress(OSError):
-            found = {"sha256": _sha256(self._bytes(path)), "origin": "trained"}
-            if self._bytes(path.with_suffix(".downloaded")) == found["sha256"].encode():
-                found["origin"] = "downloaded"
-        return found
+            return self._bytes((self.folder / entry).with_suffix(ending))
+        return b""
 
     def _retrained_by(self, entry: str) -> list[bytes]:
-        with suppress(OSError):
-            return self._bytes((self.folder / entry).with_suffix(".retrained")).split()
-        return []
+        return self._note(entry, ".retrained").split()
 
     def _bytes(self, path: Path) -> bytes:
         return self._unsaved.get(path) or path.read_bytes()
@@ -136,6 +190,11 @@ def verified(contents: bytes, entry: str) -> Checkpoint:
     if not entry.endswith(f"-{key}/seed-{seed}.{ending}"):
         raise DamagedCheckpoint("it holds another model than its name says")
     return checkpoint
+
+
+def _variant(metadata: Metadata) -> str:
+    """Equal for two checkpoints of one entry that had the same data and libraries."""
+    return digest([metadata.get("reads", {}).get("inputs"), metadata.get("versions")])[:8]
 
 
 def _sha256(contents: bytes) -> str:

@@ -1,0 +1,13 @@
+"""Where the zoo is."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def zoo_folder(given: str | Path | None = None) -> Path:
+    chosen = (
+        given or os.environ.get("CIRCUITCLAIMS_ZOO") or user_cache_path("circuitclaims") / "zoo"
+    )
+    return Path(chosen).expanduser().absolute()
