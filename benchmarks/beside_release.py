@@ -6,13 +6,11 @@ Usage: python benchmarks/beside_release.py [COMMIT]
 """
 
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median
 
-from runs import ROOT, assemble, run_claims
+from runs import ROOT, assemble, assemble_commit, beside, run_claims
 
 FIRST_RELEASE = "1e34dec"
 COLD_ROUNDS = 3
@@ -33,9 +31,7 @@ def main() -> None:
     commit = sys.argv[1] if sys.argv[1:] else FIRST_RELEASE
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        subprocess.run(["git", "archive", "-o", scratch / "then.tar", commit], cwd=ROOT, check=True)
-        shutil.unpack_archive(scratch / "then.tar", scratch / "then")
-        assemble(scratch / "then", scratch / "a")
+        assemble_commit(commit, scratch / "a")
         assemble(ROOT, scratch / "b")
         print(f"| zoo | {commit}, s | now, s | ratio (range) |")
         for zoo, count in (("empty", COLD_ROUNDS), ("full", WARM_ROUNDS)):
@@ -43,10 +39,7 @@ def main() -> None:
                 [seconds(scratch / side, cold=zoo == "empty") for side in "ab"]
                 for _ in range(count)
             ]
-            then, now = (median(side) for side in zip(*rounds, strict=True))
-            ratios = [new / old for old, new in rounds]
-            spread = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-            print(f"| {zoo} | {then:.1f} | {now:.1f} | {spread} |", flush=True)
+            print(f"| {zoo} | {beside(rounds)} |", flush=True)
 
 
 if __name__ == "__main__":

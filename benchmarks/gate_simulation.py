@@ -24,10 +24,16 @@ RUNS_IN_A_BATCH = 100
 RUNS_FOR_POWER = 200
 RUNS_FOR_VERDICTS = 500
 COLLAPSED = 0.4
+# Whether the run settles, and whether its code differs from the baseline's.
+MODES = {
+    "no option, after an edit": (False, True),
+    "no option, cause unseen": (False, False),
+    "settling, after an edit": (True, True),
+}
 
 PAGE = f"""# The gate, by simulation
 
-A run starts with five seeds, and settling may take it to {MOST_SEEDS_TO_SETTLE}. A claim's values \
+A run starts with five seeds, and may go on to {MOST_SEEDS_TO_SETTLE}. A claim's values \
 are normal, or are rounded to about six levels when tied. `chance` is 50%, and `given` keeps \
 {KEPT_BY_GIVEN:.0%} of the seeds. Every run has a baseline drawn anew. A study's claims are \
 independent, which gives the most alarms. Cells with the same values share their draws. A column \
@@ -57,17 +63,28 @@ def false_alarms(share: float, values: str, baseline: int, given: bool) -> dict[
     return counts
 
 
-def caught(kind: str, values: str, settles: bool, claims: int, baseline: int) -> float:
+def caught(kind: str, values: str, mode: str, claims: int, baseline: int) -> float:
     """The other seeds stay as they were, which is harder to see than a shift of them all."""
-    rng = generator(kind, values, settles, claims, baseline)
+    rng = generator(kind, values, mode, claims, baseline)
     recorded, fresh = (
         draw(rng, (RUNS_FOR_POWER, seeds), 1.0, tied=values == "tied", given=kind == "given")
         for seeds in (baseline, MOST_SEEDS_TO_SETTLE)
     )
     fresh -= 16 * (rng.random(fresh.shape) < COLLAPSED)
-    study = Study(RULES[kind], claims, settles)
+    study = Study(RULES[kind], claims, *MODES[mode])
     results = (judge(study, *pair) for pair in zip(recorded, fresh, strict=True))
     return sum(result.regressed for result in results) / RUNS_FOR_POWER
+
+
+def without_harm(kind: str, share: float, is_edited: bool, baseline: int) -> str:
+    rng, study = generator(kind, share, baseline), Study(RULES[kind], 10, False, is_edited)
+    recorded, fresh = (
+        draw(rng, (RUNS_FOR_VERDICTS, seeds), share, tied=True, given=kind == "given")
+        for seeds in (baseline, MOST_SEEDS_TO_SETTLE)
+    )
+    results = [judge(study, *pair) for pair in zip(recorded, fresh, strict=True)]
+    failing = sum(result.regressed for result in results) / RUNS_FOR_VERDICTS
+    return f"{failing:.1%} ({np.mean([len(result.seeds) for result in results]):.0f})"
 
 
 def settled_wrongly(kind: str, share: float, baseline: int) -> str:
@@ -100,7 +117,7 @@ def show_false_alarms(pool: Executor) -> None:
             for kind, share, values in product(RULES, SHARES, VALUES)
         ]
         show(
-            f"False alarms {'with' if settles else 'without'} settling",
+            f"False alarms with {'settling' if settles else 'no option'}",
             f"Failing runs of {RUNS:,}, with nothing changed.",
             ["Rule", "True share", "Values", *(f"{c} / {b}" for c, b in columns)],
             rows,
@@ -108,15 +125,30 @@ def show_false_alarms(pool: Executor) -> None:
 
 
 def show_power(pool: Executor) -> None:
-    starts, columns = list(product(RULES, VALUES, (False, True))), list(product(CLAIMS, BASELINES))
+    starts, columns = list(product(RULES, VALUES, MODES)), list(product(CLAIMS, BASELINES))
     jobs = [[pool.submit(caught, *start, *column) for column in columns] for start in starts]
     show(
         "A fall from 100% to 60%",
         f"The share of {RUNS_FOR_POWER} runs that catch it, when single seeds collapse.",
-        ["Rule", "Values", "Settling", *(f"{c} / {b}" for c, b in columns)],
+        ["Rule", "Values", "Run", *(f"{c} / {b}" for c, b in columns)],
         (
-            [kind, values, "yes" if settles else "no", *(f"{job.result():.1%}" for job in row)]
-            for (kind, values, settles), row in zip(starts, jobs, strict=True)
+            [*start, *(f"{job.result():.1%}" for job in row)]
+            for start, row in zip(starts, jobs, strict=True)
+        ),
+    )
+
+
+def show_costs(pool: Executor) -> None:
+    starts = list(product(RULES, SHARES, (False, True)))
+    jobs = [[pool.submit(without_harm, *start, b) for b in BASELINES] for start in starts]
+    show(
+        "What the default costs a sound claim",
+        f"The share of {RUNS_FOR_VERDICTS} runs in which one claim of ten fails, and in brackets "
+        "its mean count of seeds. An edit here changes the code, and not the true share.",
+        ["Rule", "True share", "Edited", *(f"Baseline of {b}" for b in BASELINES)],
+        (
+            [kind, f"{share:.1%}", "yes" if is_edited else "no", *(job.result() for job in row)]
+            for (kind, share, is_edited), row in zip(starts, jobs, strict=True)
         ),
     )
 
@@ -139,8 +171,9 @@ def show_verdicts(pool: Executor) -> None:
 def main() -> None:
     print(PAGE, end="")
     with ProcessPoolExecutor() as pool:
-        show_false_alarms(pool)
         show_power(pool)
+        show_costs(pool)
+        show_false_alarms(pool)
         show_verdicts(pool)
 
 

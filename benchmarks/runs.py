@@ -6,8 +6,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from circuitclaims.judge.results import Results
@@ -30,6 +31,21 @@ def assemble(checkout: Path, folder: Path) -> Path:
     for part in ("claims", "model_zoo"):
         shutil.copytree(checkout / part, package / part)
     return package
+
+
+def assemble_commit(commit: str, folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        archive, checkout = Path(name, "then.tar"), Path(name, "then")
+        subprocess.run(["git", "archive", "-o", archive, commit], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, checkout)
+        assemble(checkout, folder)
+
+
+def beside(rounds: Sequence[Sequence[float]]) -> str:
+    """Table cells for pairs of times: both medians, and the ratio with its range."""
+    then, now = (median(side) for side in zip(*rounds, strict=True))
+    ratios = [new / old for old, new in rounds]
+    return f"{then:.1f} | {now:.1f} | {median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def run_claims(zoo: Path, *options: str, environment: Mapping[str, str] | None = None) -> Run:

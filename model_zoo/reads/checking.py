@@ -50,8 +50,7 @@ class Checker:
             elif not self._would_be_made(path, reads.opened.get(path) or reads.named[path]):
                 yield f"{shown(path)} is gone"
         for path in reads.listed:
-            is_checked = path in reads.opened or path in reads.named
-            if not is_checked and not os.path.lexists(path) and path not in self._every_output:
+            if not os.path.lexists(path) and path not in self._every_output:
                 yield f"{shown(path)} is gone"
         known = {*reads.opened, *reads.named, *reads.listed}
         for path in (path for pattern in reads.patterns for path in _matches(pattern)):

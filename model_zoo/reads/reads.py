@@ -22,7 +22,7 @@ class Reads:
     named: dict[str, str] = field(default_factory=dict)
     """The files that it may have read unseen."""
     listed: list[str] = field(default_factory=list)
-    """What it found in the folders that it listed."""
+    """What else it found in the folders that it listed."""
     patterns: list[str] = field(default_factory=list)
     """Where a new file would count: its path, or its folder with `*` and any ending."""
     written: dict[str, str] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from circuitclaims.model_zoo.keys.reach import Reach
 from circuitclaims.model_zoo.reads.places import Places
 from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.reads.sorting import Sorter
-from circuitclaims.model_zoo.reads.watching import Event, note, watching
+from circuitclaims.model_zoo.reads.watching import Event, is_watching, note, watching
 
 # A file system's clock lags by up to this, so a file that training writes at once could seem older.
 SECONDS_OF_A_TICK = 0.01
@@ -52,6 +52,8 @@ def recording(study: Path, reach: Reach, earlier: Memory) -> Iterator[Recording]
 
 def pass_on(reads: Reads) -> None:
     """A training that loads another model depends on all that the other's training read."""
+    if not is_watching():
+        return
     for path in [*reads.opened, *reads.named]:
         note("read", path)
     for pattern in reads.patterns:

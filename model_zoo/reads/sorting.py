@@ -126,7 +126,7 @@ class Sorter:
             typed = self._typed[folder]
             entries |= self._relevant(os.path.join(typed, name) for name in names)
             patterns |= self._relevant(os.path.join(typed, f"*{ending}") for ending in endings)
-        return entries - outputs - with_outputs, patterns
+        return entries - inputs - outputs - with_outputs, patterns
 
     def _variables_read(self, strings: Collection[str]) -> list[str]:
         names = set(_of_kind("variable", self._every_event))

@@ -125,6 +125,10 @@ def watching(modules: Collection[str]) -> Iterator[Watch]:
             watch.gather_from_children()
 
 
+def is_watching() -> bool:
+    return bool(_WATCHES)
+
+
 def note(kind: Kind, what: object) -> None:
     """Tell the training under way, if there is one."""
     if _WATCHES and isinstance(what, str | bytes | os.PathLike) and not vars(_BUSY):
