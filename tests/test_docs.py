@@ -106,7 +106,11 @@ def test_the_generated_tables_are_current():
 
 
 def test_every_link_between_the_pages_leads_somewhere():
-    for page in [README, *DOCS.rglob("*.md"), *(REPOSITORY / "examples").rglob("README.md")]:
+    for page in [
+        *REPOSITORY.glob("*.md"),
+        *DOCS.rglob("*.md"),
+        *REPOSITORY.glob("examples/**/*.md"),
+    ]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

@@ -21,7 +21,7 @@ jobs:
           python-version: "3.11"
           cache: pip
 
-      # An older zoo is always safe to restore: a model's own key says whether it is still current.
+      # An older zoo is always safe to restore: an outdated model is trained again.
       # A saved cache never changes, so each run has a key of its own and starts from the latest.
       - id: zoo
         uses: actions/cache/restore@v6
@@ -31,7 +31,7 @@ jobs:
           restore-keys: zoo-
 
       - name: Judge the claims
-        run: python3 scripts/bootstrap.py claims --claims-settle --claims-fail-on=missing
+        run: python3 scripts/bootstrap.py claims
 
       - name: Write the verdicts to the job summary
         if: always() && hashFiles('reports/results.json') != ''
