@@ -139,6 +139,6 @@ def bound_against_accuracy(canvas: Figure, evidence: Evidence) -> None:
     ends = [min(accuracies) - 0.001, 1]
     axes.plot(ends, ends, "--", color="grey", label="bound = accuracy")
     axes.plot(accuracies, evidence.values("bound"), "o", alpha=0.7)
-    axes.set(xlabel="accuracy on held-out sequences", ylabel="certified lower bound")
+    axes.set(xlabel="measured accuracy", ylabel="certified lower bound")
     axes.locator_params(axis="x", nbins=5)
     axes.legend(loc="center left")

@@ -116,7 +116,7 @@ def contributions(
     model: Model, decompose: Callable[[Model, Tensor, Tensor], Tensor] = parts_by_formula
 ) -> Contributions:
     tokens, answers = model.held_out()
-    rng = np.random.default_rng([model.seed, DECOMPOSITION_STREAM])
+    rng = np.random.default_rng(DECOMPOSITION_STREAM)
     drawn = torch.from_numpy(rng.integers(len(answers), size=DECOMPOSED_SEQUENCES))
     chosen, repeated = drawn.unique(return_inverse=True)
     tokens, answers = tokens[chosen], answers[chosen]

@@ -11,3 +11,9 @@ def zoo_folder(given: str | Path | None = None) -> Path:
         given or os.environ.get("CIRCUITCLAIMS_ZOO") or user_cache_path("circuitclaims") / "zoo"
     )
     return Path(chosen).expanduser().absolute()
+
+
+def memo_folder() -> Path:
+    """For the digests of data files. A machine that only trains for others has no zoo."""
+    zoo = zoo_folder()
+    return (zoo if zoo.exists() else user_cache_path("circuitclaims")) / ".digests"

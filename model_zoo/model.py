@@ -12,6 +12,7 @@ from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, activations_of, hooked_logits
 from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
 from circuitclaims.model_zoo.reuse import contents_of, reused
+from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
 from circuitclaims.model_zoo.tasks.task import Task, checked, require_answers
 
 # All of max3's held-out set at once would take 900 MB.
@@ -28,12 +29,21 @@ class Model:
 
     weights: dict[str, Tensor]
     task: Task
-    seed: int
+    draw: int
+    """The seed, or a number that stands in for it where a file's is not known."""
     loss_curve: Sequence[tuple[int, float]] = ()
     operations: Operations = dataclasses.field(default_factory=Operations)
+    knows_seed: bool = True
 
     def __repr__(self) -> str:
-        return f"Model({self.task!r}, seed={self.seed})"
+        return f"Model({self.task!r}, seed={self.draw if self.knows_seed else 'unknown'})"
+
+    @property
+    def seed(self) -> int:
+        """The seed of its training."""
+        if not self.knows_seed:
+            raise InputError(UNKNOWN_SEED)
+        return self.draw
 
     @property
     def architecture(self) -> Architecture:
@@ -47,7 +57,7 @@ class Model:
 
     def held_out(self) -> tuple[Tensor, Tensor]:
         """Tokens [example, position], and answers [example] or [example, position]."""
-        tokens, answers = checked(self.task, self.task.held_out(self.seed))
+        tokens, answers = checked(self.task, self.task.held_out(self.draw))
         require_answers(self.task, "held_out", answers)
         return tokens, answers
 

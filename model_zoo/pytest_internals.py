@@ -15,10 +15,12 @@ def rewrite_as_pytest_does(module: ast.Module, source: str) -> None:
         rewrite_asserts(module, source.encode())
 
 
-def options_of_parser(parser: Any) -> tuple[list[argparse.Action], set[str]]:
-    """All of them, and the names of those in no group. pytest has no public list."""
-    ungrouped = {option.dest for option in parser.getgroup("_anonymous").options}
-    return list(parser.optparser._actions), ungrouped
+def options_of_parser(parser: Any) -> tuple[list[argparse.Action], set[str]] | None:
+    """All of them, and the names of those in no group. None if pytest no longer shows them."""
+    with suppress(AttributeError, TypeError):
+        ungrouped = {option.dest for option in parser.getgroup("_anonymous").options}
+        return list(parser.optparser._actions), ungrouped
+    return None
 
 
 def expression_matches(expression: str, is_true: Callable[[str], bool]) -> bool:

@@ -9,6 +9,10 @@ from circuitclaims.model_zoo.errors import InputError
 
 CANONICAL_SEED = 123
 MOST_SEEDS = 100_000
+UNKNOWN_SEED = (
+    "the claim asks for the seed, and this file's is not known; give Released the seeds=[…] of its "
+    "files. For random numbers alone, use torch's or NumPy's, which are seeded for you"
+)
 
 
 def first_seeds(number: int) -> list[int]:

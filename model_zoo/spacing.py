@@ -1,10 +1,12 @@
 """At which steps of a training the snapshots are taken."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from circuitclaims.model_zoo.errors import InputError
 
@@ -118,7 +120,7 @@ def spacing_from(given: object, option: str) -> Spacing | None:
         return Logarithmic(USUAL_SNAPSHOTS) if given else None
     listed = given.rstrip(", ").split(",") if isinstance(given, str) and "," in given else given
     if isinstance(listed, Iterable) and not isinstance(listed, str | bytes):
-        texts = [str(step).strip() for step in islice(listed, MOST_SNAPSHOTS + 1)]
+        texts = [_as_text(step) for step in islice(listed, MOST_SNAPSHOTS + 1)]
         if 0 < len(texts) <= MOST_SNAPSHOTS and all(map(_is_step, texts)):
             steps = tuple(sorted(set(map(int, texts))))
             return Chosen(len(steps), steps)
@@ -129,6 +131,12 @@ def spacing_from(given: object, option: str) -> Spacing | None:
         f"{option} takes a count of snapshots from {FEWEST_SNAPSHOTS} to {MOST_SNAPSHOTS}, "
         f"linear:COUNT, or up to {MOST_SNAPSHOTS} steps such as 100,150,200; got {given!r:.60}"
     )
+
+
+def _as_text(step: Any) -> str:
+    """`np.linspace` gives floats, which stand for the nearest steps."""
+    step = step.item() if getattr(step, "ndim", None) == 0 else step
+    return str(round(step) if isinstance(step, float) and math.isfinite(step) else step).strip()
 
 
 def _is_step(text: str) -> bool:

@@ -56,11 +56,18 @@ def watch(command: list[str]) -> str | None:
 
 
 def install(*arguments: str) -> str | None:
-    """Returns None, or what went wrong. uv is quicker, but does not read pip's configuration."""
+    """Returns None, or what went wrong."""
     uv = ["uv", "pip", "install", "--compile-bytecode", f"--python={PYTHON}"]
-    if shutil.which("uv") and watch([*uv, *arguments]) is None:
+    # uv is quicker, but it would pass over an index that pip is told to use.
+    if shutil.which("uv") and not pip_has_its_own_sources() and watch([*uv, *arguments]) is None:
         return None
-    return watch([str(PYTHON), "-m", "pip", "install", *arguments])
+    # With pip's five retries, an index that cannot be reached takes minutes to fail.
+    return watch([str(PYTHON), "-m", "pip", "install", "--retries=1", *arguments])
+
+
+def pip_has_its_own_sources() -> bool:
+    listed = subprocess.run([PYTHON, "-m", "pip", "config", "list"], capture_output=True).stdout
+    return any(word in listed for word in (b"index", b"find-links", b"constraint"))
 
 
 def prefer_cpu_torch() -> None:

@@ -188,10 +188,7 @@ def test_every_kind_of_source_has_variants():
     def build(layer):
         return layer(1, 1)
 
-    def train(model):
-        pass
-
-    plain = CustomRecipe("plain", build, train, settings={"layer": torch.nn.Linear})
+    plain = CustomRecipe("plain", build, None, settings={"layer": torch.nn.Linear})
     other = plain.variant("other", layer=torch.nn.Embedding)
     assert plain.open().facts.key != other.open().facts.key
     assert isinstance(load_model(other), torch.nn.Embedding)

@@ -34,3 +34,33 @@ def test_a_plain_id_gives_a_plain_name(project):
     project.write('@claim("t.a", on=TINY, expect=above(0))\ndef test_a(model): return 1')
     project.run("--claims-figures=svg")
     assert [file.name for file in project.report.parent.glob("figures/*")] == ["t.a@tiny.seeds.svg"]
+
+
+LABELLED = """
+def train(model, snapshot):
+    for step in (1, 2):
+        model.bias.data += torch.randn(1)
+        snapshot(step)
+
+R = CustomRecipe("r", lambda: torch.nn.Linear(1, 1), train, seeds=8)
+
+@claim("kind", on=R, expect=one_of("正", "_other"), history=[1, 2])
+def test_kind(model):
+    return "正" if model.bias > 0 else "_other"
+"""
+
+
+@pytest.mark.parametrize("ending", ["svg", "pdf"])
+def test_equal_runs_write_equal_files_and_leave_no_stale_one(project, ending):
+    def files():
+        project.run_apart(f"--claims-figures={ending}")
+        return {path.name: path.read_bytes() for path in project.path.glob("reports/figures/*")}
+
+    project.write(LABELLED)
+    first = files()
+    assert (len(first), files()) == (2, first)
+    for label in ("正", "_other") if ending == "svg" else ():
+        assert f">{label}</text>".encode() in first["kind@r.history.svg"]
+    (project.path / f"reports/figures/logo@2x.{ending}").write_bytes(b"mine")
+    project.write(LABELLED.replace('return "正"', "return 1 / 0"))
+    assert files() == {f"logo@2x.{ending}": b"mine"}

@@ -58,7 +58,7 @@ def with_snapshots(models, seeds, hardware, count):
     runs = models.source.train(
         Chunk(models, seeds, Logarithmic(count)), hardware, lambda status: None
     )
-    return dict(zip(seeds, runs, strict=True))
+    return {seed: run[:2] for seed, run in zip(seeds, runs, strict=True)}
 
 
 def only(project, extra, **options):
@@ -79,7 +79,7 @@ def test_snapshots_are_denser_early_on(every):
     watcher = ModuleWatcher(torch.nn.Linear(1, 1), Logarithmic(12), lambda step: None)
     for step in range(every, 5001, every):
         watcher(step)
-    for steps in list(watcher.taken()), Logarithmic(12).steps(5000):
+    for steps in list(watcher.taken({})), Logarithmic(12).steps(5000):
         assert (len(steps), steps[-1]) == (12, 5000)
         assert steps[6] < 1000
         assert all(later < 4 * (step + 5) for step, later in pairwise(steps))
@@ -283,7 +283,8 @@ def test_settling_gives_every_seed_its_snapshots(project):
     ],
 )
 def test_a_train_function_without_snapshots(project, function, cause):
-    source = f'CustomRecipe("more", build, {function})'
+    training = function.replace(": ", ": [model.bias.data.add_(1)] and (", 1) + ")"
+    source = f'CustomRecipe("more", build, {training})'
     claim = only(
         project, f'@claim("t.more", on={source}, expect=above(0))\ndef test_more(model): return 1'
     )
@@ -318,6 +319,7 @@ def test_bad_requests_are_refused_before_training(project, command):
 def test_weights_that_change_after_the_last_snapshot_get_a_warning(project, change, warns):
     project.write(f"""
         def train(model, snapshot):
+            model.bias.data += 1
             snapshot(1)
             model.bias.data += {change}
 

@@ -583,7 +583,7 @@ def test_classes_from_notebook_cells_work_and_only_their_code_counts():
             def __init__(self):
                 super().__init__(1, 1)
                 self.bias.data = torch.ones(1) * 3
-        NET = CustomRecipe("net", Net, lambda model: None)
+        NET = CustomRecipe("net", Net, None)
         print(NET.open().facts.key, load_model(NET).bias.item())
         """
         for text in (cell, cell.replace("Some", "Other"), cell.replace("3", "4")):

@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from circuitclaims.model_zoo import pytest_internals
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.plugin import selections
 
@@ -318,3 +319,12 @@ def test_a_code_names_exactly_its_checks_and_no_others():
             selections.read("--option", [other_code], others, "")
     with pytest.raises(InputError, match="names acc, which is not among the checks"):
         selections.read("--option", ["acc"], among, "the checks")
+
+
+def test_a_pytest_that_hides_its_parser_still_gives_the_runs_options(project, monkeypatch):
+    project.pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--my-split')")
+    read = pytest_internals.options_of_parser
+    monkeypatch.setattr(pytest_internals, "options_of_parser", lambda _: read(object()))
+    write(project)
+    assert project.run("--my-split=test").ret == 0
+    assert "--my-split=test" in project.results["run"]["command"]

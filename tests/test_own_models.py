@@ -102,7 +102,7 @@ def test_finding_a_key_imports_no_library():
     [
         ("return [1.0, float('nan')]", "own seed 123 diverged"),
         ("return build(4)", "train returned another module"),
-        ("model[1].eps = 0.5", "train changed 1.eps, which is not in the state dict"),
+        ("model[1].forward = abs", "train changed model.1.forward, and only data can be stored"),
         ("return torch.tensor(float('inf'))", "own seed 123 diverged"),
         ("return object()", "train must return nothing or its losses"),
         ("return {1: 2.0}", "train must return nothing or its losses"),
@@ -268,7 +268,7 @@ def test_any_module_comes_back_as_it_was_trained(zoo, build):
     [
         ("sys.exit(3)", "SystemExit: 3"),
         ("model.append(nn.Linear(1, 1))", "does not fit what build makes"),
-        ("model.append(nn.Tanh())", "train changed 3,"),
+        ("model.append(nn.Tanh())", "train changed model.3,"),
         (
             "model._register_state_dict_hook(lambda m, s, *_: s.update(f=print))",
             "f holds a builtin",

@@ -142,12 +142,10 @@ def counting():
     return bridge, sizes
 
 
-def test_the_reference_is_run_once_for_all_means():
+def test_the_reference_is_run_once_for_a_call():
     bridge, sizes = counting()
-    experiment = mixed(bridge)
-    experiment.ablate(Head(0, 0))
-    experiment.keep(circuit())
-    assert sum(sizes) == 3 * 10
+    mixed(bridge).keep(circuit())
+    assert sum(sizes) == 2 * 10
 
 
 @each_kind
@@ -174,9 +172,10 @@ def test_batch_size_is_the_size_of_a_pass(count, size, passes):
     assert sizes == passes
 
 
-def test_a_dict_of_scores_still_stands_for_its_keys():
+def test_a_dict_of_scores_is_no_circuit():
     experiment = mixed()
-    assert experiment.ablate(experiment.direct_effects(), at=-1) == experiment.ablate(HEADS, at=-1)
+    with pytest.raises(InputError, match=r"pass list\(parts\)"):
+        experiment.ablate(experiment.direct_effects(), at=-1)
 
 
 NAMES, SUBJECT = Head(0, 0), Head(0, 1)
@@ -236,7 +235,7 @@ REFUSALS = {
     "example 1 has no other of its length": lambda: mixed(rows=[0, 1, 4], reference=None).keep([]),
     "needs an Experiment with reference=": lambda: mixed(reference=None).keep([], "reference"),
     "an integer for each example": lambda: per_example([0.5]),
-    "got 'last'": lambda: mixed().keep({Head(0, 0): "last"}),
+    "has 'last'": lambda: mixed().keep({Head(0, 0): "last"}),
     "cannot go with at=": lambda: mixed().ablate(circuit(), at=0),
     "among takes": lambda: mixed().keep([], among="mlps"),
     r"has Head\(layer=2": lambda: mixed().keep(Head(2, 0)),

@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 from test_formats import SAMPLES
 
+from circuitclaims import above, claim, evaluate
 from circuitclaims.judge.baseline import Entry
 from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import ClaimResult, Results
@@ -134,6 +135,7 @@ STUDY = """
 PATH, ADDRESS = "/home/someone/PRIVATE/data.csv", "https://ada:PRIVATE@lab.example/x"
 
 def train(model, data, more, hub_token, snapshot):
+    model.bias.data += 1
     snapshot(PATH)
 
 BASE = CustomRecipe("base", lambda: torch.nn.Linear(1, 1), train, plausible=dict(data=[ADDRESS]),
@@ -251,3 +253,47 @@ def test_a_posix_shell_reads_a_command_as_its_words(pytester):
     words = ["a[b]", "$HOME", "`id`", 'say "no"', "back\\slash", "wow!", "it's", ""]
     shell = pytester.run("sh", "-c", command_text(["printf", "%s\n", *words]))
     assert shell.outlines == words
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"token": "FAKEtoken000002"},
+        {"neptune_token": "FAKEneptune00003"},
+        {"logging": {"wandb": {"key": "0123456789abcdefFAKE0123456789abcdef0123"}}},
+        {"login": "x7Kq2mZp9FAKE4vR8nT3wY6bC1dJ5hL0"},
+        {"aws": "AKIAFAKEFAKEFAKE0123"},
+        {"notify": "ada.FAKE@example.org"},
+        {"out": "/scratch/FAKE"},
+    ],
+)
+def test_a_secret_is_known_by_what_it_looks_like(settings):
+    assert "FAKE" not in str(shareable(settings, kind=Text.NAME))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"eos_token": "<|endoftext|>", "sort_key": "val_accuracy_top5", "token": "Mary"},
+        {"model": "meta-llama/Llama-3.1-8B-Instruct", "other": "Qwen2ForSequenceClassification"},
+        {"revision": "607a30d783dfa663caf39e06633721c8d4cfcd7e"},
+        {"head": "9.9@end:S2", "metric": "recall@10", "edge": "a9.h9@pos:3"},
+    ],
+)
+def test_what_a_reader_needs_stays_readable(settings):
+    assert shareable(settings, kind=Text.NAME) == settings
+
+
+def test_nothing_that_is_shared_depends_on_a_secret():
+    first, second = (
+        shareable({"password": word, "data": f"https://ada:{word}@host/x"}, kind=Text.NAME)
+        for word in ("1234", "4321")
+    )
+    assert first == second
+    assert shareable({"password": "(hidden) (03ac6742)"}) == {"password": "(hidden)"}
+
+
+def test_a_computed_note_is_masked(tiny, tmp_path):
+    how = {"expect": above(0), "note": lambda evidence: "From /home/ada/private/prompts.txt"}
+    page = evaluate(claim("t.a", on=tiny, **how)(lambda model: 1), seeds=1).save(tmp_path)
+    assert "From …/prompts.txt" in page.read_text(encoding="utf-8")

@@ -21,6 +21,7 @@ def build():
     return torch.nn.Linear(1, 1)
 
 def train(model, snapshot):
+    model.bias.data += 1
     # Bars take several updates and a redraw, however quick the machine is.
     for step in range(1000, 1012):
         time.sleep(0.05)

@@ -28,7 +28,7 @@ def test_sound(model):
 
 @claim("t.weak", on=TINY, source=PAPER, expect=above(0), headline="Weak", caveat="Its own caveat.")
 def test_weak(model):
-    return 1
+    return model.task.length
 
 @claim("t.false", on=TINY, source=PAPER, expect=above(0), given=is_even)
 def test_false(model):

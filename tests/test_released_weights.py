@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import sys
 from dataclasses import dataclass
 from functools import partial
 
@@ -190,11 +191,11 @@ def test_a_skipped_claim_needs_no_files(project):
     project.run().assert_outcomes(passed=1, skipped=1)
 
 
-def test_each_file_has_a_seed_of_its_own_whatever_lies_beside_it(tmp_path):
+def test_each_file_has_random_numbers_of_its_own_whatever_lies_beside_it(tmp_path):
     def seeds(files):
         @claim("t.seed", on=Released("theirs", files, task=TASK), expect={"seed": above(-1)})
-        def measure(model, seed):
-            return {"seed": seed, "own": model.seed, "weight": model.weights["embed.W_E"][0, 0]}
+        def measure(model):
+            return {"seed": torch.rand(()), "weight": model.weights["embed.W_E"][0, 0]}
 
         results = evaluate(measure)
         assert {row["seed"] for row in results.rows()} <= {f"{n}.safetensors" for n in range(3)}
@@ -203,7 +204,7 @@ def test_each_file_has_a_seed_of_its_own_whatever_lies_beside_it(tmp_path):
     for number in range(3):
         save_transformer(tmp_path / f"{number}.safetensors", number)
     together = seeds(tmp_path)
-    assert all(s.values["seed"] == s.values["own"] for s in together.seeds + together.control)
+    assert len({seed.values["seed"] for seed in together.seeds}) == 3
     assert len({control.values["weight"] for control in together.control}) == 3
     assert seeds(tmp_path / "2.safetensors").seeds == together.seeds[2:]
 
@@ -583,3 +584,36 @@ def test_files_that_are_lacking_show_the_note_on_how_to_get_them(tmp_path):
     source = Released("theirs", tmp_path / "gone.pt", build=torch.nn.Identity, note="Clone it.")
     with pytest.raises(InputError, match=r"no file or folder .*gone.pt. Clone it."):
         load_model(source)
+
+
+class Options:
+    """As the training_args.bin that Hugging Face's Trainer writes into every checkpoint."""
+
+
+def test_a_trainers_folder_and_a_pattern_with_its_own_ending_open(tmp_path):
+    def build():
+        return torch.nn.Linear(1, 1)
+
+    (run := tmp_path / "checkpoint-20").mkdir()
+    torch.save(build().state_dict(), run / "pytorch_model.bin")
+    torch.save(Options(), run / "training_args.bin")
+    torch.save(build().state_dict(), tmp_path / "seed0.tar")
+    opened = Released("theirs", run, build=build).open(None)
+    assert (opened.labels, [*opened.facts.left_out]) == (
+        ["pytorch_model.bin"],
+        ["training_args.bin"],
+    )
+    assert Released("theirs", tmp_path / "*.tar", build=build).open(None).labels == ["seed0.tar"]
+
+
+def test_lightnings_hyperparameters_do_not_stop_its_weights(tmp_path, monkeypatch):
+    module = type(sys)("lightning.fabric.utilities.data")
+    module.AttributeDict = type("AttributeDict", (dict,), {"__module__": module.__name__})
+    with monkeypatch.context() as patch:
+        for name in ("lightning", module.__name__):
+            patch.setitem(sys.modules, name, module)
+        state = torch.nn.Linear(1, 1).state_dict()
+        saved = {"state_dict": state, "hyper_parameters": module.AttributeDict(lr=0.1)}
+        torch.save(saved, tmp_path / "a.ckpt")
+    model = load_model(Released("a", tmp_path, build=lambda: torch.nn.Linear(1, 1)))
+    torch.testing.assert_close(model.state_dict(), state)

@@ -31,7 +31,7 @@ def train(model, seed, gain, pair):
     model.bias.data.fill_(gain + sum(pair) + seed % 2 / 100)
 
 def rest(model, idle):
-    pass
+    model.weight.data += 1
 
 OWN = CustomRecipe("own", build, train, settings=dict(gain=2, pair=(0, 0)), seeds=2,
                    plausible=dict(gain=[0, 2, 3, 7], pair=[(1, 1)]))

@@ -11,7 +11,7 @@ STUDY = """
 @claim("t.always", on=TINY, expect=at_least(0.5))
 def test_always(model, seed):
     broken = seed % 5 in json.loads(os.environ.get("BROKEN", "[]"))
-    return 0.1 if broken else 0.9
+    return 0.1 if broken or not model.weights else 0.9
 
 @claim("t.exists", on=OTHER, expect=at_least(0.5), exists=True)
 def test_exists(model):
@@ -140,7 +140,7 @@ def test_further_seeds_are_never_trained_under_a_tests_own_patch(project):
     project.write("""
         SCALE = 1.0
         def train(model):
-            model.weight.data *= SCALE
+            model.weight.data *= 2 * SCALE
         OWN = CustomRecipe("own", lambda: torch.nn.Linear(2, 2), train)
 
         @pytest.fixture

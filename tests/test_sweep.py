@@ -9,14 +9,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import cloudpickle
 import psutil
 import pytest
+import torch
 from distributed import LocalCluster
 
-from circuitclaims import load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims import CustomRecipe, load_model
+from circuitclaims.model_zoo.errors import InputError, TrainingError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.ownership import is_own
@@ -207,3 +209,44 @@ def test_dask_gives_the_local_results_even_when_a_worker_is_killed(study, tmp_pa
     assert cells(study) == local
     trained = load_model(next(study.path.glob("z2/tiny*/*.safetensors"))).cfg
     assert (trained.normalization_type, trained.d_mlp, trained.act_fn) == ("LN", 4, "gelu")
+
+
+def test_a_job_that_kills_its_workers_is_tried_twice_at_most(monkeypatch):
+    begun = set()
+
+    class Event:
+        def __init__(self, name):
+            self.is_set = lambda: name in begun
+            self.set = lambda: begun.add(name)
+
+        def clear(self):
+            """A dead worker never gets here."""
+
+    monkeypatch.setattr("distributed.Event", Event)
+    monkeypatch.setattr(workers, "train_packed", lambda job: "trained")
+    assert [workers._train_at_most_twice(b"", "job") for _ in range(2)] == ["trained"] * 2
+    with pytest.raises(TrainingError, match="crashed or was killed, twice"):
+        workers._train_at_most_twice(b"", "job")
+
+
+def test_a_cluster_without_workers_says_so():
+    said = []
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
+        workers.dask_workers(cluster.scheduler_address, said.append),
+    ):
+        assert said == ["The scheduler has no workers yet, so training waits until one joins."]
+
+
+def test_a_workers_other_copy_of_the_data_is_refused(tmp_path, monkeypatch):
+    def train(model):
+        model.bias.data.fill_(float(Path("data.txt").read_text()))
+
+    monkeypatch.chdir(tmp_path)
+    (chunk,) = CustomRecipe("m", lambda: torch.nn.Linear(1, 1), train).open().chunks([0])
+    assert "data files do not travel" in workers._checked_here(chunk.train(Hardware())[0], chunk)
+    Path("data.txt").write_text("1")
+    stored = chunk.train(Hardware())[0]
+    assert workers._checked_here(stored, chunk) is stored
+    Path("data.txt").write_text("2")
+    assert "the worker's copy of a file differs" in workers._checked_here(stored, chunk)

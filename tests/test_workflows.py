@@ -40,7 +40,8 @@ def test_a_run_trains_once_judges_and_reports(project, workers, monkeypatch):
         "label": "123", "usable": True, "held": True, "values": {"odd": 1, "nothing": None},
         "labels": {}, "members": {},
     }  # fmt: skip
-    assert (sometimes["held"], sometimes["usable"], len(sometimes["control"])) == (3, 5, 5)
+    assert (sometimes["held"], sometimes["usable"], sometimes["control"]) == (3, 5, [])
+    assert len(project.claims["t.holds[tiny]"]["control"]) == 5
     assert "below the published" in project.report.read_text(encoding="utf-8")
     assert "t.holds[other]" in (project.path / "junit.xml").read_text(encoding="utf-8")
     assert "Training" not in project.run().stdout.str()
@@ -84,7 +85,7 @@ def test_fixtures_classes_markers_and_tuples(project):
 
         @claim("t.unprefixed", on=TINY, expect=above(0), given=lambda model: model.seed < 2)
         def unprefixed(model):
-            return 1
+            return model.task.length
 
         @pytest.mark.skip(reason="later")
         @claim("t.skipped", on=UNUSED, expect=above(0))

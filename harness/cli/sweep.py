@@ -26,7 +26,7 @@ def sweep(arguments: argparse.Namespace) -> int:
 
     def workers(hardware: Hardware) -> AbstractContextManager[Pool]:
         if arguments.scheduler:
-            return dask_workers(arguments.scheduler)
+            return dask_workers(arguments.scheduler, display.say)
         return local_workers(hardware, arguments.workers or usable_cores())
 
     axes = [f"--vary={axis}" for axis in arguments.vary or []] or ["--plausible"]

@@ -69,7 +69,9 @@ def includes(*wanted: object) -> Band:
     """Holds when the claim returns a set that has all of these: `includes("sign", "standard")`."""
     if any(isinstance(member, set | frozenset) for member in wanted):
         raise InputError("includes takes each member as an argument: includes(*members)")
-    return Band(includes=members(set(_separate("includes", wanted))))
+    # A tuple such as (9, 9) is one member.
+    _separate("includes", tuple(str(m) if isinstance(m, tuple) else m for m in wanted))
+    return Band(includes=members(set(wanted)))
 
 
 def _separate(function: str, options: tuple[object, ...]) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """`@claim`: from a function that measures one model to a pytest test over many seeds."""
 
 import dataclasses
+import dis
 import functools
 import inspect
 import math
@@ -103,6 +104,15 @@ class Case:
     @property
     def takes_seed(self) -> bool:
         return "seed" in inspect.signature(self.measure).parameters
+
+    @property
+    def reads_model(self) -> bool:
+        """If not, untrained models could give no other result, and are no control."""
+        code = inspect.unwrap(self.measure).__code__
+        names = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
+        # Newer Pythons load two names in one step.
+        loaded = {n for name in names for n in (name if isinstance(name, tuple) else [name])}
+        return not loaded.isdisjoint({"model", "locals", "vars"}) or "model" in code.co_cellvars
 
     def as_model(self, models: list[Any]) -> Any:
         """The claim's `model`, from one for each of its sources."""
@@ -351,6 +361,12 @@ def _check_declaration(
         )
     if len(set(map(_label, subjects))) < len(subjects):
         raise InputError(f"{id}: on lists two models of the same name")
+    for subject in subjects:
+        if len({member.name for member in _members(subject)}) < len(_members(subject)):
+            raise InputError(
+                f"{id}: on has one source twice in {_label(subject)}, so each model would be "
+                "compared with itself; get another seed's model with load_model"
+            )
     if source is not None and not isinstance(source, Source):
         raise InputError(f"{id}: source must be a Source, got {source!r}")
     if not all(isinstance(plot, Plot) for plot in figures):

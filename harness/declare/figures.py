@@ -20,6 +20,9 @@ Draw = Callable[["Figure", "Evidence"], None]
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
+OTHER_SCRIPTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+# So that two equal runs write equal files.
+UNDATED = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
 DOTS_PER_INCH = 150
 
 
@@ -102,6 +105,7 @@ class Plot:
 def drawn(draw: Callable[["Figure"], None], size: tuple[float, float], file: Path | None) -> bytes:
     """As a PNG."""
     import matplotlib
+    from matplotlib import font_manager
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
     from matplotlib.rcsetup import cycler
@@ -116,7 +120,12 @@ def drawn(draw: Callable[["Figure"], None], size: tuple[float, float], file: Pat
         "legend.frameon": False,
         # Publishers refuse the Type 3 fonts that are the default.
         "pdf.fonttype": 42,
+        # Text stays text, so that the reader's fonts supply any script.
+        "svg.fonttype": "none",
+        "svg.hashsalt": "circuitclaims",
     }
+    installed = font_manager.get_font_names()
+    style["font.family"] = ["sans-serif", *(name for name in OTHER_SCRIPTS if name in installed)]
     with matplotlib.rc_context(style):
         canvas = Figure(figsize=size, dpi=DOTS_PER_INCH, layout="constrained")
         renderer = FigureCanvasAgg(canvas)
@@ -127,7 +136,7 @@ def drawn(draw: Callable[["Figure"], None], size: tuple[float, float], file: Pat
         # `savefig` would lay the figure out twice.
         renderer.print_png(buffer, metadata={"Software": None})
         if file:
-            canvas.savefig(file, dpi=2 * DOTS_PER_INCH)
+            canvas.savefig(file, dpi=2 * DOTS_PER_INCH, metadata=UNDATED.get(file.suffix))
     return buffer.getvalue()
 
 

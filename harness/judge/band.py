@@ -1,6 +1,7 @@
 """Expectations and published figures, as data that can be printed, stored and compared."""
 
 import math
+from array import array
 from decimal import Decimal
 from operator import not_
 from typing import Literal
@@ -43,8 +44,15 @@ class Band(BaseModel):
         judges_labels = any(isinstance(option, str) for option in self.one_of)
         return judges_labels != isinstance(value, float)
 
+    def as_compared(self, value: float) -> float:
+        """A float32 that is as near to a bound as a float32 can be counts as that bound."""
+        bounds = (
+            bound for bound in (self.low, self.high, *self.one_of) if isinstance(bound, float)
+        )
+        return next((bound for bound in bounds if _in_float32(bound) == value), tidy(value))
+
     def side_of(self, value: float) -> Literal["lower", "matches", "higher"]:
-        value = tidy(value)
+        value = self.as_compared(value)
         if self.low is not None and (value <= self.low if self.strict else value < self.low):
             return "lower"
         if self.high is not None and (value >= self.high if self.strict else value > self.high):
@@ -56,7 +64,7 @@ class Band(BaseModel):
             has_members = isinstance(value, tuple) and set(self.includes) <= set(value)
             return has_members if self.includes else label_text(value) in self.one_of
         if self.is_counted:
-            return tidy(value) in self.one_of
+            return self.as_compared(value) in self.one_of
         return math.isfinite(value) and self.side_of(value) == "matches"
 
     def room(self, value: float) -> float:
@@ -94,6 +102,10 @@ def label_text(value: Value) -> str:
 
 def _quoted(option: str | float) -> str:
     return f"“{option}”" if isinstance(option, str) else label_text(option)
+
+
+def _in_float32(number: float) -> float:
+    return float(array("f", [number])[0])
 
 
 def _gap(high: float, low: float) -> float:

@@ -198,7 +198,9 @@ class SeedResult(Record):
     def counted(self, rule: Rule) -> dict[str, str]:
         """Its labels, and as labels the numbers that `one_of` judges."""
         return self.labels | {
-            name: "NaN" if (value := self.values[name]) is None else label_text(value)
+            name: "NaN"
+            if (value := self.values[name]) is None
+            else label_text(band.as_compared(value))
             for name, band in rule.expect.items()
             if band.is_counted and name in self.values
         }
@@ -441,6 +443,12 @@ class ClaimResult(Record):
         usable = [seed for seed in self.seeds if seed.usable]
         labels = _as_columns([seed.counted(self.rule) for seed in usable])
         values = _as_columns([seed.values for seed in usable])
+        # A value may be a number in some seeds, and a label such as "never" in others.
+        for name in labels.keys() & values.keys():
+            labels[name] = [
+                f"{number:.6g}" if label is None and number is not None else label
+                for label, number in zip(labels[name], values[name], strict=True)
+            ]
         return Sample(
             verdict=self.verdict,
             held=sum(seed.held for seed in usable),

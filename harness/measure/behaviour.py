@@ -41,8 +41,7 @@ def _accuracy_under(hooks: Hooks, network: Network, examples: Examples) -> float
     scores = in_order(
         examples.scores(network, rows, noting) for rows in examples.inputs.by_length()
     )
-    # For some architectures, TransformerLens calls a hook only after the model has moved on.
-    for name in sorted(edited) if isinstance(network, Transformer) else []:
+    for name in sorted(edited):
         network.require_effect(name, examples.probe(network))
     return float(scores.mean())
 

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from circuitclaims.measure.examples import Examples
-from circuitclaims.measure.networks.base import Network, Transformer
-from circuitclaims.measure.parts import heads_and_mlps, site_of
+from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.sequences import Sequences, require_one_each
 from circuitclaims.model_zoo.errors import InputError
 
@@ -20,6 +19,8 @@ Donor = Callable[[Tensor, list[str]], Activations]
 """For some rows of the examples, what replaces the activation at each of these hooks."""
 Means = dict[str, dict[int, Tensor]]
 """By hook and then by pool."""
+
+FEWEST_FOR_A_MEAN = 10
 
 
 def zeros(_: Tensor, hooks: list[str]) -> Activations:
@@ -39,7 +40,7 @@ class Ablating:
         if self._has_reference:
             self._source = examples.counterparts(network, "reference", reference)
         self._groups = _labels(groups, len(examples.inputs))
-        self._remembered: tuple[object, Means] = None, {}
+        self._is_split_by_us = groups is None and reference is None and self._source.is_ragged
 
     def donor(self, network: Network, how: Ablation) -> Donor:
         if how not in get_args(Ablation):
@@ -54,7 +55,9 @@ class Ablating:
             self._require_variety(network, rows, how)
         if how == "resample":
             return patching(network, self._shuffled())
-        return partial(self._mean_donor, network, self._known_means(network))
+        self._require_large_pools()
+        # The means last for one call, since nothing can show that a model is as it was.
+        return partial(self._mean_donor, network, {})
 
     @cached_property
     def _pool_of(self) -> Tensor:
@@ -87,22 +90,21 @@ class Ablating:
             donors[rows] = rows[order.roll(1)[order.argsort()]]
         return self._source.like(self._source.padded[donors])
 
-    def _known_means(self, network: Network) -> Means:
-        """Those over the reference prompts last until the model changes."""
-        if not self._has_reference:
-            return {}
-        if (state := network.state()) != self._remembered[0]:
-            self._remembered = state, {}
-        return self._remembered[1]
+    def _require_large_pools(self) -> None:
+        rows = min(self._pools, key=len)
+        if self._is_split_by_us and len(rows) < FEWEST_FOR_A_MEAN:
+            raise InputError(
+                f"a mean is taken over prompts of one length, and only {len(rows)} have the length "
+                f"{self._source.lengths[rows[0]]}, so it would keep much of each one's own value; "
+                f"give at least {FEWEST_FOR_A_MEAN} of each length, or reference= prompts, or "
+                "use how='resample'"
+            )
 
     def _mean_donor(
         self, network: Network, known: Means, rows: Tensor, hooks: list[str]
     ) -> Activations:
         if lacking := [hook for hook in hooks if hook not in known]:
-            if self._has_reference and isinstance(network, Transformer):
-                # So that a later call, for other heads, needs no second pass.
-                lacking += [site_of(network, part).hook for part in heads_and_mlps(network)]
-            known |= self._means(network, list(dict.fromkeys(lacking)))
+            known |= self._means(network, lacking)
         pools, own = self._pool_of[rows].unique(return_inverse=True)
         chosen = own if len(pools) > 1 else own[:1]
         return {h: torch.stack([known[h][pool] for pool in pools.tolist()])[chosen] for h in hooks}

@@ -64,6 +64,8 @@ class Examples:
             raise InputError("there are no examples; they lie along the first axis")
         examples._require_answers()
         examples._require_readable(network, "tokens", examples.inputs)
+        commonest = max(examples.inputs.by_length(), key=len)
+        network.require_separate_examples(examples.inputs[commonest[:EXAMPLES_PER_PASS]])
         return examples
 
     def counterparts(self, network: Network, name: str, prompts: Any) -> Sequences:
@@ -184,7 +186,10 @@ def _naming_the_example(name: str, require: Callable[[Tensor], None], rows: Tens
 def among(name: str, tokens: Tensor, outputs: int) -> Tensor:
     """The tokens, once they are known to be among a model's outputs."""
     if tokens.is_floating_point() or ((tokens < 0) | (tokens >= outputs)).any():
-        raise InputError(f"{name} must be integers from 0 to {outputs - 1}, as the outputs are")
+        hint = f"; write {NO_ANSWER}, and not -1, for no answer" if (tokens == -1).any() else ""
+        raise InputError(
+            f"{name} must be integers from 0 to {outputs - 1}, as the outputs are{hint}"
+        )
     return tokens.long()
 
 

@@ -61,17 +61,24 @@ class Placing:
     inputs: Sequences
 
     def placed(self, parts: Parts, at: Any = None) -> Placed:
-        """A dict of scores or descriptions, such as `ablate_each` gives, stands for its keys."""
-        if not isinstance(parts, Mapping) or all(map(_is_remark, parts.values())):
+        if not isinstance(parts, Mapping):
             return dict.fromkeys(listed(parts), self._mask(at))
+        listed(parts)  # It must not be empty.
+        placed = self.circuit(parts)
         if at is not None:
             raise InputError("a dict of parts gives their positions, so it cannot go with at=")
-        return self.circuit(parts)
+        return placed
 
     def circuit(self, parts: Parts) -> Placed:
         """It may be empty."""
         if not isinstance(parts, Mapping):
             return dict.fromkeys(listed(parts, may_be_empty=True))
+        for part, at in parts.items():
+            if _is_no_position(at):
+                raise InputError(
+                    f"a dict gives each part its positions, and {part} has {at!r:.40}; write -1 "
+                    "for the last position, or pass list(parts) for every position"
+                )
         return {part: self._mask(parts[part]) for part in listed(parts, may_be_empty=True)}
 
     def _mask(self, at: Any) -> Tensor | None:
@@ -142,6 +149,6 @@ class Placing:
         )
 
 
-def _is_remark(value: object) -> bool:
+def _is_no_position(value: object) -> bool:
     is_score = isinstance(value, Tensor) and value.is_floating_point() and not value.ndim
     return is_score or isinstance(value, float | str)

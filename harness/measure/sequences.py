@@ -22,7 +22,8 @@ class Sequences:
 
     @classmethod
     def of(cls, name: str, values: Any, fill: int = 0) -> Self:
-        """From a tensor, or a list of sequences."""
+        """From a tensor, a list of sequences, or a pandas column of either."""
+        values = values.to_list() if hasattr(values, "to_list") else values
         if not is_list_of_sequences(values):
             return cls._of_one_length(as_tensor(name, values))
         rows = [as_tensor(f"{name} of example {i}", row) for i, row in enumerate(values)]

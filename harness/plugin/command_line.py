@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.privacy import SECRET_OPTION, SECRET_SETTING
+from circuitclaims.model_zoo.privacy import SECRET_OPTION
+from circuitclaims.model_zoo.privacy import is_secret as is_secret_setting
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.model_zoo.spacing import spacing_from
@@ -76,7 +77,7 @@ def relative(path: Path, config: pytest.Config) -> str:
 def secrets_of(config: pytest.Config) -> list[str]:
     """The values that the command line gives under a secret's name. An error may repeat them."""
     settings = (text.partition("=") for text in config.option.zoo_set or [])
-    secrets = [value for name, _, value in settings if SECRET_SETTING.search(name)]
+    secrets = [value for name, _, value in settings if is_secret_setting(name, value)]
     for action, values in studys_options(config).items():
         secrets += map(str, values) if is_secret(action) else []
     return secrets

@@ -26,10 +26,21 @@ def studys_options(config: pytest.Config) -> dict[argparse.Action, list[object]]
     if _BEFORE not in config.stash:  # A conftest.py has loaded this plugin.
         return {}
     (parser, known), values = config.stash[_BEFORE], vars(config.option)
-    actions, ungrouped = options_of_parser(parser)
+    actions, ungrouped = options_of_parser(parser) or (_as_typed(config), set())
     return {
         action: value if isinstance(value, list) else [value]
         for action in actions
         if action.dest in (values.keys() - known) | ungrouped
         and (value := values[action.dest]) != action.default
     }
+
+
+def _as_typed(config: pytest.Config) -> list[argparse.Action]:
+    """The command line's options, where each is stored under its own name, as most are."""
+    flags = {str(word).partition("=")[0] for word in config.invocation_params.args}
+    actions = []
+    for flag in sorted(flag for flag in flags if flag.startswith("--")):
+        name = flag[2:].replace("-", "_")
+        is_switch = isinstance(value := vars(config.option).get(name), bool)
+        actions.append(argparse.Action([flag], name, nargs=0 if is_switch else None, const=value))
+    return actions

@@ -150,6 +150,11 @@ class Reporting:
         # Whatever stops this will stop the last write too, which reports it.
         with suppress(OSError):
             (out_folder(self._config) / PYTEST_PAGE).unlink(missing_ok=True)
+            if (figures := options_of(self._config).figures) and (plan := self._ledger.plan):
+                # It imports torch, which the process that owns the terminal otherwise does without.
+                from circuitclaims.run.figure_files import FigureFiles
+
+                FigureFiles(*figures).remove_earlier(plan.claims, is_whole_study=not plan.partial)
             if unfinished := self.results("is still going, or was killed,"):
                 self._write_report(unfinished)
 

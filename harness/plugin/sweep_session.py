@@ -130,7 +130,7 @@ class _Loop:
         # A setting may not reach this claim's models, and an earlier cell has then judged it.
         subject = repr(case), *(engine.plan.models[s.name].identity for s in case.sources)
         outcome = self._judged.get(subject) or engine.verdict(case, measure)
-        if not outcome.cause:
+        if not outcome.cause and case not in engine.loads_models:
             self._judged[subject] = outcome
         engine.report(outcome._replace(result=outcome.result.model_copy()))
 

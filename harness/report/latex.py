@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
+from circuitclaims.judge.band import Band, label_text
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report import summary, wording
 from circuitclaims.report.tables import single_line
@@ -122,7 +123,7 @@ def _fields(claim: ClaimResult) -> Iterator[tuple[str, str, str]]:
         for name, own in claim.summaries.items():
             band = claim.published.get(name)
             numbers = {
-                "mean": "" if own.mean is None else wording.ours(claim, sample, name),
+                "mean": "" if own.mean is None else _mean(claim, name),
                 "sd": "" if own.sd is None else wording.short(own.sd),
                 "meaninterval": wording.mean_span(own),
                 "published": wording.published_figure(band) if band else "",
@@ -135,12 +136,26 @@ def _fields(claim: ClaimResult) -> Iterator[tuple[str, str, str]]:
     return ((name, k, text) for name, own in found.items() for k, text in own.items() if text)
 
 
+def _mean(claim: ClaimResult, name: str) -> str:
+    """It says so where it leaves out values, since a paper shows it without the report."""
+    sample = claim.sample()
+    mean, finite = wording.ours(claim, sample, name), len(sample.numbers(name))
+    if not sample.not_finite(name):
+        return mean
+    return f"{mean} (of {finite} finite in {sample.usable})" if finite else "none finite"
+
+
 def _label_fields(claim: ClaimResult, name: str, counts: Mapping[str, int]) -> dict[str, str]:
-    members = claim.members.get(name, {})
+    band = claim.rule.expect.get(name, Band())
+    # What the claim expects has a count even if no seed gave it.
+    by_label = dict.fromkeys(map(label_text, band.one_of), 0) | dict(counts)
+    members = dict.fromkeys(band.includes, 0) | claim.members.get(name, {})
+    commonest = [label for label, count in counts.items() if count == max(counts.values())]
+    whole = [wording.label(label, len(label)) for label in commonest]
     return {
-        "commonest": wording.label(next(iter(counts))),
+        "commonest": f"a tie of {'; '.join(whole)}" if whole[1:] else whole[0],
         "counts": wording.label_counts(counts, claim.replicate),
-        **{f"seeds:{label}": str(count) for label, count in counts.items()},
+        **{f"seeds:{label}": str(count) for label, count in by_label.items()},
         **{f"member:{member}": str(count) for member, count in members.items()},
     }
 
@@ -182,7 +197,11 @@ def _rows(claim: ClaimResult) -> Iterator[str]:
     ]
     for line in wording.shown_values(claim) or [wording.Comparison("", "", "", "")]:
         name = wording.named(line.name, "").replace("_", " ")
-        ours = line.ours if line.name in claim.counts else _signed(line.ours)
+        ours = (
+            line.ours
+            if line.name in claim.counts
+            else _signed(line.ours and _mean(claim, line.name))
+        )
         ours += SIDES.get(line.side, "")
         first, *rest = map(escaped, [*start, name, _signed(line.published), ours])
         cells = [first.replace("+", r"+\allowbreak{}"), *rest]

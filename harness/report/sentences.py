@@ -1,5 +1,6 @@
 """What the page says about a claim, in whole sentences."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -30,6 +31,12 @@ class Remark(NamedTuple):
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def first_sentence(text: str) -> str:
+    """Without its full stop. One after "et al.", "e.g." or an initial does not end it."""
+    abbreviation = r"(?<!\bal)(?<!\b[A-Za-z])(?<!\bvs)(?<!\bcf)(?<!\b[FS][ie][gc])(?<!\bEq)"
+    return re.split(rf"{abbreviation}\. (?=[^a-z\d])", text)[0]
 
 
 def meaning(claim: ClaimResult, name: str) -> str:
@@ -211,6 +218,10 @@ def about_value(claim: ClaimResult, name: str) -> str:
     mean = "" if name in sample.labels else "The mean is "
     found = [f"{mean}{wording.summarised(claim, sample, name, claim.looks)}"]
     found[0] += published(claim, name)
+    numbers = [v for seed in claim.seeds if (v := seed.values.get(name)) is not None]
+    if numbers and any(name in seed.labels for seed in claim.seeds):
+        span = wording.span(list(map(wording.number, numbers)))
+        found.append(f"It is a number in {plural(len(numbers), claim.replicate)}: {span}.")
     if claim.baseline and name in claim.baseline.names:
         found.append(f"The recorded run has {wording.summarised(claim, claim.baseline, name)}.")
     if name in controls:

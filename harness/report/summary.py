@@ -45,8 +45,12 @@ class Claim:
     @property
     def verdict(self) -> str:
         """Post hoc results count only where there are no others."""
-        first, *others = sorted({r.verdict for r in self.counted or self.results}, key=ORDER.index)
-        return "mixed" if others and first not in ("error", "not-run") else first
+        verdicts = {result.verdict for result in self.counted or self.results}
+        first, *others = sorted(verdicts, key=ORDER.index)
+        holds_somewhere = not verdicts.isdisjoint({"replicated", "seed-dependent"})
+        return (
+            "mixed" if others and holds_somewhere and first not in ("error", "not-run") else first
+        )
 
     @property
     def groups(self) -> list[str]:

@@ -13,6 +13,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
+from circuitclaims.judge.band import exact
 from circuitclaims.judge.cells import Sweep
 from circuitclaims.judge.results import ClaimResult, Results
 from circuitclaims.report import wording
@@ -20,6 +21,7 @@ from circuitclaims.report.sweep_view import survival_sentence, survivals_for
 
 TableValue = str | int | float | None
 
+NUMBER = re.compile(r"-?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 UNLIMITED_WIDTH = 10_000
 YES_OR_NO = {True: "yes", False: "no", None: ""}
 SWEEP_COLUMNS = (
@@ -87,7 +89,9 @@ class Table:
 
     def csv(self) -> str:
         buffer = io.StringIO()
-        csv.writer(buffer).writerows(map(_no_formula, row) for row in (self.header, *self.rows))
+        are_labels = [name == "label" for name in self.header]
+        rows = (map(_as_cell, row, are_labels) for row in (self.header, *self.rows))
+        csv.writer(buffer).writerows(rows)
         return buffer.getvalue()
 
 
@@ -203,8 +207,11 @@ def single_line(cell: TableValue) -> str:
     return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(cell)).strip()
 
 
-def _no_formula(cell: TableValue) -> TableValue:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
-        return f"'{cell}"
-    return cell
+def _as_cell(cell: TableValue, is_label: bool) -> TableValue:
+    """An apostrophe keeps text from being run as a formula, or head 9.10 from being read as 9.1."""
+    if not isinstance(cell, str):
+        return cell
+    if NUMBER.fullmatch(cell):
+        is_kept = not is_label or cell in (exact(float(cell)), repr(float(cell)))
+        return cell if is_kept else f"'{cell}"
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -86,7 +86,10 @@ def label(text: str, longest: int = LONGEST_LABEL) -> str:
 
 def label_counts(counts: Mapping[str, int], unit: str, most: int = MOST_TALLIED) -> str:
     """As in `pentagon (14 seeds), square (2)`."""
-    items = [(f"“{label(k)}”" if "," in k else label(k), count) for k, count in counts.items()]
+    # Two labels must never be cut to the same text.
+    are_apart = len(set(map(label, counts))) == len(counts)
+    texts = {k: label(k, LONGEST_LABEL if are_apart else len(k)) for k in counts}
+    items = [(f"“{texts[k]}”" if "," in k else texts[k], count) for k, count in counts.items()]
     if rest := items[most:] if items[most + 1 :] else []:
         items[most:] = [(f"{len(rest)} others", sum(count for _, count in rest))]
     return ", ".join(f"{k} ({n if i else plural(n, unit)})" for i, (k, n) in enumerate(items))

@@ -12,6 +12,7 @@ from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.installed import is_bundled
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.reuse import Memory, reusing
+from circuitclaims.model_zoo.sources.independence import INITIALISATION
 from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.report import reasons
 from circuitclaims.run.baselines import Baselines
@@ -19,6 +20,7 @@ from circuitclaims.run.events import CutShort, Emit, Judged, Planned, Rekeyed, S
 from circuitclaims.run.evidence import with_evidence
 from circuitclaims.run.figure_files import FigureFiles
 from circuitclaims.run.measuring import Measure, Measuring, label_of
+from circuitclaims.run.ongoing import Ongoing, measuring_in
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
 
@@ -47,6 +49,8 @@ class Engine:
         self.plan, self._baselines = plan, baselines
         self._scheduler, self._zoo, self._emit = scheduler, scheduler.zoo, emit
         self._provided = False
+        self.loads_models: set[Case] = set()
+        """The claims that have called `load_model`, and so depend on more than their sources."""
         self._memory = Memory()
         self._as_trained: dict[str, str] = {}
         self._usable: dict[tuple[object, ...], bool] = {}
@@ -97,6 +101,7 @@ class Engine:
                 if identical := self._identical_samples(case, measured, prompts):
                     seeds, blank.identical, blank.varies = identical[:1], len(identical), False
                     self._emit(Warned(text=reasons.identical_samples(blank)))
+                blank.replicate = self._replicate(case)
                 # measurement → verdict → gate
                 by_seed = [measuring.result(seed, measured[seed]) for seed in seeds]
                 result = self._baselines.compared(
@@ -154,6 +159,15 @@ class Engine:
                 self._scheduler.withdraw(name)
                 self._emit(Rekeyed(models={name: self.plan.reopen(name)}))
 
+    def _replicate(self, case: Case) -> str:
+        """What its models differ in, now that they have been loaded."""
+        for name, models in zip(case.description.models, self.plan.models_of(case), strict=True):
+            if models.replicate not in (None, self.plan.models[name].replicate):
+                self.plan.models[name].replicate = str(models.replicate)
+                self._emit(Rekeyed(models={name: self.plan.models[name]}))
+        first, *others = (self.plan.models[name].replicate for name in case.description.models)
+        return INITIALISATION if INITIALISATION in others else first
+
     def _file(self, name: str, seed: int) -> ModelFile:
         if (name, seed) not in self._files:
             models = self.plan.opened[name]
@@ -173,8 +187,10 @@ class Engine:
             self.plan.models_of(case),
             self.plan.models[case.sources[0].name].replicate,
         )
+        ongoing = Ongoing(self.plan, self._zoo.run_id, partial(self.loads_models.add, case))
         # A user's claim may patch torch or TransformerLens between two passes, unseen by us.
         with ExitStack() as lent, reusing(self._memory if is_bundled(case.file) else None):
+            lent.enter_context(measuring_in(ongoing))
             for models in members:
                 lent.enter_context(models.lending())
             settings = partial(self.plan.settings_of, case)

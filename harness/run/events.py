@@ -39,7 +39,7 @@ class Retiring(BaseModel):
 
 
 class Rekeyed(BaseModel):
-    """These sources changed between the plan and their training."""
+    """These sources have turned out otherwise than the plan said."""
 
     kind: Literal["rekeyed"] = "rekeyed"
     models: dict[str, SourceResult]

@@ -10,6 +10,7 @@ from circuitclaims.declare.figures import Evidence
 from circuitclaims.judge.history import aligned, history_of, holds_from
 from circuitclaims.judge.results import ClaimResult, SeedResult
 from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.sources.models import NoSnapshots
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.run.figure_files import FigureFiles
@@ -31,7 +32,7 @@ def with_evidence(
     result, by_seed = verdict.model_copy(), dict(zip(seeds, verdict.seeds, strict=True))
     if control := measuring.case.control:
         _add_own_control(result, by_seed, measuring, control)
-    else:
+    elif measuring.case.reads_model:
         result.control = [_untrained(seed, measuring) for seed in seeds]
     if result.usable:
         _illustrate(result, by_seed, measuring, files)
@@ -89,7 +90,9 @@ def _illustrate(
         for plot in case.figures
     ]
     try:
-        result.note = str(case.note(evidence())) if case.note else result.note
+        if case.note:
+            # Unlike a note that its author wrote out, it may hold anything that the run knows.
+            result.note = shareable(str(case.note(evidence())), kind=Text.TYPED)
     except Exception as error:
         result.note_error = one_line(error)
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 LONGEST_NAME = 120
+PLOT = re.compile(r"(?P<claim>[\w.+-]+@[\w.+@-]+)\.[\w-]+")
 Panel = Callable[["Axes", ClaimResult, str], None]
 
 
@@ -29,11 +30,20 @@ class FigureFiles(NamedTuple):
 
     def path(self, claim: ClaimResult, plot: str) -> Path:
         """As in `max.copying@max3.seeds.pdf`. A name that loses something gains a hash."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        return self.folder / f"{self._name(claim, plot)}.{self.ending}"
+
+    def _name(self, claim: ClaimResult, plot: str) -> str:
         whole = f"{shareable(claim.id, kind=Text.NAME)[:-1].replace('[', '@', 1)}.{plot}"
         name = re.sub(r"[^\w.+@-]", "_", whole)[:LONGEST_NAME]
-        name += f"-{hashlib.sha256(whole.encode()).hexdigest()[:8]}" * (name != whole)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return self.folder / f"{name}.{self.ending}"
+        return name if name == whole else f"{name}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+
+    def remove_earlier(self, claims: Iterable[ClaimResult], *, is_whole_study: bool) -> None:
+        """An earlier run's plots would pass for this one's. A partial run keeps the others'."""
+        own = {self._name(claim, "").rpartition(".")[0] for claim in claims}
+        for file in self.folder.glob(f"*@*.*.{self.ending}"):
+            if (plot := PLOT.fullmatch(file.stem)) and (is_whole_study or plot["claim"] in own):
+                file.unlink(missing_ok=True)
 
     def write_standard_plots(self, claim: ClaimResult) -> None:
         plots: list[tuple[str, Panel, float]] = [("seeds", _seeds, 1.4)]
@@ -74,11 +84,13 @@ def _history(axes: "Axes", claim: ClaimResult, name: str) -> None:
     steps = [snapshot.step for snapshot in claim.history]
     axes.set(xlabel="training step", ylabel=meaning(claim, name))
     if name in claim.sample().labels and not any(name in seed.values for seed in claim.seeds):
-        for label in strips(claim, name).colours:
+        labels = list(strips(claim, name).colours)
+        for label in labels:
             counts = [snapshot.counts.get(name, {}).get(label, 0) for snapshot in claim.history]
-            axes.plot(steps, counts, label=wording.label(label, 30))
+            axes.plot(steps, counts)
         axes.set_ylabel(f"{claim.replicate}s")
-        axes.legend()
+        # Given outright, since Matplotlib leaves out a line's own label if it starts with _.
+        axes.legend(axes.lines, [wording.label(label, 30) for label in labels])
         return
     for own in seed_histories(claim):
         values = [seed.values.get(name) if seed else None for seed in own]

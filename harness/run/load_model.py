@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
@@ -21,6 +22,7 @@ from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
 from circuitclaims.report.notices import how_read
 from circuitclaims.run.downloading import download
 from circuitclaims.run.measuring import label_of
+from circuitclaims.run.ongoing import ONGOING, measuring_in
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import describe
 from circuitclaims.run.progress import display_on
@@ -38,6 +40,8 @@ def load_model(
 ) -> Any:
     """A `TransformerBridge`, or the user's own module where the source has a `build`.
 
+    Inside a claim it gives the run's own model, with any override.
+
     Args:
         what: A source, a bundled recipe's name, or TransformerLens-style files as `Released`
             takes them. A model that the zoo lacks is trained or downloaded first.
@@ -48,13 +52,20 @@ def load_model(
         lens: If false, a source with a task gives the `Model` that a claim would get.
         settings: For files: what their tensors cannot show, such as norm="lnpre".
     """
-    source = _source(what, lens, settings)
-    with display_on(sys.stderr) as display:
-        scheduler = Scheduler(Options(zoo_dir=zoo_dir), display)
+    source, options, run_id = _source(what, lens, settings), Options(), None
+    if run := ONGOING.get():
+        run.note_loading()
+        source, options, run_id = run.plan.in_effect(source), run.plan.options, run.run_id
+    # What a training loads must not depend on the run that needed it.
+    with display_on(sys.stderr) as display, measuring_in(None):
+        scheduler = Scheduler(replace(options, zoo_dir=zoo_dir or options.zoo_dir), display, run_id)
         models = source.open(partial(download, scheduler.zoo.folder, display))
         # The path of one file says which model is meant, whatever the seed.
         is_moot = isinstance(seed, int) and models.labels and _is_one_file(what)
-        chosen = _chosen(models.labels, None if is_moot else seed)
+        if source.name in options.checkpoints:
+            chosen = _file_with_seed(models, seed, source.name)
+        else:
+            chosen = _chosen(models.labels, None if is_moot else seed)
         scheduler.provide(models.chunks([chosen]) if step is None else [])
         for line in how_read(label_of(models, chosen), describe(source, models.facts)):
             display.say(visible(line))
@@ -93,6 +104,14 @@ def _source(what: Files | ModelSource, lens: bool, settings: dict[str, Any]) -> 
 
 def _is_one_file(what: Files | ModelSource) -> bool:
     return isinstance(what, str | os.PathLike) and Path(what).expanduser().is_file()
+
+
+def _file_with_seed(models: Models, seed: int | str | None, name: str) -> int:
+    """Among the files that stand in for a recipe."""
+    for place in range(len(models.labels)):
+        if seed is None or (models.knows_seed(place) and models.own_seed(place) == seed):
+            return place
+    raise InputError(f"files stand in for {name}, and none is known to have the seed {seed!r}")
 
 
 def _chosen(labels: Sequence[str], seed: int | str | None) -> int:

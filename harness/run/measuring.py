@@ -18,6 +18,7 @@ from circuitclaims.judge.results import SeedResult
 from circuitclaims.judge.verdicts import Measurement, seed_result
 from circuitclaims.model_zoo.errors import InputError, TrainingError
 from circuitclaims.model_zoo.randomness import seeded
+from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
 from circuitclaims.model_zoo.sources.models import Models
 from circuitclaims.model_zoo.store.zoo import Zoo
 
@@ -98,6 +99,8 @@ class Measuring:
     def _call(self, function: Callable[..., Any], seed: int) -> Any:
         __tracebackhide__ = True
         parameters, own_seed = inspect.signature(function).parameters, self.own_seed(seed)
+        if "seed" in parameters and not self.members[0].knows_seed(seed):
+            raise InputError(UNKNOWN_SEED)
         supplied: dict[str, Any] = {"seed": own_seed} if "seed" in parameters else {}
         own = parameters.get(SETTINGS)
         # Under pytest, our fixture has already bound them. Each call still gets its own copy.

@@ -88,6 +88,13 @@ class Plan:
         vars(self).pop("chunks", None)
         return self.models[name]
 
+    def in_effect(self, source: ModelSource) -> ModelSource:
+        """Any source, with this run's outside files and overrides."""
+        files = self.options.checkpoints.get(source.name)
+        source = source.on_files(files) if files else source
+        overrides = [override for override in self.options.overrides if override.applies_to(source)]
+        return changed(source, changes_by_source([source], overrides)[source])
+
     def models_of(self, case: Case) -> list[Models]:
         """With overrides and outside files in effect."""
         return [self.opened[source.name] for source in case.sources]

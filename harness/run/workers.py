@@ -5,6 +5,8 @@ import io
 import multiprocessing
 import os
 import pickle
+import re
+import secrets
 import sys
 import tempfile
 import threading
@@ -24,11 +26,14 @@ from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.ownership import is_own
+from circuitclaims.model_zoo.reads.contents import ABSENT, file_digests
+from circuitclaims.model_zoo.reads.places import Places
 from circuitclaims.model_zoo.sources.trainable import (
     Chunk,
     OnProgress,
     Outcomes,
     Status,
+    Stored,
     ZooModels,
 )
 from circuitclaims.run.events import throttled
@@ -37,6 +42,7 @@ from circuitclaims.run.scheduler import Scheduler
 SECONDS_TO_CONNECT = 15
 # A cluster may grow after the sweep starts. Each job under way costs a thread and a lock file.
 FEWEST_DASK_JOBS_AT_ONCE = 128
+DATA_STAYS = "data files do not travel to workers, so put the same ones there, at the same paths"
 CACHED_FUNCTION: type[Any] = type(functools.cache(print))
 
 # A Dask worker may have several threads. Training seeds the process's own random generators, and
@@ -49,6 +55,8 @@ class Pool(NamedTuple):
 
     send: Callable[[bytes, OnProgress], Outcomes]
     at_once: int
+    is_remote: bool = False
+    """Whether they may have other files than this machine."""
 
 
 def pack(pickled_models: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
@@ -101,7 +109,7 @@ def local_workers(hardware: Hardware, count: int) -> Iterator[Pool]:
 
 
 @contextmanager
-def dask_workers(address: str) -> Iterator[Pool]:
+def dask_workers(address: str, say: Callable[[str], None]) -> Iterator[Pool]:
     try:
         from distributed import Client
     except ImportError:
@@ -114,10 +122,38 @@ def dask_workers(address: str) -> Iterator[Pool]:
         raise InputError(f"cannot reach the scheduler: {one_line(error)}") from error
 
     def send(job: bytes, on_progress: OnProgress) -> Outcomes:
-        return dict(client.submit(train_packed, job, pure=False).result())
+        return dict(
+            client.submit(_train_at_most_twice, job, secrets.token_hex(), pure=False).result()
+        )
 
     with client:
-        yield Pool(send, max(FEWEST_DASK_JOBS_AT_ONCE, sum(client.nthreads().values())))
+        if not (threads := sum(client.nthreads().values())):
+            say("The scheduler has no workers yet, so training waits until one joins.")
+        yield Pool(send, max(FEWEST_DASK_JOBS_AT_ONCE, threads), is_remote=True)
+
+
+def _train_at_most_twice(job: bytes, name: str) -> Outcomes:
+    """Dask gives a dead worker's job to another. If that dies too, the job is what kills them."""
+    from distributed import Event
+
+    attempts = (Event(f"{name}-{attempt}") for attempt in (1, 2))
+    if (unused := next((event for event in attempts if not event.is_set()), None)) is None:
+        raise TrainingError("the worker process crashed or was killed, twice")
+    unused.set()
+    try:
+        return train_packed(job)
+    finally:
+        unused.clear()
+
+
+def _checked_here(outcome: Stored | str, chunk: Chunk) -> Stored | str:
+    """Data does not travel with a job, so a worker may lack a file, or have another copy."""
+    if isinstance(outcome, str):
+        return f"{outcome}; {DATA_STAYS}" if re.search("No such file|input", outcome) else outcome
+    theirs = outcome.reads.at(Places(chunk.models.origin.study)).opened
+    if any(ours not in (ABSENT, theirs[path]) for path, ours in file_digests(theirs).items()):
+        return f"{chunk}: the worker's copy of a file differs from the one here; {DATA_STAYS}"
+    return outcome
 
 
 @contextmanager
@@ -144,9 +180,12 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
             try:
                 if isinstance(file := pickled[chunk.models], str):
                     raise TrainingError(file)
-                return pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
+                outcomes = pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
             except Exception as error:  # Whatever became of one worker, the other chunks go on.
                 return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
+            if pool.is_remote:
+                return {seed: _checked_here(own, chunk) for seed, own in outcomes.items()}
+            return outcomes
 
         with scheduler.delegating(train, pool.at_once):
             yield

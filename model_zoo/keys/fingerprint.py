@@ -22,6 +22,7 @@ from circuitclaims.model_zoo.keys.code import Code, code_of
 from circuitclaims.model_zoo.keys.ownership import exists, folder_of, is_own, project_of
 from circuitclaims.model_zoo.keys.reach import Reach, function_name
 from circuitclaims.model_zoo.keys.states import cached_properties, code_inside, state_of
+from circuitclaims.model_zoo.privacy import is_secret, slow_digest
 from circuitclaims.model_zoo.randomness import Generator, seeded
 
 # One of their classes may serve as `build`, which does not make them the user's code.
@@ -77,6 +78,9 @@ class Describer:
             return hex(value) if kind is int else ascii(value)
         if kind in (bytes, bytearray):
             return hashlib.sha256(value).hexdigest()
+        if kind is tuple and [*map(type, value[:3])] == [str, str] and is_secret(*value):
+            # Keys are published, so a password must be slow to guess from one.
+            return ["secret", value[0], slow_digest(*value)]
         if kind is tuple:
             return ["tuple", *map(self.describe, value)]
         if kind in (set, frozenset):
@@ -114,6 +118,9 @@ class Describer:
             return self.describe(vars(function)["registry"])
         if original := vars(function).get("_torchdynamo_orig_callable"):
             return self.describe(original)
+        # torch wraps the `step` of a user's optimiser class when one is first made.
+        if function.__code__.co_qualname.startswith("Optimizer.profile_hook_step."):
+            return self._describe_function(vars(function)["__wrapped__"])
         closure = {}
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True

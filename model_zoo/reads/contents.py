@@ -1,6 +1,5 @@
 """Digests of files and variables. A file is read again only if it may have changed."""
 
-import functools
 import hashlib
 import json
 import os
@@ -12,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from circuitclaims.model_zoo.files import write_atomically
-from circuitclaims.model_zoo.location import zoo_folder
+from circuitclaims.model_zoo.location import memo_folder
+from circuitclaims.model_zoo.privacy import slow_digest
 
 ABSENT = "absent"
 # A younger file could change again within one tick of its file system's clock.
@@ -32,7 +32,7 @@ def file_digests(paths: Iterable[str]) -> dict[str, str]:
 
 def _in_folder(folder: str, paths: list[str]) -> dict[str, str]:
     name = hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
-    memo_file = zoo_folder() / ".digests" / name
+    memo_file = memo_folder() / name
     memo: dict[str, str] = {}
     with suppress(OSError, ValueError, TypeError):
         memo = dict(json.loads(memo_file.read_bytes()))
@@ -57,10 +57,5 @@ def _sha256(path: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@functools.cache
 def variable_digest(name: str, value: str | None) -> str:
-    """Salted with the variable's name, and slow to compute, since the value may be a password."""
-    if value is None:
-        return ABSENT
-    salt = os.fsencode(f"circuitclaims ${name}")
-    return hashlib.scrypt(os.fsencode(value), salt=salt, n=2**14, r=8, p=1, dklen=16).hex()
+    return ABSENT if value is None else slow_digest(name, value)

@@ -1,34 +1,50 @@
 """Any `torch.nn.Module`, trained by the user's own function."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import torch
 
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.building import Builder
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
-from circuitclaims.model_zoo.module_state import loaded, require_whole, storable
+from circuitclaims.model_zoo.modules.attributes import attributes_of, differing
+from circuitclaims.model_zoo.modules.building import Builder
+from circuitclaims.model_zoo.modules.sameness import Call, first_calls, require_same, tensors_in
+from circuitclaims.model_zoo.modules.state import (
+    loaded,
+    ready_to_measure,
+    storable,
+    storable_changes,
+)
 from circuitclaims.model_zoo.randomness import Generator, generator_state, seeded
 from circuitclaims.model_zoo.reads import declared
+from circuitclaims.model_zoo.sources.independence import noting_draws
 from circuitclaims.model_zoo.sources.released import FileSource
-from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, Snapshots
+from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.sources.trainable import (
     Chunk,
+    Finished,
     Keying,
     OnProgress,
     Status,
     TrainableSource,
 )
+from circuitclaims.model_zoo.store.checkpoint import identity
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
 from circuitclaims.model_zoo.weight_files.finding import Files
 from circuitclaims.model_zoo.weight_files.module_loader import ModuleLoader
+
+AMOUNT_OF_TRAINING = re.compile(
+    r"(?i)^(n_|num_|max_|train_)?(steps?|epochs?|iter\w*|lr|learning_rate)$"
+)
 
 
 class CustomRecipe(TrainableSource):
@@ -36,8 +52,9 @@ class CustomRecipe(TrainableSource):
 
     Each function also receives whichever of `seed`, `device` and the `settings` it names as
     parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
-    Only the state dict is stored, and a claim receives the module in eval mode. To have a history,
-    `train` names a parameter `snapshot`, and calls it with the number of steps taken so far.
+    A claim receives the module as `train` left it, in eval mode. `train=None` asks for untrained
+    models. To have a history, `train` names a parameter `snapshot`, and calls it with the number of
+    steps taken so far.
 
     A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
     the write-up gives; the report shows the others as assumed, beside `note`.
@@ -46,14 +63,14 @@ class CustomRecipe(TrainableSource):
     """
 
     kind = "custom"
-    # A buffer may hold it on purpose, as a causal mask does.
+    # A buffer may hold infinity on purpose, as a causal mask does.
     may_hold_infinity = True
 
     def __init__(
         self,
         name: str,
         build: Callable[..., torch.nn.Module],
-        train: Callable[..., Iterable[float] | None],
+        train: Callable[..., Iterable[float] | None] | None,
         *,
         settings: Mapping[str, Any] | None = None,
         seeds: int = 5,
@@ -63,14 +80,16 @@ class CustomRecipe(TrainableSource):
         inputs: declared.Inputs = (),
         plausible: Plausible | None = None,
     ) -> None:
-        self._builder, self._fit = Builder(build, dict(settings or {})), train
+        self._builder, self._fit = Builder(build, dict(settings or {})), train or _no_training
+        # The settings that may be there to switch training off.
+        self._switches = set(filter(AMOUNT_OF_TRAINING.search, self._builder.settings))
         self.inputs = declared.input_names(inputs)
-        if unused := self._builder.unused_by(build, train):
+        if unused := self._builder.unused_by(build, self._fit):
             raise InputError(
                 f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
                 "other than seed and device"
             )
-        if "snapshot" not in inspect.signature(train).parameters.keys() - (settings or {}):
+        if "snapshot" not in inspect.signature(self._fit).parameters.keys() - (settings or {}):
             self.why_no_history = "its train function has no parameter snapshot"
         super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
@@ -88,6 +107,7 @@ class CustomRecipe(TrainableSource):
 
     def _set(self, values: Mapping[str, Any]) -> None:
         self._builder = self._builder.with_settings(values)
+        self._switches = {*self._switches, *values}
 
     def ingredients(self) -> object:
         builder = self._builder
@@ -95,12 +115,12 @@ class CustomRecipe(TrainableSource):
 
     @property
     def _own_code(self) -> Any:
-        return self._fit
+        return self._builder.build if self._fit is _no_training else self._fit
 
     def _read_code(self, keying: Keying) -> None:
         for name, code in (("build", self._builder.build), ("train", self._fit)):
             keying.code[name] = keying.digest(code, code)
-        keying.settings = keying.digest(sorted(self._builder.settings.items()), self._fit)
+        keying.settings = keying.digest(sorted(self._builder.settings.items()), self._own_code)
 
     def untrained(self, seed: int) -> torch.nn.Module:
         return self._builder.untrained(seed)
@@ -108,21 +128,19 @@ class CustomRecipe(TrainableSource):
     def model_at(
         self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]
     ) -> torch.nn.Module:
-        return loaded(self.untrained(seed), weights)
+        return loaded(self._builder.fresh(seed), weights)
 
-    def train(
-        self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress
-    ) -> list[tuple[Trained, Snapshots]]:
-        (seed,), device, parameters = (
-            chunk.seeds,
-            hardware.device,
-            inspect.signature(self._fit).parameters,
-        )
-        if "device" not in parameters and device != "cpu":
+    def train(self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress) -> list[Finished]:
+        (seed,), device = chunk.seeds, hardware.device
+        parameters = inspect.signature(self._fit).parameters
+        if "device" not in parameters and device != "cpu" and self._fit is not _no_training:
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
-        _require_new_weights(self.untrained(seed), self.untrained(seed))
+        rebuilt = self._builder.fresh(seed, device).to(device)
         with _no_draws_from(chunk.models.keying.generators), seeded(seed), torch.enable_grad():
-            model = self._builder(seed, device).to(device).train()
+            model = self._builder(seed, device).to(device)
+            _require_new_weights(model, rebuilt)
+            built, start = attributes_of(rebuilt), _start_of(model)
+            model.train()
             watcher = ModuleWatcher(
                 model, chunk.snapshots, lambda step: on_progress(Status("training", step=step))
             )
@@ -131,13 +149,59 @@ class CustomRecipe(TrainableSource):
             # Without a history to take, a default of the user's own stays in force.
             if chunk.snapshots or (own and own.default is own.empty):
                 arguments.setdefault("snapshot", watcher)
-            values = _losses_in(self._fit(model, **arguments), model)
-        weights = storable(model.state_dict())
-        with seeded(seed):
-            require_whole(model, weights, self._builder(seed, device).to(device))
-        kept = np.unique(np.linspace(0, len(values) - 1, min(len(values), CURVE_POINTS), dtype=int))
-        curve = [(int(index) + 1, values[index]) for index in kept]
-        return [(Trained(weights, curve), watcher.taken())]
+            with noting_draws() as draws, first_calls(model) as calls:
+                losses = _losses_in(self._fit(model, **arguments), model)
+        left = attributes_of(model)
+        weights = storable(model.state_dict()) | storable_changes(left, built)
+        require_same(ready_to_measure(model), _restored(rebuilt, weights), calls)
+        if identity(weights) == start and all(p[-1] == "training" for p in differing(left, built)):
+            self._require_training_off()
+        run = {"start": start, "batch": _batch_of(calls), "draws": draws}
+        metadata = {"run": run | {"takes_seed": "seed" in parameters}}
+        return [Finished(Trained(weights, _curve_of(losses)), watcher.taken(built), metadata)]
+
+    def _require_training_off(self) -> None:
+        values = (self._builder.settings[name] for name in self._switches)
+        is_off = any(isinstance(value, Real) and not value for value in values)
+        if not is_off and self._fit is not _no_training:
+            raise InputError(
+                "train changed no weight of the module that it was given, so untrained models "
+                "would be judged; have it update that module in place, or pass train=None if you "
+                "want untrained models"
+            )
+
+
+def _no_training(model: torch.nn.Module) -> None:
+    pass
+
+
+def _start_of(model: torch.nn.Module) -> str:
+    state = model.state_dict()
+    return identity(storable({n: w for n, w in state.items() if not torch.nn.parameter.is_lazy(w)}))
+
+
+def _restored(rebuilt: torch.nn.Module, weights: Weights) -> torch.nn.Module:
+    try:
+        return loaded(rebuilt, weights)
+    except RuntimeError as error:
+        raise InputError(
+            f"what train leaves does not fit what build makes ({one_line(error)}); "
+            "give the module its whole structure in build"
+        ) from error
+
+
+def _batch_of(calls: Mapping[str, Call]) -> str | None:
+    """A digest of the first input that the module saw."""
+    # What `vmap` has left behind cannot be read.
+    with suppress(RuntimeError, InputError, StopIteration):
+        first = calls.get("") or next(iter(calls.values()))
+        return identity(storable({str(i): tensor for i, tensor in enumerate(tensors_in(first))}))
+    return None
+
+
+def _curve_of(losses: list[float]) -> list[tuple[int, float]]:
+    kept = np.unique(np.linspace(0, len(losses) - 1, min(len(losses), CURVE_POINTS), dtype=int))
+    return [(int(index) + 1, losses[index]) for index in kept]
 
 
 def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> None:

@@ -45,6 +45,8 @@ class Models(ABC):
     facts: Facts
     labels: Sequence[str] = ()
     """The name of each model, if the source `has_fixed_models`. A seed is then a place in this."""
+    replicate: str | None = None
+    """What the models turn out to differ in, if loading them shows less than the source says."""
 
     @abstractmethod
     def load(self, seed: int, zoo: Zoo) -> Any:
@@ -55,8 +57,11 @@ class Models(ABC):
         """The control: the same architecture before training."""
 
     def own_seed(self, seed: int) -> int:
-        """What a claim receives as `seed`."""
+        """The seed of its training, or a number that stands in for one that is not known."""
         return seed
+
+    def knows_seed(self, seed: int) -> bool:
+        return True
 
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, Any]:
         """What is known of a seed's file, such as its `sha256` and `origin`."""

@@ -16,10 +16,11 @@ from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.reads import declared
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS, NOT_FOR_TASKS, Settings
 from circuitclaims.model_zoo.sources.released import FileSource
-from circuitclaims.model_zoo.sources.snapshots import Snapshots, StackWatcher
+from circuitclaims.model_zoo.sources.snapshots import StackWatcher
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.sources.trainable import (
     Chunk,
+    Finished,
     Keying,
     OnProgress,
     Status,
@@ -31,7 +32,7 @@ from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import fused, shortcuts
 from circuitclaims.model_zoo.training.init import initial_weights
-from circuitclaims.model_zoo.training.loop import Trained, train_stack
+from circuitclaims.model_zoo.training.loop import train_stack
 from circuitclaims.model_zoo.training.stack import Stack
 from circuitclaims.model_zoo.weight_files.finding import Files
 from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
@@ -202,9 +203,7 @@ class Recipe(TrainableSource):
     def describe_model(self, weights: Weights) -> dict[str, Any]:
         return {"architecture": vars(Architecture.of(weights, self.settings.operations))}
 
-    def train(
-        self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress
-    ) -> list[tuple[Trained, Snapshots]]:
+    def train(self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress) -> list[Finished]:
         steps = self.settings.steps
         watcher = StackWatcher(chunk.snapshots.steps(steps) if chunk.snapshots else ())
 
@@ -225,7 +224,7 @@ class Recipe(TrainableSource):
             compiled=hardware.compiled,
             after_step=after_step,
         )
-        return [(own, watcher.of_member(i, starts[i][1])) for i, own in enumerate(members)]
+        return [Finished(own, watcher.of_member(i, starts[i][1])) for i, own in enumerate(members)]
 
 
 Recipe.__doc__ = inspect.cleandoc(Recipe.__doc__ or "") + "".join(

@@ -1,17 +1,18 @@
 """Weights that someone else trained: a paper's own, or files that stand in for a recipe's."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
 
-from circuitclaims.model_zoo.building import Builder
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
+from circuitclaims.model_zoo.modules.building import Builder
+from circuitclaims.model_zoo.seeds import seeds_from
 from circuitclaims.model_zoo.sources.models import Facts, Models
 from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -27,6 +28,10 @@ TRAINING_UNKNOWN = (
     "How the files were trained is not known here, so a claim's inputs may be among their "
     "training data."
 )
+NOT_HELD_OUT = (
+    "the files' seeds are not known, so the task's examples are not held out, and may be among "
+    "their training data"
+)
 
 
 class FileSource(ModelSource):
@@ -35,6 +40,7 @@ class FileSource(ModelSource):
     kind = "outside"
     replicate = "checkpoint"
     has_fixed_models = stands_in = True
+    _seeds: Sequence[int] = ()
 
     def __init__(
         self, name: str, files: Files, loader: Loader, stated: Iterable[str] = (), **about: Any
@@ -52,7 +58,7 @@ class FileSource(ModelSource):
                 f"{self.name}: {error}" + f". {self.note}" * bool(self.note)
             ) from error
         try:
-            files = FileSet(found, loader)
+            files = FileSet(found, loader, self._seeds)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
         return _FileModels(files, loader, self.kind)
@@ -64,7 +70,8 @@ class FileSource(ModelSource):
         return self._loader.setting_values()
 
     def ingredients(self) -> object:
-        return _code_digests(self._loader), repr(self.setting_values()), repr(self._places)
+        files = repr(self._places), *self._seeds
+        return _code_digests(self._loader), repr(self.setting_values()), *files
 
     def _read_setting(self, name: str, text: str) -> Any:
         return self._loader.read_setting(name, text)
@@ -74,7 +81,7 @@ class FileSource(ModelSource):
 
 
 class Released(FileSource):
-    """Weights that someone else trained. Each file counts as one seed would.
+    """Weights that someone else trained. Each file must be a training run of its own.
 
     Args:
         name: Letters, digits, `-` and `_`.
@@ -85,6 +92,8 @@ class Released(FileSource):
             `Model`.
         build: In place of `task`: makes the module whose state dict the files are. It receives
             the `settings`, and a claim gets the module in eval mode.
+        seeds: The seed of each file's training, in the files' order. A claim can then take `seed`,
+            and so rebuild that run's data split.
         note: Text for the report. It is also shown if the files cannot be found, so it can say
             how to get them.
         plausible: By setting, the other values that `circuitclaims sweep --plausible` tries.
@@ -108,6 +117,7 @@ class Released(FileSource):
         *,
         task: Task | None = None,
         build: Callable[..., torch.nn.Module] | None = None,
+        seeds: Iterable[int] | None = None,
         note: str = "",
         plausible: Plausible | None = None,
         **settings: Any,
@@ -127,6 +137,9 @@ class Released(FileSource):
                 f"{name}: give either task=, for TransformerLens-style files, or build=, a "
                 "function that makes the module"
             )
+        if seeds is not None and not isinstance(seeds, Iterable):
+            raise InputError(f"{name}: seeds takes a list with each file's seed, got {seeds!r}")
+        self._seeds = () if seeds is None else seeds_from(seeds)
         stated = [*settings, *field_values(task)]
         super().__init__(name, files, loader, stated, note=note, plausible=plausible)
 
@@ -136,6 +149,7 @@ class _FileModels(Models):
         self._found, self._origin = found, origin
         self.labels = [file.label for file in found.files]
         contents = digests.METHOD + digest(sorted(file.sha256 for file in found.files))
+        is_unknown = any(file.seed is None for file in found.files)
         self.facts = Facts(
             key=digest(contents),
             code={"files": contents} | _code_digests(loader),
@@ -144,6 +158,7 @@ class _FileModels(Models):
             shown=found.shown,
             left_out=found.left_out,
             note=f"{TRAINING_UNKNOWN} {loader.note}",
+            warnings=[NOT_HELD_OUT] if is_unknown and loader.splits_by_seed() else [],
             as_given=loader.as_given,
         )
 
@@ -154,7 +169,10 @@ class _FileModels(Models):
         return self._found.untrained(self.own_seed(seed))
 
     def own_seed(self, seed: int) -> int:
-        return self._found.files[seed].seed
+        return self._found.files[seed].draw
+
+    def knows_seed(self, seed: int) -> bool:
+        return self._found.files[seed].seed is not None
 
     def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
         return {"sha256": self._found.files[seed].sha256, "origin": self._origin}

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection
 from torch import Tensor, nn
 
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.module_state import storable
+from circuitclaims.model_zoo.modules.attributes import Attributes, attributes_of
+from circuitclaims.model_zoo.modules.state import storable, storable_changes
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.training.stack import Stack
 
@@ -39,6 +40,7 @@ class ModuleWatcher:
     ) -> None:
         self._model, self._spacing, self._on_step = model, spacing, on_step
         self._states: dict[int, dict[str, object]] = {}
+        self._attributes: dict[int, Attributes] = {}
         self._fault: str | None = None
 
     def __call__(self, step: int) -> None:
@@ -56,12 +58,17 @@ class ModuleWatcher:
             name: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
             for name, value in state.items()
         }
+        self._attributes[step] = attributes_of(self._model)
         if (spare := self._spacing.spare(list(self._states))) is not None:
-            del self._states[spare]
+            del self._states[spare], self._attributes[spare]
 
-    def taken(self) -> Snapshots:
+    def taken(self, built: Attributes) -> Snapshots:
+        """`built` is what the module held before training."""
         kept = self._spacing.kept(list(self._states)) if self._spacing and self._states else []
-        return self._fault or {step: storable(self._states[step]) for step in kept}
+        return self._fault or {
+            step: storable(self._states[step]) | storable_changes(self._attributes[step], built)
+            for step in kept
+        }
 
     def _fault_in(self, given: int) -> str | None:
         try:

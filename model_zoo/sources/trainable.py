@@ -3,12 +3,12 @@
 import math
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any, Literal, NamedTuple
 
 from circuitclaims.model_zoo.architecture import Weights
@@ -26,11 +26,12 @@ from circuitclaims.model_zoo.reads import declared
 from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.reads.recording import Memory, pass_on, recording
 from circuitclaims.model_zoo.reads.watching import watching
+from circuitclaims.model_zoo.sources.independence import INITIALISATION, SAME_BATCHES, Run
 from circuitclaims.model_zoo.sources.models import Facts, Models, NoSnapshots
 from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.sources.source import ModelSource
 from circuitclaims.model_zoo.spacing import Spacing
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity, state_dict_of
 from circuitclaims.model_zoo.store.freshness import Origin
 from circuitclaims.model_zoo.store.history import (
     bundled,
@@ -57,6 +58,15 @@ class Status(NamedTuple):
 
 
 OnProgress = Callable[[Status], None]
+
+
+class Finished(NamedTuple):
+    """One seed's training."""
+
+    trained: Trained
+    snapshots: Snapshots
+    metadata: Mapping[str, Any] = MappingProxyType({})
+    """Further fields for its checkpoint."""
 
 
 class Stored(NamedTuple):
@@ -155,7 +165,7 @@ class TrainableSource(ModelSource):
     @abstractmethod
     def train(
         self, chunk: "Chunk", hardware: Hardware, on_progress: OnProgress
-    ) -> list[tuple[Trained, Snapshots]]: ...
+    ) -> list[Finished]: ...
 
     @abstractmethod
     def untrained(self, seed: int) -> Any: ...
@@ -180,7 +190,7 @@ class ZooModels(Models):
         self.source, self.keying, self.facts = source, keying, facts
         self.origin = Origin(study, facts.libraries)
         self.folder = f"{source.name}-{facts.key}"
-        self._checksums: dict[int, str] = {}
+        self._runs: dict[int, Run] = {}
         self._first_seed_with: dict[str, int] = {}
         self._first_reads: tuple[int, Reads] | None = None
 
@@ -200,19 +210,29 @@ class ZooModels(Models):
         checkpoint = self.checked_in(zoo).read(self.entry(seed))
         if reads := zoo.freshness.reads(self.folder, checkpoint.metadata):
             pass_on(reads)
-            if seed not in self._checksums:
+        if seed not in self._runs:
+            if reads:
                 self._require_same_data(seed, reads, zoo)
-        if seed not in self._checksums:
-            self._checksums[seed] = checksum(checkpoint.weights, {})
-        if (first := self._first_seed_with.setdefault(self._checksums[seed], seed)) != seed:
-            raise TrainingError(
-                f"seeds {first} and {seed} of {self.source.name} have the same weights, so they "
-                "are one model; remove any fixed seed from build and train"
-            )
+            self._add_run(seed, Run.of(checkpoint), zoo)
         return self.source.model_at(seed, checkpoint.weights, _loss_curve(checkpoint))
 
     def untrained(self, seed: int) -> Any:
         return self.source.untrained(seed)
+
+    def _add_run(self, seed: int, run: Run, zoo: Zoo) -> None:
+        """Compare it with the first seeds that began or ended as it did."""
+        for mark in filter(None, (run.start, run.end)):
+            first = self._first_seed_with.setdefault(mark, seed)
+            if first in self._runs and run.is_one_model_with(self._runs[first]):
+                raise TrainingError(
+                    f"seeds {first} and {seed} of {self.source.name} have the same weights, apart "
+                    "from any rounding, so they are one model; remove any fixed seed from build "
+                    "and train"
+                )
+        if self._runs and run.has_the_batches_of(next(iter(self._runs.values()))):
+            self.replicate = INITIALISATION
+            zoo.warn(f"{self.source.name}: {SAME_BATCHES}")
+        self._runs[seed] = run
 
     def _require_same_data(self, seed: int, reads: Reads, zoo: Zoo) -> None:
         first_seed, first = self._first_reads = self._first_reads or (seed, reads)
@@ -260,7 +280,7 @@ class ZooModels(Models):
         if not (by_step := read_history(zoo, entry, spacing)):
             raise NoSnapshots("its train function never called snapshot")
         name, steps = self.source.name, list(by_step)
-        if checksum(by_step[steps[-1]], {}) != checksum(zoo.read(entry).weights, {}):
+        if identity(by_step[steps[-1]]) != identity(zoo.read(entry).weights):
             zoo.warn(
                 f"{name}: train changed the weights after its last snapshot, so the history does "
                 "not end in the model that was judged; call snapshot after the last change"
@@ -327,16 +347,15 @@ class Chunk:
             raise InputError("its inputs are no longer what they were when the run began")
         # Each run is dropped as it is stored, since snapshots can be large.
         reads = recorded.reads
-        return {seed: self._stored(seed, *runs.popleft(), reads, hardware) for seed in self.seeds}
+        return {seed: self._stored(seed, runs.popleft(), reads, hardware) for seed in self.seeds}
 
     def _stored(
-        self, seed: int, trained: Trained, snapshots: Snapshots, reads: Reads, hardware: Hardware
+        self, seed: int, finished: Finished, reads: Reads, hardware: Hardware
     ) -> Stored | str:
-        source = self.source
+        source, (trained, snapshots, own_fields) = self.source, finished
         if sign := _sign_of_divergence(trained, source.may_hold_infinity):
             return f"{source.name} seed {seed} diverged: {sign}"
         metadata = {
-            "key": self.models.facts.key,
             "kind": source.kind,
             "recipe": source.name,
             "settings": self.models.facts.settings,
@@ -351,9 +370,11 @@ class Chunk:
             "fallback": trained.fallback,
             "compiled": hardware.compiled and trained.backend == "autograd",
             **source.describe_model(trained.weights),
+            **own_fields,
         }
         # Checkpoints are published to mirrors.
-        final = Checkpoint(trained.weights, shareable(metadata, kind=Text.NAME))
+        shared = shareable(metadata, kind=Text.NAME) | {"key": self.models.facts.key}
+        final = Checkpoint(trained.weights, shared)
         if not self.snapshots:
             return Stored(final.to_bytes(), None, reads)
         if isinstance(snapshots, str):
@@ -366,7 +387,7 @@ def _sign_of_divergence(trained: Trained, may_hold_infinity: bool) -> str | None
     for step, loss in trained.loss_curve:
         if not math.isfinite(loss):
             return f"the loss was {loss} by step {step}"
-    for name, weight in trained.weights.items():
+    for name, weight in state_dict_of(trained.weights).items():
         if weight.isnan().any() or (weight.isinf().any() and not may_hold_infinity):
             return f"{name} is not finite"
     if trained.loss_curve:

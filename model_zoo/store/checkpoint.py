@@ -14,6 +14,8 @@ from circuitclaims.model_zoo.errors import InputError
 FORMAT = 2
 # With a second key, the file's bytes would vary from save to save.
 METADATA_KEY = "circuitclaims"
+ATTRIBUTES = ":attributes"
+"""Starts the names of the tensors that hold a module's data outside its state dict."""
 
 
 class DamagedCheckpoint(InputError):
@@ -49,6 +51,15 @@ class Checkpoint:
                 f"({FORMAT}); upgrade circuitclaims"
             )
         return cls(weights, metadata)
+
+
+def state_dict_of(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {name: weight for name, weight in weights.items() if not name.startswith(ATTRIBUTES)}
+
+
+def identity(weights: dict[str, torch.Tensor]) -> str:
+    """Equal for the same model. Its attributes are left out, since one may hold a time."""
+    return checksum(state_dict_of(weights), {})
 
 
 def is_checkpoint(contents: bytes) -> bool:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from circuitclaims.model_zoo.errors import TrainingError
 from circuitclaims.model_zoo.spacing import Spacing
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint, checksum
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity
 from circuitclaims.model_zoo.store.zoo import Zoo
 
 EVERY_STEP = "all"
@@ -41,7 +41,7 @@ def bundled(
     own = {
         "snapshots": spacing.name,
         "steps": list(snapshots),
-        "final": checksum(final.weights, {}),
+        "final": identity(final.weights),
     }
     return Checkpoint(weights, names | own)
 
@@ -52,7 +52,7 @@ def has_history(zoo: Zoo, entry: str, spacing: Spacing, *, repair: bool = False)
 
 
 def leads_to(history: Checkpoint, final: Checkpoint) -> bool:
-    return bool(history.metadata["final"] == checksum(final.weights, {}))
+    return bool(history.metadata["final"] == identity(final.weights))
 
 
 def read_history(zoo: Zoo, entry: str, spacing: Spacing) -> dict[int, dict[str, Tensor]]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,20 +15,30 @@ from circuitclaims.model_zoo.store.checkpoint import checksum
 from circuitclaims.model_zoo.weight_files import state_dicts
 from circuitclaims.model_zoo.weight_files.finding import SUFFIXES, Found
 from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Reading
+from circuitclaims.model_zoo.weight_files.runs import require_separate_runs, sample_of
+
+FILES_TRIED = 3
+"""Under other settings. One alone might be a run that failed."""
 
 
 class File(NamedTuple):
     label: str
     path: Path
     sha256: str
-    seed: int
+    seed: int | None
+    """Of its training, where that is known."""
+    draw: int
+    """The seed, or else a number from the weights, which no name or neighbour can change."""
 
 
 class FileSet:
     """Each file is read at once, so that a faulty one stops a run before it starts."""
 
-    def __init__(self, found: Mapping[str, Found], loader: Loader) -> None:
-        self._loader, self.files = loader, list[File]()
+    def __init__(
+        self, found: Mapping[str, Found], loader: Loader, seeds: Sequence[int] = ()
+    ) -> None:
+        self._loader, self._seeds, self.files = loader, seeds, list[File]()
+        self._samples: dict[str, torch.Tensor] = {}
         self._checksums: dict[str, tuple[str, set[str]]] = {}
         self.left_out: dict[str, str] = {}
         for label, file in found.items():
@@ -40,14 +50,21 @@ class FileSet:
             raise InputError(
                 f"no file holds the model ({'; '.join([*reasons, endings])}); {OTHER_LAYOUT}"
             )
+        if seeds and len(seeds) != len(self.files):
+            labels = ", ".join(file.label for file in self.files)
+            raise InputError(
+                f"seeds has {len(seeds)} items, and needs one for each of the {len(self.files)} "
+                f"files, in this order: {labels:.300}"
+            )
+        require_separate_runs(self._samples)
 
     def load(self, file: File) -> Any:
         """From the file each time, so that memory holds one model however many there are."""
         with _about(file.label):
-            sha256, _, reading = self._read(file.path)
+            sha256, _, reading = self._read(file.path, file.seed)
             if sha256 != file.sha256:
                 raise InputError("it has changed since the run began")
-        return reading.trained(file.seed)
+        return reading.trained(file.draw)
 
     def _add(self, label: str, file: Found) -> str | None:
         """Add the file's model. If it holds none, return the reason to leave it out."""
@@ -55,11 +72,14 @@ class FileSet:
             if re.search(r"-\d{5}-of-\d{5}\.", label):
                 raise InputError("it is one shard of a model; join them, or use Pretrained")
             try:
-                sha256, state, reading = self._read(file.path)
+                given = self._seeds[len(self.files) :]
+                sha256, state, reading = self._read(file.path, given[0] if given else None)
             except state_dicts.NoWeights as error:
                 if file.is_named:
                     raise InputError(f"{error}; {OTHER_LAYOUT}") from error
                 return str(error)
+            if len(self.files) < FILES_TRIED:
+                self._loader.require_fair_reading(reading)
         identity = self._require_new(label, reading.weights)
         for other in state.others:
             self.left_out[f"{label}: {other}"] = (
@@ -77,9 +97,10 @@ class FileSet:
                     f"{reading.settings[key]}; give each architecture a source of its own"
                 )
         self.shown &= reading.shown
-        # From the weights, so that neither a file's name nor its neighbours change its result.
-        seed = state.metadata.get("seed", int(identity[:7], 16))
-        self.files.append(File(label, file.path, sha256, seed))
+        if state.seed is None:
+            self._samples[label] = sample_of(reading.weights)
+        draw = int(identity[:7], 16) if state.seed is None else state.seed
+        self.files.append(File(label, file.path, sha256, state.seed, draw))
         return None
 
     def _require_new(self, label: str, weights: Weights) -> str:
@@ -98,9 +119,12 @@ class FileSet:
         self._checksums[label] = exact, rounded
         return exact
 
-    def _read(self, path: Path) -> tuple[str, state_dicts.StateDict, Reading]:
+    def _read(self, path: Path, seed: int | None) -> tuple[str, state_dicts.StateDict, Reading]:
         contents = state_dicts.read_bytes(path)
         state = state_dicts.state_dict_in(contents, self._loader.knows)
+        if seed is not None and state.seed not in (None, seed):
+            raise InputError(f"it was trained with seed {state.seed}, and seeds gives it {seed}")
+        state = state if seed is None else state._replace(seed=seed)
         return hashlib.sha256(contents).hexdigest(), state, self._loader.read(state)
 
 

@@ -66,7 +66,9 @@ def _files_at(place: Place, download: Download) -> list[Found]:
     matches = [root / name for name in names]
     if not matches:
         raise InputError(f"there is no file or folder {place}")
-    walked = (item for match in matches for item in _walk(match, is_root=match == root))
+    # A pattern such as `*.tar` says itself how its weight files end.
+    endings = (*SUFFIXES, *re.findall(r"\.\w+$", place.name.lower() if place != root else ""))
+    walked = (item for match in matches for item in _walk(match, endings, is_root=match == root))
     # `**` matches a folder and its files alike.
     files = dict(islice(walked, 10 * MOST_FILES))
     if len(files) > MOST_FILES or next(walked, None):
@@ -81,15 +83,17 @@ def _numbers_in_order(path: Path) -> tuple[str, Path]:
     return re.sub("[0-9]+", lambda number: number[0].zfill(20), path.as_posix()), path
 
 
-def _walk(path: Path, *, is_root: bool = False) -> Iterator[tuple[Path, str | None]]:
+def _walk(
+    path: Path, endings: tuple[str, ...], *, is_root: bool = False
+) -> Iterator[tuple[Path, str | None]]:
     """Each file, with the reason to leave it out unread."""
     if path.name.startswith(".") and not is_root:
         yield path, "it is hidden"
     elif not path.is_dir():
-        is_weights = path.name.lower().endswith(SUFFIXES)
+        is_weights = path.name.lower().endswith(endings)
         yield path, None if is_weights else "its name does not end as a weight file's does"
     elif path.is_symlink() and path.parent.resolve().is_relative_to(path.resolve()):
         yield path, "it is a link to a folder that holds it"
     else:
         for inner in path.iterdir():
-            yield from _walk(inner)
+            yield from _walk(inner, endings)

@@ -6,12 +6,18 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, Self, cast, get_args
 
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.architecture import Operations, Positional, Weights
+from circuitclaims.model_zoo.architecture import (
+    Activation,
+    Attention,
+    Operations,
+    Positional,
+    Weights,
+)
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.limits import MOST_LAYERS
 from circuitclaims.model_zoo.model import Model
@@ -25,6 +31,7 @@ from circuitclaims.model_zoo.training.init import (
     weight_shapes,
 )
 from circuitclaims.model_zoo.values import checked_value
+from circuitclaims.model_zoo.weight_files.assumptions import examples_of, far_better
 from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Reading
 from circuitclaims.model_zoo.weight_files.state_dicts import StateDict, is_dense
 
@@ -33,6 +40,12 @@ POSITIONAL_MEANING = (
     "Whether positions enter the residual stream (standard), or only queries and keys "
     "(shortformer)."
 )
+UNSEEN = {
+    "norm": ("none", "lnpre"),
+    "attention": get_args(Attention),
+    "act_fn": get_args(Activation),
+    POSITIONAL: get_args(Positional),
+}
 KNOWN = re.compile(
     r"(?:(?:pos_|un)?embed|ln_final|blocks\.\d+\.(?:attn|mlp|ln[12]))\.(?!.*_orig_mod).+"
 )
@@ -125,10 +138,34 @@ class LensLoader(Loader):
             weights,
             values | fields.field_values(self.task),
             frozenset(known),
-            partial(Model, weights, task, loss_curve=curve, operations=operations),
+            partial(
+                Model,
+                weights,
+                task,
+                loss_curve=curve,
+                operations=operations,
+                knows_seed=state.seed is not None,
+            ),
             partial(_untrained, task, settings, operations, d_vocab_out),
             second_names,
         )
+
+    def require_fair_reading(self, reading: Reading) -> None:
+        known = {*reading.shown, *self.given}
+        choices = {name: values for name, values in UNSEEN.items() if name not in known}
+        if reading.settings["norm"] not in UNSEEN["norm"]:
+            choices.pop("norm", None)
+        if choices and (found := far_better(reading.trained(0), choices)):
+            others, best, assumed = found
+            advice = " and ".join(self._pass(*pair) for pair in others.items())
+            raise InputError(
+                f"its accuracy is {assumed:.2f} as it is being read, and {best:.2f} with a setting "
+                f"that its weights cannot show; {advice}, or name the one that it was trained with"
+            )
+
+    def splits_by_seed(self) -> bool:
+        first, second = (examples_of(self.task, seed) for seed in (0, 1))
+        return first is not None and second is not None and not torch.equal(first[0], second[0])
 
     def _pass(self, setting: str, value: object) -> str:
         if self.recipe:

@@ -54,5 +54,13 @@ class Loader(ABC):
     @abstractmethod
     def read_setting(self, name: str, text: str) -> Any: ...
 
+    def require_fair_reading(self, reading: Reading) -> None:
+        """Raise if a setting that was only assumed seems to be wrong."""
+        return
+
+    def splits_by_seed(self) -> bool:
+        """Whether the examples that claims get by default depend on a model's seed."""
+        return False
+
     def meanings(self) -> dict[str, str]:
         return {}

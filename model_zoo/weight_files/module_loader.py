@@ -1,6 +1,6 @@
 """State dicts of a module that the user's `build` makes."""
 
-import copy
+import inspect
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Self
@@ -8,11 +8,12 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.building import Builder
 from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.module_state import PACKED, differing_data, loaded, storable
-from circuitclaims.model_zoo.store.checkpoint import checksum
+from circuitclaims.model_zoo.modules.attributes import Opaque, attributes_of, differing, name_of
+from circuitclaims.model_zoo.modules.building import Builder
+from circuitclaims.model_zoo.modules.copying import separate_copy
+from circuitclaims.model_zoo.modules.state import PACKED, loaded, storable
+from circuitclaims.model_zoo.store.checkpoint import ATTRIBUTES, checksum
 from circuitclaims.model_zoo.weight_files.loader import Loader, Reading
 from circuitclaims.model_zoo.weight_files.state_dicts import StateDict
 
@@ -38,7 +39,7 @@ class ModuleLoader(Loader):
         return self._builder.read_setting(name, text)
 
     def knows(self, name: str) -> bool:
-        return name.removesuffix(PACKED) in self._aliases
+        return name.removesuffix(PACKED) in self._aliases or name.startswith(ATTRIBUTES)
 
     def read(self, state: StateDict) -> Reading:
         entries = dict(state.entries)
@@ -48,8 +49,13 @@ class ModuleLoader(Loader):
                 tied = entries.setdefault(alias, value)
                 if tied is not value and not torch.equal(tied, value):
                     raise InputError(f"its {name} and {alias} differ, and the module ties them")
+
+        def trained(seed: int) -> nn.Module:
+            # Someone else's file takes the module's dtypes, as it would in plain torch.
+            return loaded(self._build(seed), entries, as_stored=bool(state.metadata))
+
         try:
-            model = loaded(self._build(0), entries)
+            model = trained(0)
         except RuntimeError as error:
             raise InputError(f"it does not fit the module: {one_line(error):.600}") from error
         for name, parameter in model.named_parameters():
@@ -61,26 +67,17 @@ class ModuleLoader(Loader):
         if broken := [name for name, weight in weights.items() if weight.isnan().any()]:
             raise InputError(f"{broken[0]} holds NaN")
         if (digest := checksum(weights, {})) not in self._checksums:
-            self._require_nothing_drawn(model, weights, state.metadata.get("seed"))
+            takes_seed = "seed" in inspect.signature(self._builder.build).parameters
+            # With its own seed, `build` draws the same again.
+            if not state.metadata and not (takes_seed and state.seed is not None):
+                _require_nothing_drawn(model, trained(1))
             self._checksums.add(digest)
-
-        def trained(seed: int) -> nn.Module:
-            return loaded(self._build(seed), weights)
-
         for_training = self._builder.unused_by(self._builder.build)
         settings = {n: value for n, value in self.setting_values().items() if n not in for_training}
         return Reading(weights, settings, frozenset(), trained, self._untrained)
 
-    def _require_nothing_drawn(self, model: nn.Module, weights: Weights, seed: int | None) -> None:
-        """A zoo's own checkpoint names its seed, with which `build` draws the same again."""
-        if seed is None and (drawn := differing_data(model, loaded(self._build(1), weights))):
-            raise InputError(
-                f"build draws {drawn} at random, and the file does not hold it, so another model "
-                "would be judged; keep it with register_buffer, or draw it as its training did"
-            )
-
     def _untrained(self, seed: int) -> nn.Module:
-        model = self._build(seed)
+        (model := self._build(seed)).eval()
         state = model.state_dict()
         is_lazy = any(map(nn.parameter.is_lazy, state.values()))
         if not is_lazy and checksum(storable(state), {}) in self._checksums:
@@ -88,13 +85,13 @@ class ModuleLoader(Loader):
         return model
 
     def _build(self, seed: int) -> nn.Module:
-        model = self._builder.untrained(seed)
-        return copy.deepcopy(model) if self._is_shared else model
+        model = self._builder.fresh(seed)
+        return separate_copy(model) if self._is_shared else model
 
     @cached_property
     def _is_shared(self) -> bool:
         """As with `lambda: net`. Loading a file would then change the control too."""
-        first, second = (self._builder.untrained(0).state_dict(keep_vars=True) for _ in range(2))
+        first, second = (self._builder.fresh(0).state_dict(keep_vars=True) for _ in range(2))
         return any(torch.is_tensor(value) and value is second[n] for n, value in first.items())
 
     @cached_property
@@ -105,3 +102,14 @@ class ModuleLoader(Loader):
         for name, value in state.items():
             names.setdefault(id(value), []).append(name)
         return {n: names[id(value)] if torch.is_tensor(value) else [] for n, value in state.items()}
+
+
+def _require_nothing_drawn(model: nn.Module, from_another_seed: nn.Module) -> None:
+    ours = attributes_of(model)
+    for place in differing(ours, attributes_of(from_another_seed)):
+        if not isinstance(ours[place], Opaque | str):
+            raise InputError(
+                f"build draws {name_of(place).removeprefix('model.')} at random, and the file does "
+                "not hold it, so another model would be judged; keep it with register_buffer, or "
+                "draw it as its training did"
+            )

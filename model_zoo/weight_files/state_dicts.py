@@ -7,6 +7,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -37,10 +38,26 @@ PLAIN_DATA = (
         for system in ("Posix", "Windows")
     ),
 )
+
+
+class PlainDict:
+    """Stands in for a subclass of dict, which is made through `__new__`."""
+
+    def __new__(cls, *arguments: object) -> Any:
+        return {}
+
+
 # torch's safe reader fills no other kinds of container.
 CONTAINERS: dict[str, Callable[..., object]] = {
     "collections.defaultdict": lambda *_: {},
     "collections.deque": lambda *_: [],
+    **{
+        f"{module}.AttributeDict": PlainDict
+        for module in (
+            *("lightning.fabric.utilities.data", "lightning_fabric.utilities.data"),
+            *("lightning.pytorch.utilities.parsing", "pytorch_lightning.utilities.parsing"),
+        )
+    },
 }
 
 KeyPath = tuple[str, ...]
@@ -62,6 +79,8 @@ class StateDict(NamedTuple):
     """The file's entries that hold further models."""
     second_names: Mapping[str, str] = MappingProxyType({})
     """Those that were skipped, each with the tensor that it repeats."""
+    seed: int | None = None
+    """Of its training, where that is known."""
 
 
 class Skipped:
@@ -108,7 +127,7 @@ def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
     entries = _plain_names(found[chosen], knows)
     repeats = _second_names(entries, knows)
     kept = {name: value for name, value in entries.items() if name not in repeats}
-    return StateDict(kept, metadata, "/".join(chosen), [*others], repeats)
+    return StateDict(kept, metadata, "/".join(chosen), [*others], repeats, metadata.get("seed"))
 
 
 def _search(
@@ -215,6 +234,7 @@ def _read_safetensors(contents: bytes) -> dict[str, torch.Tensor]:
 
 def _read_archive(contents: bytes, knows: Knows) -> Any:
     """PyTorch's or NumPy's."""
+    has_tensors = True
     try:
         if contents.startswith(b"PK"):
             with zipfile.ZipFile(io.BytesIO(contents)) as archive:
@@ -223,6 +243,7 @@ def _read_archive(contents: bytes, knows: Knows) -> Any:
                     return _read_arrays(archive, knows)
                 if any(name.endswith("/constants.pkl") for name in archive.namelist()):
                     raise InputError("it is TorchScript, which is code; save model.state_dict()")
+                has_tensors = any("/data/" in name for name in archive.namelist())
         stand_ins: Any = [(Skipped, name) for name in PLAIN_DATA]
         stand_ins += [(make, name) for name, make in CONTAINERS.items()]
         with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(action="ignore"):
@@ -230,6 +251,8 @@ def _read_archive(contents: bytes, knows: Knows) -> Any:
     except InputError:
         raise
     except Exception as error:  # What torch raises for a broken file depends on where it breaks.
+        if not has_tensors and isinstance(error, pickle.UnpicklingError):
+            raise NoWeights("it holds a Python object, and no tensor") from error
         raise InputError(_why_unreadable(error, contents)) from error
 
 
@@ -261,9 +284,18 @@ def _why_unreadable(error: Exception, contents: bytes) -> str:
             "it was saved with pickle protocol 4 or later, which torch cannot read under "
             "weights_only=True; ask for it as safetensors, or from torch.save with its defaults"
         )
-    if "zipfile format" in text and OLD_PYTORCH_MAGIC in contents[:32]:
+    if OLD_PYTORCH_MAGIC in contents[:32] and not _reads_the_old_format():
         return (
             f"it is in PyTorch's format from before 1.6, which torch {torch.__version__} "
             "cannot read safely; ask for it as safetensors, or in the current format"
         )
     return "the file is truncated, damaged or not a weight file"
+
+
+def _reads_the_old_format() -> bool:
+    """Newer releases of torch do not, and what they raise then varies."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        torch.save(torch.zeros(1), buffer := io.BytesIO(), _use_new_zipfile_serialization=False)
+        torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
+        return True
+    return False

@@ -1,7 +1,7 @@
 """What instruments ask of a model, whatever its kind."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from circuitclaims.measure.norms import Norm
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, activations_of
 from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
+from circuitclaims.model_zoo.randomness import seeded
 
 
 class Network(ABC):
@@ -26,10 +27,6 @@ class Network(ABC):
         self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
     ) -> Tensor:
         """As `Model.logits`. No hook outlives the call, and the owner's own hooks stay."""
-
-    @abstractmethod
-    def state(self) -> Hashable:
-        """Differs after an edit of the model's weights or hooks."""
 
     def examples_per_pass(self, inputs: Tensor) -> int:
         return EXAMPLES_PER_PASS
@@ -59,11 +56,20 @@ class Network(ABC):
 
     def require_effect(self, name: str, inputs: Tensor) -> None:
         """An edit that the model ignores would look like one that does not matter."""
-        run = partial(self.logits, inputs, every_position=True)
-        if torch.equal(run({name: lambda x: torch.full_like(x, torch.nan)}), run()):
+
+        def run(hooks: Hooks) -> Tensor:
+            # Dropout that stays on must not pass for an effect.
+            with seeded(0):
+                return self.logits(inputs, hooks, every_position=True)
+
+        if torch.equal(run({name: _spoiled}), run({})):
             raise InputError(
                 f"an edit of {name} never reaches the model's output; edit what follows it"
             )
+
+    def require_separate_examples(self, inputs: Tensor) -> None:
+        """Raise if one example's output depends on the others in its batch."""
+        return
 
     @abstractmethod
     def as_transformer(self) -> "Transformer": ...
@@ -135,19 +141,17 @@ class Transformer(Network):
             raise InputError(f"tokens must lie from 0 to {self.d_vocab - 1}, got {span}")
 
 
+def _spoiled(activation: Tensor) -> Tensor:
+    if activation.is_floating_point() or activation.is_complex():
+        return torch.full_like(activation, torch.nan)
+    return (activation == 0).to(activation.dtype)
+
+
 def padding_error(what: str) -> InputError:
     return InputError(
         f"some prompts end in padding, which would be used for {what}; leave it out, since an "
         "Experiment takes a list of prompts of different lengths"
     )
-
-
-def weights_and_hooks(*roots: nn.Module) -> Hashable:
-    """Sums stand in for the weights, since a hash of GPT-2's would cost as much as ten prompts."""
-    modules = dict.fromkeys(module for root in roots for module in root.modules())
-    tensors = dict.fromkeys(t for root in roots for t in (*root.parameters(), *root.buffers()))
-    hooks = [(*module._forward_pre_hooks, *module._forward_hooks) for module in modules]
-    return *modules, *hooks, *(tensor.detach().sum().item() for tensor in tensors)
 
 
 def in_training(*roots: nn.Module) -> list[nn.Module]:

@@ -1,7 +1,7 @@
 """A `TransformerBridge` that belongs to someone else, for the instruments."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from circuitclaims.measure.networks.base import (
     Transformer,
     evaluating,
     in_training,
-    weights_and_hooks,
 )
 from circuitclaims.measure.norms import Norm
 from circuitclaims.model_zoo.errors import InputError
@@ -42,9 +41,6 @@ class BridgeNetwork(Transformer):
     ) -> Tensor:
         batches = [inputs[rows].to(self._device) for rows in self.batches(inputs)]
         return hooked_logits(self._hooked, batches, hooks, every_position).cpu()
-
-    def state(self) -> Hashable:
-        return weights_and_hooks(self._bridge, self._bridge.original_model)
 
     def examples_per_pass(self, inputs: Tensor) -> int:
         return min(EXAMPLES_PER_PASS, LOGITS_PER_PASS // (inputs.shape[1] * self.d_vocab) or 1)

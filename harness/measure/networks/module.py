@@ -1,7 +1,8 @@
 """Any module, for the instruments."""
 
-from collections.abc import Callable, Hashable, Mapping
-from contextlib import ExitStack
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ from circuitclaims.measure.networks.base import (
     Transformer,
     evaluating,
     in_training,
-    weights_and_hooks,
 )
 from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, adapted_hooks
+from circuitclaims.model_zoo.randomness import seeded
+
+PROBED_EXAMPLES = 7
 
 
 class ModuleNetwork(Network):
@@ -32,8 +35,24 @@ class ModuleNetwork(Network):
         parts = [self._one_pass(inputs[rows], hooks) for rows in self.batches(inputs)]
         return torch.cat([x[:, -1] if x.ndim == 3 and not every_position else x for x in parts])
 
-    def state(self) -> Hashable:
-        return weights_and_hooks(self._module)
+    def require_separate_examples(self, inputs: Tensor) -> None:
+        # With a batch size, the user has said that batches matter.
+        if self.batch_size or len(mixed := inputs[:PROBED_EXAMPLES]) < 2:
+            return
+        row = len(mixed) // 2
+        alone = mixed[row].expand_as(mixed)
+        outputs = []
+        # The module may need whole batches. The user's own hooks must not see these passes.
+        with suppress(RuntimeError), _without_hooks(self._module):
+            for batch in (mixed, alone, mixed):
+                with seeded(0):
+                    outputs.append(self._one_pass(batch, None)[row])
+        if outputs[2:] and _agree(outputs[0], outputs[2]) and not _agree(*outputs[:2]):
+            raise InputError(
+                "an example's output depends on the others in its batch. The model gets "
+                "[example, position], so wrap a module that takes positions first, or give it "
+                "batch_first=True. If it mixes examples on purpose, give Experiment a batch_size"
+            )
 
     def _one_pass(self, inputs: Tensor, hooks: Hooks | None) -> Tensor:
         fired: set[str] = set()
@@ -67,6 +86,24 @@ class ModuleNetwork(Network):
             f"{type(self._module).__name__}; an Experiment can ablate or patch its submodules, "
             "by their names"
         )
+
+
+def _agree(first: Tensor, second: Tensor) -> bool:
+    share = 0.05 if first.element_size() < 4 else 1e-3
+    size = float(first.abs().nan_to_num(0, 0, 0).max()) if first.is_floating_point() else 0
+    return bool(torch.isclose(first, second, rtol=0, atol=share * size, equal_nan=True).all())
+
+
+@contextmanager
+def _without_hooks(module: nn.Module) -> Iterator[None]:
+    hooks = {part: part._forward_hooks for part in module.modules() if part._forward_hooks}
+    try:
+        for part in hooks:
+            part._forward_hooks = OrderedDict()
+        yield
+    finally:
+        for part, own in hooks.items():
+            part._forward_hooks = own
 
 
 def _logits_in(returned: object) -> object:

@@ -1,7 +1,5 @@
 """A recipe's `Model`, for the instruments."""
 
-from collections.abc import Hashable
-
 from torch import Tensor
 
 from circuitclaims.measure.networks.base import Transformer
@@ -25,9 +23,6 @@ class RecipeNetwork(Transformer):
         self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
     ) -> Tensor:
         return self._model.logits(inputs, hooks, every_position=every_position)
-
-    def state(self) -> Hashable:
-        return self.contents()
 
     def activations(self, inputs: Tensor, names: list[str]) -> list[Tensor]:
         return self._model.activations(inputs, names)

@@ -25,9 +25,15 @@ class Builder:
             raise InputError(f"build must return a torch.nn.Module, got {type(model).__name__}")
         return model
 
-    def untrained(self, seed: int) -> nn.Module:
+    def fresh(self, seed: int, device: str = "cpu") -> nn.Module:
+        """The module with which this seed's training began."""
         with seeded(seed):
-            return self(seed, "cpu").eval()
+            return self(seed, device)
+
+    def untrained(self, seed: int) -> nn.Module:
+        # Not chained, since a module's own `train` may return nothing.
+        (model := self.fresh(seed)).eval()
+        return model
 
     def arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
         offered = copy.deepcopy(dict(self.settings)) | {"seed": seed, "device": device}
