@@ -122,7 +122,9 @@ def headlines(claims: Sequence[ClaimResult]) -> Rows:
     rows: list[Sequence[object]] = [["Claim", "Holds?", "Published", "Our mean"]]
     for headline in summary.headlines(claims):
         standing = sentences.against_published(headline.results, headline.pictured)
-        counts = wording.span([sentences.count(result) for result in headline.results])
+        least = min(headline.results, key=lambda result: result.held / result.usable)
+        is_alike = len(set(map(sentences.count, headline.results))) == 1
+        counts = sentences.count(least) if is_alike else f"at least {sentences.count(least)}"
         values = (standing.published, standing.ours) if standing else ("", "")
         rows.append([headline.title, f"{headline.answer}, in {counts}", *values])
     return rows

@@ -328,3 +328,15 @@ def test_a_pytest_that_hides_its_parser_still_gives_the_runs_options(project, mo
     write(project)
     assert project.run("--my-split=test").ret == 0
     assert "--my-split=test" in project.results["run"]["command"]
+
+
+def test_a_file_is_run_alone_beside_an_earlier_releases_baseline(two_files):
+    stored = json.loads(two_files.baseline.read_bytes())
+    for entry in stored["claims"].values():
+        del entry["file"]
+    two_files.baseline.write_text(json.dumps(stored))
+    assert two_files.run("test_a.py").ret == 0
+    two_files.write(CLAIM.format("second") + "NOTE = 'first'\n", "test_b.py")
+    two_files.write(CLAIM.format("renamed"), "test_a.py")
+    two_files.run("test_a.py")
+    assert two_files.results["run"]["missing"] == ["first[tiny]"]

@@ -123,6 +123,7 @@ KEPT = {
     "batch norm": (lambda: nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)), fit),
     "weight norm": (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(3, 3)), fit),
     "spectral norm": (lambda: nn.utils.spectral_norm(nn.Linear(3, 3)), fit),
+    "scripted": (lambda: torch.jit.script(tied()), fit),
     "tied": (tied, fit),
     "frozen": (frozen, fit),
     "average": (Net, averaged),

@@ -1,5 +1,6 @@
 """What a pytest run leaves out of its study, which is a folder, and whether that was by choice."""
 
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from circuitclaims.model_zoo.pytest_internals import expression_matches
 from circuitclaims.plugin.collected import COLLECTED
 from circuitclaims.plugin.items import IDS
 from circuitclaims.report.wording import a_few, claims_among, plural
+
+WITH_ID = rb"""claim\(\s*(?:id=)?["']%b["']\s*,"""
 
 
 def omissions(session: pytest.Session, selected: Sequence[Case]) -> str | None:
@@ -75,11 +78,14 @@ class _Choice:
         return bool(homes) and not any(map(self._was_asked_for, homes))
 
     def _homes(self, claim_id: str, file_name: str, folders: Collection[Path]) -> list[Path]:
-        """The files that may declare it: those that quote its name, or else the recorded one."""
-        quoted = [f"{mark}{claim_id.partition('[')[0]}{mark}".encode() for mark in "'\""]
+        """The files that may declare it. An entry of an earlier release names none."""
         texts = {file: text for file, text in self._texts.items() if file.parent in folders}
-        quoting = [file for file, text in texts.items() if any(name in text for name in quoted)]
-        return quoting or [folder / file_name for folder in folders if file_name]
+        name = re.escape(claim_id.partition("[")[0].encode())
+        declaring = [file for file, text in texts.items() if re.search(WITH_ID % name, text)]
+        if file_name:
+            recorded = [folder / file_name for folder in folders]
+            return [file for file in recorded if file in declaring] or declaring or recorded
+        return declaring or [file for file, text in texts.items() if _computes_an_id(text)]
 
     def _was_asked_for(self, file: Path) -> bool:
         if file in self._collected.files:
@@ -95,6 +101,10 @@ class _Choice:
         names = " ".join([claim_id, "claim", *map(str, places)]).lower()
         has_keywords = expression_matches(option.keyword, lambda word: word.lower() in names)
         return has_keywords and expression_matches(option.markexpr, "claim".__eq__)
+
+
+def _computes_an_id(text: bytes) -> bool:
+    return len(re.findall(WITH_ID % rb"[\w.+-]+", text)) < text.count(b"claim(")
 
 
 def _files_of_claims(folders: Collection[Path], config: pytest.Config) -> dict[Path, bytes]:

@@ -47,7 +47,7 @@ def differing(first: Attributes, second: Attributes) -> list[Place]:
 
 def put(model: nn.Module, place: Place, value: Any) -> None:
     path, *steps, last = place
-    holder: Any = vars(model.get_submodule(str(path)))
+    holder: Any = vars(dict(model.named_modules())[path])
     for step in steps:
         holder = holder[step]
         holder = holder if isinstance(holder, list | tuple | dict) else vars(holder)

@@ -38,10 +38,10 @@ def first_calls(model: nn.Module) -> Iterator[dict[str, Call]]:
         nonlocal remaining
         if torch.compiler.is_compiling():
             return
-        path = paths.get(id(module), paths.get(id(module._modules.get("_orig_mod"))))
+        path = paths.get(id(module), paths.get(id(getattr(module, "_orig_mod", None))))
         if path is not None:
             remaining -= 1
-            calls.setdefault(path, Call(copied(arguments), copied(named)))
+            calls[path] = calls.get(path) or Call(copied(arguments), copied(named))
             if path == "" or remaining <= 0:
                 handle.remove()
 
@@ -63,11 +63,12 @@ def require_same(trained: nn.Module, restored: nn.Module, calls: Mapping[str, Ca
     visitors = {place for place in lost if _is_object(ours.get(place))}
     lost = [p for p in lost if visitors.isdisjoint(p[:end] for end in range(len(p)))]
     code = [p for p in lost if any(_is_code(side.get(p)) for side in (ours, theirs))]
+    trained_parts, restored_parts = (dict(model.named_modules()) for model in (trained, restored))
     checked: list[str] = []
-    for path in sorted(calls, key=len):
+    for path in sorted(calls.keys() & trained_parts.keys(), key=len):
         if any(_is_within(path, outer) for outer in checked):
             continue
-        parts = trained.get_submodule(path), restored.get_submodule(path)
+        parts = trained_parts[path], restored_parts.get(path, nn.Module())
         if (agree := _agree(*parts, calls[path])) is False:
             suspects = [p for p in code or lost if _is_within(str(p[0]), path)]
             raise _refusal(f"{name_of((path,))} gives other outputs when it is restored", suspects)

@@ -86,8 +86,9 @@ def loaded(model: nn.Module, weights: Weights, *, as_stored: bool = True) -> nn.
             _give_dtype(own, stored[name].dtype)
     model.load_state_dict(state_dict_of(stored))
     if ATTRIBUTES in stored:
+        device = next(model.parameters(), stored[ATTRIBUTES]).device
         for place, value in json.loads(stored[ATTRIBUTES].numpy().tobytes()):
-            put(model, tuple(place), _decoded(value, stored))
+            put(model, tuple(place), _decoded(value, stored, device))
     # Last, since a layer may do something with its weights here, as LoRA merges its adapter.
     return ready_to_measure(model)
 
@@ -127,15 +128,17 @@ def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
     return {"number" if isinstance(value, np.generic) else kind: name}
 
 
-def _decoded(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+def _decoded(value: Any, tensors: Mapping[str, Tensor], device: torch.device) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, inner),) = value.items()
     for container in CONTAINERS:
         if kind == container.__name__:
-            return container([_decoded(item, tensors) for item in inner])
+            return container([_decoded(item, tensors, device) for item in inner])
     tensor = tensors[inner].clone()
-    return tensor if kind == "tensor" else tensor.numpy()[() if kind == "number" else ...]
+    if kind == "tensor":
+        return tensor.to(device)
+    return tensor.numpy()[()] if kind == "number" else tensor.numpy()
 
 
 def _packed(name: str, value: Any) -> Tensor:
