@@ -155,7 +155,7 @@ class Sorter:
             return False
         if inner := inside_library_folder(path):
             return inner.partition(os.sep)[0] in self._packages
-        if sys.prefix != sys.base_prefix and is_within(path, sys.prefix):
+        if is_within(path, os.path.dirname(sys.executable)) and os.access(path, os.X_OK):
             return False
         hidden = os.path.expanduser(f"{HOME}{os.sep}.")
         if path.startswith(hidden) and not places.project.startswith(hidden):
