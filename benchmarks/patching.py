@@ -1,7 +1,7 @@
 """Interventions, beside the bare passes that they need.
 
-`patch_each` needs one for each head, and the donor's. `keep` needs one, and the first call also one
-over the reference prompts.
+`patch_each` needs one for each head, and the donor's. `keep` needs one, and one over the
+reference prompts.
 
 Usage: python benchmarks/patching.py [--gpt2]
 """
@@ -59,19 +59,15 @@ def compare_keep(gpt2: Any, rounds: int) -> None:
     positions = per_example([2, 9] * 24)
     circuit = {Head(index % 12, index // 12): positions for index in range(26)}
 
-    def bare(times: int = 1) -> None:
-        for batch in batches * times:
+    def bare() -> None:
+        for batch in batches * 2:
             gpt2(batch)
 
-    def new() -> Experiment:
-        return Experiment(gpt2, prompts, [0] * 48, reference=reference, groups=[0, 1] * 24)
-
-    def keep(experiment: Experiment) -> None:
+    def keep() -> None:
+        experiment = Experiment(gpt2, prompts, [0] * 48, reference=reference, groups=[0, 1] * 24)
         experiment.keep(circuit, among="heads")
 
-    show("keep: GPT-2, first call", lambda: bare(2), lambda: keep(new()), rounds)
-    keep(used := new())
-    show("keep: GPT-2, later calls", bare, lambda: keep(used), rounds)
+    show("keep: GPT-2", bare, keep, rounds)
 
 
 def main() -> None:
