@@ -40,7 +40,7 @@ UNVECTORISED = {"ATEN_CPU_CAPABILITY": "default"}
 def show(name: str, run: Run) -> None:
     regressed = [claim.id for claim in run.results.claims if claim.regressed]
     errors = sum(claim.verdict == "error" for claim in run.results.claims)
-    trained = "trained" if "\ntraining " in run.output else "trained nothing"
+    trained = "trained" if "\nTraining " in run.output else "trained nothing"
     trained += ", again by autograd" if "trained again by autograd" in run.output else ""
     print(f"{name}: {trained}; exit {run.status}; {errors} errors; {len(regressed)} regressed")
     print("   ", *regressed, flush=True)
