@@ -130,11 +130,9 @@ class Zoo:
         if folder not in self.freshness.origins:
             return None
         others = {} if self._any_versions else self.freshness.other_versions(folder, metadata)
-        # A mirror, or a cluster's worker, may well have other versions.
-        for name, then in others.items():
-            is_ours = _sha256(found.contents) in self._added
-            if not is_ours and not self._is_downloaded(entry, found.contents):
-                return f"{name} was {then}, and is {self.freshness.origins[folder].libraries[name]}"
+        if others and not self._may_have_other_versions(entry, found.contents):
+            name, then = next(iter(others.items()))
+            return f"{name} was {then}, and is {self.freshness.origins[folder].libraries[name]}"
         if (listed := list_entry(folder, metadata)) is None or self._is_this_runs(listed):
             return None
         return self.freshness.change_in_data(folder, metadata)
@@ -147,11 +145,15 @@ class Zoo:
                 write_atomically(path.with_name(f"{path.name}.{variant}.earlier"), contents)
             path.with_name(f"{path.name}.{_variant(new)}.earlier").unlink(missing_ok=True)
 
+    def _may_have_other_versions(self, entry: str, contents: bytes) -> bool:
+        """A mirror, or a cluster's worker in this run, need not have our libraries."""
+        return _sha256(contents) in self._added or self._is_downloaded(entry, contents)
+
     def _is_downloaded(self, entry: str, contents: bytes) -> bool:
         return self._note(entry, ".downloaded") == _sha256(contents).encode()
 
-    def _is_this_runs(self, list_entry: str) -> bool:
-        return self._note(list_entry, ".run") == self.run_id.encode()
+    def _is_this_runs(self, entry: str) -> bool:
+        return self._note(entry, ".run") == self.run_id.encode()
 
     def _note(self, entry: str, ending: str) -> bytes:
         with suppress(OSError):
