@@ -14,6 +14,7 @@ from circuitclaims.model_zoo.store.mirror import Manifest
 from circuitclaims.report.page import report_page
 
 SAMPLES = Path(__file__).parent / "samples" / "format-1"
+LATER_STUDIES = ["second-study", "third-study"]
 
 
 def assert_whole(stored, loaded):
@@ -39,6 +40,22 @@ def assert_whole(stored, loaded):
 )
 def test_json_samples_open_whole(name, read):
     assert_whole(json.loads((SAMPLES / name).read_bytes()), read(SAMPLES / name).model_dump())
+
+
+@pytest.mark.parametrize("study", LATER_STUDIES)
+@pytest.mark.parametrize(
+    ("name", "kind"), [("baseline", Baseline), ("results", Results), ("sweep", Sweep)]
+)
+def test_a_released_studys_json_files_open_whole(study, name, kind):
+    file = SAMPLES.with_name(study) / f"{name}.json"
+    assert_whole(json.loads(file.read_bytes()), kind.read(file).model_dump(mode="json"))
+
+
+@pytest.mark.parametrize("study", LATER_STUDIES)
+def test_a_released_studys_results_and_sweep_still_join(study, command, tmp_path):
+    stored, page = SAMPLES.with_name(study), tmp_path / "page.html"
+    command("report", stored / "results.json", "--with", stored / "sweep.json", "--out", page)
+    assert "fails with steps=1" in page.read_text(encoding="utf-8")
 
 
 def test_the_sample_results_draw():

@@ -6,12 +6,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from test_formats import assert_whole
 
 from circuitclaims import load_model
-from circuitclaims.judge.baseline import Baseline
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import Results
 from circuitclaims.model_zoo.spacing import Logarithmic
 from circuitclaims.model_zoo.store.history import read_history
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -50,20 +46,6 @@ def test_the_same_weights_give_the_same_values(released):
         for seed in now["seeds"]:
             assert seed["values"] == pytest.approx(then[seed["label"]], rel=1e-4, abs=1e-6)
     assert load_model(folder / "seed-0.safetensors").cfg.d_mlp == 4
-
-
-@pytest.mark.parametrize(
-    ("name", "kind"), [("baseline", Baseline), ("results", Results), ("sweep", Sweep)]
-)
-def test_its_json_files_open_whole(name, kind):
-    file = STORED / f"{name}.json"
-    assert_whole(json.loads(file.read_bytes()), kind.read(file).model_dump(mode="json"))
-
-
-def test_its_results_and_sweep_still_join(command, tmp_path):
-    page = tmp_path / "page.html"
-    command("report", STORED / "results.json", "--with", STORED / "sweep.json", "--out", page)
-    assert "fails with steps=1" in page.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
