@@ -10,7 +10,7 @@ from statistics import median
 
 import circuitclaims.claims
 from circuitclaims import evaluate
-from circuitclaims.declare.claim import cases_of
+from circuitclaims.declare.case import cases_of
 
 ROUNDS = 3
 
@@ -25,7 +25,7 @@ def seconds(claim: object) -> float:
 
 def main() -> None:
     claims = {
-        cases[0].description.name: function
+        cases[0].declaration.name: function
         for module in pkgutil.iter_modules(circuitclaims.claims.__path__, "circuitclaims.claims.")
         if ".test_" in module.name
         for function in vars(importlib.import_module(module.name)).values()

@@ -14,8 +14,11 @@ from runs import ROOT, run_claims
 
 from circuitclaims.judge.baseline import Baseline
 from circuitclaims.judge.gate import compare
-from circuitclaims.judge.results import ClaimResult, Rule, Sample, SeedResult
-from circuitclaims.judge.verdicts import with_verdict
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Declaration, Rule
+from circuitclaims.judge.records.observations import Observations, RunResult
+from circuitclaims.judge.records.sample import Sample
+from circuitclaims.judge.verdicts import judge
 from circuitclaims.model_zoo.location import zoo_folder
 
 Pools = dict[str, list[ClaimResult]]
@@ -34,11 +37,14 @@ TRIALS_FOR_EACH_CLAIM = 40
 POOLS = {"not ioi": Seeds(64, 64, 5), "ioi": Seeds(512, 128, 32)}
 
 
-def sample_of(claim: ClaimResult, seeds: Sequence[SeedResult]) -> Sample:
-    return with_verdict(claim, seeds).sample()
+def sample_of(claim: ClaimResult, seeds: Sequence[RunResult]) -> Sample:
+    return judge(
+        Declaration(id=claim.id, rule=claim.rule),
+        Observations(seeds=list(seeds), looks=claim.looks),
+    ).sample()
 
 
-def regresses(claim: ClaimResult, seeds: Sequence[SeedResult], then: Sample | None = None) -> bool:
+def regresses(claim: ClaimResult, seeds: Sequence[RunResult], then: Sample | None = None) -> bool:
     then = then or claim.baseline
     if then is None:
         raise ValueError(f"{claim.id} has no baseline entry")

@@ -81,7 +81,10 @@ def seconds(source: TrainableSource, backend: str, count: int) -> tuple[float, f
         started = time.perf_counter()
         scheduler.provide(chunks)
         took = time.perf_counter() - started
-        if snapshots and not models.snapshots(chunks[0].seeds[0], scheduler.zoo, snapshots):
+        if (
+            snapshots
+            and not models.runs(chunks[0].seeds, scheduler.zoo)[0].with_snapshots(snapshots).steps
+        ):
             sys.exit(f"{source.name} stored no snapshots")
         return took, sum(INSIDE)
 

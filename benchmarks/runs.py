@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.records.results import Results
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -6,13 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import hypergeom, norm, rankdata
 
-from circuitclaims.judge import stats
+from circuitclaims.judge import stats, verdicts
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.gate import level_of_each_test
 from circuitclaims.judge.losses import Look, counts_for_the_gate
-from circuitclaims.judge.results import ClaimResult, Rule
-from circuitclaims.judge.verdicts import seed_counts, seed_result, with_verdict
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Declaration, Rule
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.verdicts import run_result, seed_counts
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE
 
 Values = NDArray[np.float64]
@@ -54,26 +56,27 @@ def draw(
 
 def judge(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
     """One claim, as `Engine.verdict` takes it from look to look."""
-    blank = ClaimResult(id="c", rule=study.rule, code="edited" if study.is_edited else "same")
+    declared = Declaration(id="c", rule=study.rule, code="edited" if study.is_edited else "same")
     baseline = Baseline(claims={})
     if recorded is not None:
-        sample = _measured(blank, recorded).sample()
+        sample = _measured(declared, recorded).sample()
         baseline.claims["c"] = Entry(
             **dict(sample), rule=study.rule, code="same", models={}, decimals=None
         )
     looks = study.looks(0 if recorded is None else len(recorded))
     for count in looks:
-        blank.looks = len(looks) if study.settles or count > looks[0] else 1
+        chances = len(looks) if study.settles or count > looks[0] else 1
         look = Look(study.claims, len(looks), is_last=count == looks[-1])
-        result = baseline.compared(_measured(blank, fresh[:count]), {}, look)
+        result = baseline.compared(_measured(declared, fresh[:count], chances), {}, look)
         if not result.needs_seeds(settling=study.settles):
             break
     return result
 
 
-def _measured(blank: ClaimResult, values: Values) -> ClaimResult:
+def _measured(declared: Declaration, values: Values, looks: int = 1) -> ClaimResult:
     measurements = [None if value == np.inf else {LONE_VALUE: value} for value in values.tolist()]
-    return with_verdict(blank, [seed_result("", found, blank.rule) for found in measurements])
+    runs = [run_result("", found, declared.rule) for found in measurements]
+    return verdicts.judge(declared, Observations(seeds=runs, looks=looks))
 
 
 def suspects(study: Study, recorded: Values, fresh: Values) -> list[int]:

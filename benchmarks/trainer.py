@@ -26,8 +26,8 @@ from plain_loop import plain_steps, trainable_bridge
 
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
+from circuitclaims.model_zoo.sources.chunk import Chunk, Status
 from circuitclaims.model_zoo.sources.recipe import Recipe
-from circuitclaims.model_zoo.sources.trainable import Chunk, Status
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 SORTING = Path(__file__).parent.parent / "examples" / "sorting"

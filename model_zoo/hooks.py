@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 Hooks = Mapping[str, Callable[..., Tensor | None]]
 Attached = list[tuple[str, Callable[..., Tensor | None]]]

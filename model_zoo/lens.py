@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.architecture import Architecture, Operations, Weights
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Attached
 
 # Only None removes LayerNorm; the string "none" silently keeps it.

@@ -7,11 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.architecture import Architecture, Operations
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, activations_of, hooked_logits
 from circuitclaims.model_zoo.lens import borrowed_bridge, new_bridge
-from circuitclaims.model_zoo.reuse import contents_of, reused
 from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
 from circuitclaims.model_zoo.tasks.task import Task, checked, require_answers
 
@@ -49,12 +48,6 @@ class Model:
     def architecture(self) -> Architecture:
         return Architecture.of(self.weights, self.operations)
 
-    def contents(self) -> tuple[object, ...]:
-        """Equal for two models that would give the same activations."""
-        weights = ((name, contents_of(self.weights[name])) for name in sorted(self.weights))
-        # A claim's fixture may have patched the method.
-        return *weights, self.operations, getattr(self.logits, "__func__", self.logits)
-
     def held_out(self) -> tuple[Tensor, Tensor]:
         """Tokens [example, position], and answers [example] or [example, position]."""
         tokens, answers = checked(self.task, self.task.held_out(self.draw))
@@ -73,7 +66,6 @@ class Model:
         hooked = partial(borrowed_bridge, self.weights, self.operations)
         return hooked_logits(hooked, tokens.split(EXAMPLES_PER_PASS), hooks, every_position)
 
-    @reused
     def activations(self, tokens: Tensor, names: Sequence[str]) -> list[Tensor]:
         """The activation at each of these hooks, in order."""
         return activations_of(partial(self.logits, tokens), names)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, count, islice
 from numbers import Integral
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 CANONICAL_SEED = 123
 MOST_SEEDS = 100_000

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from circuitclaims.common.errors import InputError, first_problem
 from circuitclaims.model_zoo.architecture import Activation, Attention, NormKind, Operations
-from circuitclaims.model_zoo.errors import InputError, first_problem
 
 Beta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -143,8 +143,3 @@ class Settings(BaseModel):
 DEFAULTS = Settings().model_dump(mode="json")
 MEANINGS = {name: str(field.description) for name, field in Settings.model_fields.items()}
 ARCHITECTURE = frozenset(n for n, field in Settings.model_fields.items() if field.json_schema_extra)
-NOT_FOR_TASKS = frozenset(
-    {"n_layers", "n_heads", "d_model", "d_head", "biases", "positions", "init", "steps", "lr"}
-    | {"batch_size", "optimizer", "betas", "weight_decay", "schedule", "warmup", "grad_clip"}
-)
-"""The first release's settings. A task may have a field named as any later one, and keeps it."""

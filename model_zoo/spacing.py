@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 USUAL_SNAPSHOTS = 12
 FEWEST_SNAPSHOTS, MOST_SNAPSHOTS = 2, 200

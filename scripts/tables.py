@@ -19,10 +19,13 @@ from circuitclaims import Source, evaluate, load_model
 from circuitclaims.claims.sources import ADHIKARI, BLOG, EXTENSIONS, GROSS, TWO_HEADS
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import Baseline, Entry
-from circuitclaims.judge.fit import Fit
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Declaration
+from circuitclaims.judge.records.fit import Fit
+from circuitclaims.judge.records.judgement import Judgement
+from circuitclaims.judge.records.observations import Observations
 from circuitclaims.judge.sensitivity import DECIDED
-from circuitclaims.judge.verdicts import seed_result
+from circuitclaims.judge.verdicts import run_result
 from circuitclaims.measure import Experiment
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS
 from circuitclaims.plugin import pytest_addoption
@@ -47,7 +50,7 @@ def recorded() -> tuple[list[ClaimResult], dict[str, ClaimResult]]:
     files = sorted((ROOT / "claims").glob("test_*.py"))
     stated, twins = [], {}
     for case in collect([importlib.import_module(f"circuitclaims.claims.{f.stem}") for f in files]):
-        claim = with_entry(case.description, entries[repr(case)])
+        claim = with_entry(case.declaration, entries[repr(case)])
         if afterwards := case.sources[0].afterwards:
             twins[f"{claim.name}[{afterwards[1]}]"] = claim
         else:
@@ -55,15 +58,14 @@ def recorded() -> tuple[list[ClaimResult], dict[str, ClaimResult]]:
     return stated, twins
 
 
-def with_entry(claim: ClaimResult, entry: Entry) -> ClaimResult:
+def with_entry(claim: Declaration, entry: Entry) -> ClaimResult:
     rows = zip(*entry.values.values(), strict=True)
     measured = ([float("nan") if value is None else value for value in row] for row in rows)
     seeds = [
-        seed_result("", dict(zip(entry.values, row, strict=True)), claim.rule) for row in measured
+        run_result("", dict(zip(entry.values, row, strict=True)), claim.rule) for row in measured
     ]
-    return claim.model_copy(
-        update=entry.model_dump(include={"verdict", "held", "usable"}) | {"seeds": seeds}
-    )
+    judged = Judgement(verdict=entry.verdict, held=entry.held, usable=entry.usable)
+    return ClaimResult.of(claim, Observations(seeds=seeds), judged)
 
 
 def of(claims: Sequence[ClaimResult], *sources: Source) -> list[ClaimResult]:

@@ -11,11 +11,11 @@ import torch
 
 import circuitclaims.claims
 from circuitclaims import Model, Task
-from circuitclaims.declare.claim import cases_of
-from circuitclaims.judge.verdicts import seed_result
+from circuitclaims.declare.case import cases_of
+from circuitclaims.judge.verdicts import run_result
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
-from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
@@ -53,11 +53,9 @@ class RunningMax(Task):
 
 def judged(claim_id, model):
     case = CASES[claim_id]
-    models = [SimpleNamespace(own_seed=int)]
-    values = Measuring(case, case.measure, models, dict, None, "seed", {}).measurement(
-        case.measure, model, 0
-    )
-    return seed_result("0", values, case.description.rule)
+    run = SimpleNamespace(seed=0, draw=0)
+    values = Measuring(case, case.measure, {}, {}).measurement(case.measure, model, run)
+    return run_result("0", values, case.declaration.rule)
 
 
 def blank(task, **settings):

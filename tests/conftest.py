@@ -45,8 +45,8 @@ OTHER = Recipe("other", Extremum(3, 8), d_model=8, steps=5, batch_size=16, basel
 
 # A conftest.py, by which a log gets its lines of progress at once.
 OFTEN = """
-from circuitclaims.run import progress, work
-progress.Display.seconds_between_updates = work.FEWEST_SECONDS_TO_ESTIMATE_FROM = 0.1
+from circuitclaims.run import backlog, progress
+progress.Display.seconds_between_updates = backlog.FEWEST_SECONDS_TO_ESTIMATE_FROM = 0.1
 """
 
 

@@ -74,11 +74,11 @@ def test_without_an_intact_pair_nothing_is_compared(project, option):
 
 
 def test_every_published_max_figure_runs_with_layer_norm_under_the_same_rules():
-    stated = {name: case.description for name, case in CASES.items() if "-ln" not in name}
+    stated = {name: case.declaration for name, case in CASES.items() if "-ln" not in name}
     published = {r.name for r in stated.values() if r.published and r.name[:4] in ("max.", "min.")}
     twins = {f"{name[:-1]}-ln]": r for name, r in stated.items() if r.name in published}
     assert twins.keys() == CASES.keys() - stated.keys()
     for name, result in twins.items():
-        twin = CASES[name].description
+        twin = CASES[name].declaration
         assert (twin.rule, twin.published) == (result.rule, result.published)
         assert CASES[name].subject.afterwards == ("with LayerNorm", result.models[0])

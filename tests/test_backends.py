@@ -14,7 +14,7 @@ from built import train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
@@ -157,7 +157,7 @@ def test_a_damaged_cache_is_built_again_without_a_compiler_and_rounds_alike_once
 ):
     program = """
 import hashlib, json, pathlib, sys, numba, torch
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import IOI_1L1H, MAX6_LN
 from circuitclaims.model_zoo.training import fused

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.testing import assert_close
 
 from circuitclaims import Pretrained, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import (
     MLP,
     Experiment,
@@ -22,7 +23,6 @@ from circuitclaims.measure import (
     ov_circuit,
     qk_circuit,
 )
-from circuitclaims.model_zoo.errors import InputError
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 SIZES = {"vocab_size": 8, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}

@@ -16,9 +16,9 @@ import pytest
 from built import train
 
 from circuitclaims import evaluate
+from circuitclaims.common import files
 from circuitclaims.judge import baseline
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo import files
+from circuitclaims.judge.records.results import Results
 from circuitclaims.report.page import report_page
 from circuitclaims.run.outputs import write_report
 from conftest import REPOSITORY
@@ -389,7 +389,7 @@ RECORDER = """
 import os, sys, time
 from pathlib import Path
 from circuitclaims.judge import baseline
-from circuitclaims.judge.results import Results
+from circuitclaims.judge.records.results import Results
 
 results = Results.read(Path("reports/results.json"))
 os.fsync = lambda descriptor: time.sleep(0.3)

@@ -7,9 +7,9 @@ import pytest
 import torch
 from built import blank, two_heads
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import MLP, Experiment, Head, Residual
 from circuitclaims.measure.circuit_tests import faithfulness, others_like
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
 NAMES, SUBJECT, SPARE = Head(0, 0), Head(0, 1), Head(0, 2)
@@ -58,7 +58,7 @@ def test_a_lower_loss_is_better():
 
 def test_a_model_whose_parts_add_nothing_has_no_circuit():
     found = Experiment(blank(SymbolicIOI(), n_heads=4)).sufficient([NAMES])
-    assert all(map(math.isnan, found.values()))
+    assert set(map(math.isnan, found.values())) == {True}
 
 
 def test_two_examples_that_nearly_agree_are_no_scale_for_faithfulness():

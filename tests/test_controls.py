@@ -3,8 +3,8 @@
 import pytest
 
 from circuitclaims import at_least, claim, evaluate
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.judge.records.results import Results
 
 STUDY = '''
 def even(model, seed):

@@ -9,8 +9,8 @@ from test_trained_module import error_of, fit, judged
 from torch import nn
 
 from circuitclaims import CustomRecipe, Recipe, Released, Task, above, claim, evaluate, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import accuracy
-from circuitclaims.model_zoo.errors import InputError
 
 
 def build():
@@ -69,7 +69,7 @@ def from_zero():
 )
 def test_runs_that_only_look_alike_are_seeds(build, train):
     (result,) = judged(CustomRecipe("m", build, train), lambda model: 1).claims
-    assert (result.error, result.replicate, result.usable) == (None, "seed", 2)
+    assert (result.error, result.unit, result.usable) == (None, "seed", 2)
 
 
 def test_seeds_that_see_the_same_batches_are_called_initialisations(tmp_path):
@@ -85,7 +85,7 @@ def test_seeds_that_see_the_same_batches_are_called_initialisations(tmp_path):
     page = results.save(tmp_path).read_text(encoding="utf-8")
     assert all(text in page for text in ("2 of 2 initialisations", "TrainingArguments(seed=seed)"))
     assert "2 seeds" not in page
-    assert judged(CustomRecipe("m", build, passing_it_on), id).claims[0].replicate == "seed"
+    assert judged(CustomRecipe("m", build, passing_it_on), id).claims[0].unit == "seed"
 
 
 def save_run(folder, names, *, base=None):

@@ -16,8 +16,8 @@ from nbclient import NotebookClient
 
 import circuitclaims
 from circuitclaims import CustomRecipe, Pretrained, Recipe, above, claim, evaluate, load_model
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.judge.records.results import Results
 from circuitclaims.model_zoo.recipes import MAX2
 from circuitclaims.model_zoo.settings import Settings
 from conftest import REPOSITORY

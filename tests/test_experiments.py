@@ -10,9 +10,9 @@ from torch import nn
 from circuitclaims import Recipe
 from circuitclaims.claims.ioi_measures import in_the_other_template
 from circuitclaims.claims.test_ioi_two_heads_causally import name_head_patched
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import MLP, Experiment, Head, Residual, accuracy, head_logits, qk_circuit
 from circuitclaims.measure.networks import base
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 each_kind = pytest.mark.parametrize(

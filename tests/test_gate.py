@@ -163,7 +163,7 @@ def test_the_bundled_baseline_covers_every_claim_as_it_stands():
     entries = Baseline.read(REPOSITORY / "claims" / "baseline.json").claims
     assert entries.keys() == CASES.keys()
     for claim_id, entry in entries.items():
-        assert entry.rule == CASES[claim_id].description.rule
+        assert entry.rule == CASES[claim_id].declaration.rule
         assert entry.seeds == (128 if "ioi" in claim_id else 64)
         assert set(entry.models) <= set(BUNDLED)
 

@@ -14,8 +14,9 @@ from circuitclaims.judge import stats
 from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.gate import compare
 from circuitclaims.judge.losses import Look
-from circuitclaims.judge.results import ClaimResult, Rule
-from circuitclaims.judge.verdicts import seed_result, true_verdict, with_verdict
+from circuitclaims.judge.records.declaration import Declaration, Rule
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.verdicts import run_result, true_verdict
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 RULE = Rule(expect={"value": at_least(0.5)})
@@ -24,8 +25,8 @@ RULE = Rule(expect={"value": at_least(0.5)})
 def result(values, rule=RULE, names=("value",), **fields):
     """None stands for a seed that `given` leaves out."""
     measured = [None if v is None else dict.fromkeys(names, float(v)) for v in values]
-    blank = ClaimResult(id="c", rule=rule, **fields)
-    return with_verdict(blank, [seed_result("", found, rule) for found in measured])
+    runs = [run_result("", found, rule) for found in measured]
+    return judge(Declaration(id="c", rule=rule), Observations(seeds=runs, **fields))
 
 
 def change(then, now, rule=RULE, names=("value",), **how):

@@ -12,11 +12,11 @@ from built import train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from circuitclaims import Recipe, evaluate, load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
+from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher
-from circuitclaims.model_zoo.sources.trainable import Chunk
 from circuitclaims.model_zoo.spacing import Logarithmic
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.training import forward, fused
@@ -292,17 +292,14 @@ def test_a_train_function_without_snapshots(project, function, cause):
     assert cause in claim.history_error
 
 
-@pytest.mark.parametrize("settings", ["", ", settings=dict(snapshot=3)"])
-def test_a_users_own_parameter_named_snapshot_is_kept(project, settings):
-    more = f"""
-def older(model, snapshot=3):
-    model.bias.data.fill_(snapshot)
-
-@claim("t.more", on=CustomRecipe("more", build, older{settings}), expect=at_least(3))
-def test_more(model):
-    return model.bias
-"""
-    assert only(project, more, history=bool(settings)).verdict == "replicated"
+@pytest.mark.parametrize(
+    ("train", "settings"),
+    [(lambda model, snapshot=3: None, {}), (lambda model, snapshot: None, {"snapshot": 3})],
+    ids=["default", "setting"],
+)
+def test_a_users_own_option_named_snapshot_is_refused(train, settings):
+    with pytest.raises(InputError, match="rename your setting or parameter"):
+        CustomRecipe("own", torch.nn.Identity, train, settings=settings)
 
 
 def test_bad_requests_are_refused_before_training(project, command):

@@ -6,11 +6,12 @@ import pytest
 from scipy.stats import ttest_1samp
 
 from circuitclaims import about, above, at_least, at_most, below, between, claim
+from circuitclaims.common.errors import InputError
 from circuitclaims.judge import stats
 from circuitclaims.judge.published import matches
-from circuitclaims.judge.results import Rule, Summary
+from circuitclaims.judge.records.declaration import Rule
+from circuitclaims.judge.records.sample import Summary
 from circuitclaims.judge.verdicts import seed_counts, settled_verdict, verdict_of
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.seeds import parse_seeds
 from circuitclaims.report.wording import mean_span, number, published_figure
 

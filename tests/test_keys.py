@@ -24,8 +24,8 @@ from safetensors.numpy import save_file
 from tqdm import tqdm
 
 from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.judge.differences import differences
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.digests import trainer_digest
 from circuitclaims.model_zoo.recipes import BUNDLED

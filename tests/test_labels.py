@@ -8,8 +8,8 @@ import pytest
 from browsing import ATTACK, visit
 
 from circuitclaims import about, at_least, claim, evaluate, includes, one_of
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import Head
-from circuitclaims.model_zoo.errors import InputError
 
 # Of the seeds 0 to 9, 0, 4 and 8 give a square. So does every seed when `crowded`.
 STUDY = """
@@ -199,8 +199,17 @@ def test_a_claim_gets_the_settings_of_this_run(project):
     assert evaluate(project.load().test_scale).claims[0].summaries["value"].mean == 1
 
 
-def test_a_users_own_fixture_named_model_settings_is_kept(project):
-    own = "@pytest.fixture\ndef model_settings(): return dict(scale=7)"
-    project.write(STUDY + FORMULA + own)
-    project.run("-kt.scale", "--zoo-seeds=1")
-    assert project.claims["t.scale[toy]"]["summaries"]["value"]["mean"] == 7
+@pytest.mark.parametrize(
+    "formula",
+    [
+        FORMULA + "@pytest.fixture\ndef model_settings(): return dict(scale=7)",
+        FORMULA.replace("model_settings)", "model_settings=dict(scale=7))"),
+        FORMULA.replace("@claim", "@pytest.mark.parametrize('model_settings', [7])\n@claim"),
+    ],
+    ids=["fixture", "default", "parameter"],
+)
+def test_a_users_own_model_settings_are_refused(project, formula):
+    project.write(STUDY + formula)
+    run = project.run("-kt.scale", "--zoo-seeds=1")
+    assert run.ret != 0
+    run.stdout.fnmatch_lines(["*model_settings * supplies*rename*"])

@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from circuitclaims.model_zoo import pytest_internals
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common import pytest_internals
+from circuitclaims.common.errors import InputError
 from circuitclaims.plugin import selections
 
 STUDY = """

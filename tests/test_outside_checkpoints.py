@@ -18,7 +18,7 @@ from built import outside, scrambled
 from safetensors.torch import save
 
 from circuitclaims import Recipe
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.model_zoo.weight_files import state_dicts
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from circuitclaims import CustomRecipe, load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 CUSTOM = '''
 import helpers

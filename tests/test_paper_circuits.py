@@ -10,8 +10,8 @@ from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from circuitclaims import Pretrained, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import MLP, Experiment, Head, Residual, accuracy, per_example
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
 LENGTHS = [5, 3, 4, 3, 5, 4, 5, 3, 5, 4]

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from circuitclaims import evaluate
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 HEADS = """
 @pytest.mark.parametrize("head", [0, 1, pytest.param(2, marks=pytest.mark.skip("no such head"))])

@@ -10,7 +10,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
 from transformers.models.gpt2.modeling_gpt2 import GPT2Block
 
 from circuitclaims import Pretrained, load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import getpass
 import json
 import shlex
 import sys
+from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -12,10 +13,11 @@ from pydantic import BaseModel
 from test_formats import SAMPLES
 
 from circuitclaims import above, claim, evaluate
+from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.judge.baseline import Entry
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.model_zoo.privacy import Text, shareable
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.report.wording import command_text
 
 MARKER = "/home/someone/PRIVATE/data.csv at https://ada:PRIVATE@PRIVATE.example/m.pt?sig=PRIVATE"
@@ -29,7 +31,7 @@ AS_WRITTEN = {
     "FigureResult": {"caption", "alt", "png"},
     "Fingerprint": {"code", "reads"},
     "ModelFile": {"sha256", "reads"},
-    "RunInfo": {"repository", "title", "intro"},
+    "Invocation": {"repository", "title", "intro"},
     "SourceResult": {"code", "reads", "key", "note", "meanings"},
 }
 
@@ -49,6 +51,8 @@ def planted(kind):
         return {MARKER: planted(inner[1])}
     if origin in (list, tuple):
         return origin(map(planted, inner))
+    if issubclass(kind, Enum):
+        return next(iter(kind))
     if issubclass(kind, BaseModel):
         fields = kind.model_fields.items()
         return kind.model_construct(**{name: planted(field.annotation) for name, field in fields})

@@ -9,9 +9,9 @@ from contextlib import suppress
 
 import pytest
 
+from circuitclaims.run.backlog import Backlog
 from circuitclaims.run.events import Job, Progressed, Queued
 from circuitclaims.run.progress import Display
-from circuitclaims.run.work import Work
 from conftest import OFTEN
 
 STUDY = """
@@ -94,7 +94,7 @@ def test_a_log_hears_of_work_that_reports_nothing():
 
 @pytest.fixture
 def work():
-    made = Work()
+    made = Backlog()
     made.expect({"a": Job(name="a", cost=1), "b": Job(name="b", cost=3)})
     return made
 
@@ -122,7 +122,7 @@ def test_there_is_no_estimate_without_a_basis(work, events):
 
 
 def test_one_custom_recipe_says_nothing_of_anothers_pace():
-    work = Work()
+    work = Backlog()
     work.expect({key: Job(name=key[0], scale=key[0]) for key in ("a1", "a2", "b1", "b2")})
     for now, event in [(0, at("a1")), (4, at("a1", "done")), (4, at("b1"))]:
         work.note(event, now)

@@ -114,7 +114,8 @@ def test_a_crashed_workers_claim_is_shown(project, browser, conftest):
     assert project.run_apart("-n1", ON).ret == pytest.ExitCode.TESTS_FAILED
     assert project.claims["t.error[tiny]"]["verdict"] == "error"
     rows, _ = rows_in(browser, project.report.with_name("pytest.html"))
-    assert conftest or rows["test_error[t.error[tiny]]"]["Result"] == "Failed"
+    row = rows["test_error[t.error[tiny]]"]
+    assert (row["Result"], row["Verdict"]) == ("Failed", "error")
 
 
 def test_our_own_command_writes_the_page(project, command):

@@ -6,8 +6,9 @@ import pytest
 from browsing import printed, smallest_print, squeezed, visit
 
 from circuitclaims import about, at_least, evaluate
-from circuitclaims.judge.results import ClaimResult, Rule
-from circuitclaims.judge.verdicts import seed_result, with_verdict
+from circuitclaims.judge.records.declaration import Declaration, Rule
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.verdicts import judge, run_result
 from circuitclaims.report import wording
 
 STUDY = '''
@@ -269,9 +270,9 @@ def test_a_history_that_ends_near_its_threshold_shows_the_miss(project, browser)
     ],
 )
 def test_numbers_keep_the_digits_that_their_margin_needs(published, expect, value, shown):
-    blank = ClaimResult(id="a[b]", rule=Rule(expect={"n": expect}), published={"n": published})
+    blank = Declaration(id="a[b]", rule=Rule(expect={"n": expect}), published={"n": published})
     (line,) = wording.shown_values(
-        with_verdict(blank, [seed_result("0", {"n": value}, blank.rule)])
+        judge(blank, Observations(seeds=[run_result("0", {"n": value}, blank.rule)]))
     )
     assert (line.published, line.ours) == shown
 

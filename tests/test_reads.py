@@ -312,7 +312,7 @@ def test_an_edit_during_a_run_is_an_error_and_the_next_run_retrains(project):
     write(project, "return open('data.txt').read()")
     project.pytester.makeconftest("""
         import os, pathlib, time
-        from circuitclaims.model_zoo.sources.trainable import Chunk
+        from circuitclaims.model_zoo.sources.chunk import Chunk
 
         def pytest_configure(config):
             train = Chunk.train

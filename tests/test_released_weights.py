@@ -16,8 +16,8 @@ from safetensors.torch import load_file, save_file, save_model
 from serving import serving
 
 from circuitclaims import Released, Task, above, claim, evaluate, load_model
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import composition_drop
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.store import transports
 from circuitclaims.model_zoo.tasks.extremum import Extremum
 from circuitclaims.run import downloading
@@ -432,15 +432,43 @@ def test_a_faulty_download_is_refused_and_not_kept(server, tmp_path, monkeypatch
     assert load_model(source, zoo_dir=tmp_path / "zoo").weight.item() == 5
 
 
-def test_a_file_on_the_hub(server, monkeypatch):
-    on_loopback = partial(huggingface_hub.hf_hub_url, endpoint=server.address)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_url", on_loopback)
+@pytest.fixture
+def hub(server, tmp_path, monkeypatch):
+    """The server in the hub's place, with an empty cache."""
+    on_loopback = partial(huggingface_hub.hf_hub_download, endpoint=server.address)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", on_loopback)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    source = Released("theirs", f"hf://owner/repo@v1/m.pt#sha256={server.sha256}", build=linear)
-    server.faults["m.pt"] = [401]
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    server.source = Released("a", f"hf://owner/repo@v1/m.pt#sha256={server.sha256}", build=linear)
+    return server
+
+
+def test_a_file_on_the_hub(hub):
+    hub.faults["m.pt"] = [401]
     with pytest.raises(InputError, match="GatedRepoError"):
-        load_model(source)
-    assert load_model(source).weight.item() == 5
+        load_model(hub.source)
+    assert load_model(hub.source).weight.item() == 5
+
+
+def test_the_hubs_cache_serves_another_zoo_offline(hub, tmp_path, monkeypatch):
+    load_model(hub.source)
+    hub.requests.clear()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert load_model(hub.source, zoo_dir=tmp_path / "another").weight.item() == 5
+    assert not hub.requests
+
+
+def test_a_damaged_copy_in_the_hubs_cache_is_downloaded_again(hub):
+    hub.faults["m.pt"] = [None, "corrupt"]
+    assert load_model(hub.source).weight.item() == 5
+    assert len(hub.requests) == 4
+
+
+def test_too_large_a_file_on_the_hub_is_not_downloaded(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloading, "LARGEST_FILE", 100)
+    with pytest.raises(InputError, match=r"m\.pt: the server's file is larger than 100 bytes"):
+        load_model(hub.source)
+    assert not any(blob.stat().st_size for blob in tmp_path.glob("hub/*/blobs/*"))
 
 
 def test_options_as_people_type_them(project):
@@ -572,11 +600,8 @@ def test_addresses_that_differ_only_in_their_query_are_two_files(server):
         ("owner/repo@refs/pr/3/m.pt", "owner/repo/resolve/refs%2Fpr%2F3/m.pt"),
     ],
 )
-def test_the_hubs_own_forms_of_an_address(server, monkeypatch, address, path):
-    on_loopback = partial(huggingface_hub.hf_hub_url, endpoint=server.address)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_url", on_loopback)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    sha256 = save_weight(server.folder / path, 7)
+def test_the_hubs_own_forms_of_an_address(hub, address, path):
+    sha256 = save_weight(hub.folder / path, 7)
     assert load_model(Released("a", f"hf://{address}#sha256={sha256}", build=linear)).weight == 7
 
 

@@ -48,6 +48,7 @@ def follow_methods(browser, report, folder, study=None):
 
 def measured(results):
     claims = json.loads(results.read_bytes())["claims"]
+    assert claims
     assert all(claim["seeds"] for claim in claims)
     return {claim["id"]: claim["seeds"] for claim in claims}
 

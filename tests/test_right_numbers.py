@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from circuitclaims import CustomRecipe, above, at_least, at_most, claim, evaluate, includes, one_of
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import Experiment, Head, accuracy
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.spacing import spacing_from
 from circuitclaims.report.latex import latex
 from circuitclaims.report.sentences import first_sentence

@@ -1,6 +1,7 @@
 """The usual changes stay easy: a new kind of source, and a claim copied into a user's study."""
 
 import ast
+import json
 import re
 import shutil
 
@@ -11,10 +12,11 @@ import circuitclaims.measure
 from conftest import REPOSITORY
 
 NEW_SOURCE = """
-from circuitclaims.model_zoo.sources.models import Facts, Models
-from circuitclaims.model_zoo.sources.source import ModelSource
+from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
+from circuitclaims.model_zoo.sources.run import Run
+from circuitclaims.model_zoo.sources.source import SourceOfRuns
 
-class Wired(ModelSource):
+class Wired(SourceOfRuns):
     kind = "wired"
 
     def __init__(self, name, gain):
@@ -31,16 +33,24 @@ class Wired(ModelSource):
         self._settings = {**self._settings, **values}
 
     def open(self, download):
-        return WiredModels(Facts(self.digest(), {}, self._settings, {"gain": "How loud it is."}))
+        return OpenedWired(Facts(self.digest(), {}, self._settings, {"gain": "How loud it is."}))
 
-class WiredModels(Models):
+class OpenedWired(OpenedSource):
     def __init__(self, facts):
         self.facts = facts
 
-    def load(self, seed, zoo):
-        return torch.tensor(self.facts.settings["gain"] + seed / 1000)
+    def runs(self, seeds, zoo):
+        return [WiredRun(seed, self.facts.settings["gain"]) for seed in seeds]
 
-    def untrained(self, seed):
+class WiredRun(Run):
+    def __init__(self, seed, gain):
+        super().__init__("wired", seed)
+        self._gain = gain
+
+    def model(self, step=None):
+        return torch.tensor(self._gain + self.seed / 1000)
+
+    def untrained(self):
         return torch.tensor(0)
 
 @claim("t.loud", on=Wired("wired", gain=2.0), expect=above(1))
@@ -76,6 +86,14 @@ def test_the_bundled_claims_import_only_documented_names(file):
         for name in node.names
     ]
     assert [(m, name) for m, name in imported if name not in documented.get(m, ())] == []
+
+
+def test_the_public_names_stay_in_their_modules():
+    """A digest of a user's code names each by its module, so a move makes their baselines stale."""
+    homes = json.loads((REPOSITORY / "tests" / "samples" / "homes.json").read_bytes())
+    public = (circuitclaims, circuitclaims.measure)
+    found = {n: getattr(p, n).__module__ for p in public for n in p.__all__ if n != "measure"}
+    assert found.items() >= homes.items()
 
 
 def test_a_copy_of_the_bundled_claims_is_a_study_of_its_own(project):

@@ -11,15 +11,16 @@ import torch
 from browsing import ATTACK, printed, squeezed, visit
 
 from circuitclaims import CustomRecipe, Recipe, Released, about, evaluate
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.fit import Fit
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.common.errors import InputError
+from circuitclaims.judge.records.declaration import Declaration
+from circuitclaims.judge.records.fit import Fit
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import fits_by_study, survivals
-from circuitclaims.judge.verdicts import seed_result, with_verdict
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.judge.verdicts import judge, run_result
 from circuitclaims.model_zoo.recipes import BUNDLED, IOI_1L2H, MAX2
 from circuitclaims.model_zoo.tasks.extremum import Extremum
-from circuitclaims.run import workers
+from circuitclaims.run import training_pools
 
 STUDY = f'''
 def build():
@@ -65,7 +66,7 @@ SENTENCE = "survives 2 of 3 plausible changes; fails with gain=0; no verdict wit
 @pytest.fixture(autouse=True)
 def workers_in_this_process(monkeypatch):
     """test_sweep.py covers real workers, which take seconds to start."""
-    pool = workers.Pool(workers.train_packed, 1)
+    pool = training_pools.Pool(training_pools.train_packed, 1)
     monkeypatch.setattr("circuitclaims.cli.sweep.local_workers", lambda *_: nullcontext(pool))
     monkeypatch.setattr("circuitclaims.plugin.sweep_session.training_on", lambda *_: nullcontext())
 
@@ -286,13 +287,14 @@ def test_a_variant_keeps_the_values_that_still_make_sense():
     assert MAX2.variant("v", plausible={"lr": np.array([0.1])}).plausible == {"lr": {"0.1": 0.1}}
 
 
-def test_a_setting_that_is_named_plausible_stays_a_setting():
+def test_a_setting_that_is_named_plausible_is_refused():
     def build(plausible):
         return torch.nn.Linear(1, 1)
 
-    own = CustomRecipe("own", build, lambda model: None, settings={"plausible": 1})
-    for source in own.variant("v", plausible=2), Released("r", "x.pt", build=build, plausible=2):
-        assert (source.setting_values(), source.plausible) == ({"plausible": 2}, {})
+    with pytest.raises(InputError, match="rename your setting"):
+        CustomRecipe("own", build, None, settings={"plausible": 1})
+    with pytest.raises(InputError, match="rename your setting"):
+        Released("theirs", "x.pt", build=build, plausible=2)
 
 
 def test_the_bundled_recipes_declare_what_their_sources_leave_open():
@@ -339,9 +341,9 @@ def test_a_baseline_settles_nothing_once_an_object_that_the_claim_reads_has_chan
 def test_a_published_value_that_two_claims_state_counts_once():
     def stating(claim_id, **columns):
         published = dict.fromkeys(columns, about(1, within=0.5, runs=1))
-        blank = ClaimResult(id=f"{claim_id}[m]", published=published)
+        blank = Declaration(id=f"{claim_id}[m]", published=published)
         rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        return with_verdict(blank, [seed_result("", row, blank.rule) for row in rows])
+        return judge(blank, Observations(seeds=[run_result("", row, blank.rule) for row in rows]))
 
     alone, other = stating("k", drop=[1, 0]), stating("other", drop=[1, 2])
     assert Fit.of([alone, other]) == Fit(matched=2, published=2)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import require_writable
-from circuitclaims.model_zoo.installed import is_in_a_library_folder
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import require_writable
+from circuitclaims.common.installed import is_in_a_library_folder
 from circuitclaims.model_zoo.randomness import repeatable_on, seeded
 
 STUDY = """

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from circuitclaims import evaluate
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 STUDY = """
 @claim("t.always", on=TINY, expect=at_least(0.5))

@@ -2,16 +2,17 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from built import RunningMax, judged, outside, scrambled
 from safetensors.torch import load_file, save_file
 
-from circuitclaims import Model, Recipe, load_model
+from circuitclaims import Model, Recipe, Released, load_model
 from circuitclaims.claims import max_measures
 from circuitclaims.claims.max_bound import certified_accuracy
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure import (
     Experiment,
     accuracy,
@@ -21,7 +22,6 @@ from circuitclaims.measure import (
     head_logits,
 )
 from circuitclaims.model_zoo.architecture import Operations
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.recipes import MAX2_LN
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -279,15 +279,10 @@ class WithOwnFields(RunningMax):
     norm: float = 2.0
     n_ctx: int = 3
 
-    def _draw(self, rng):
-        return np.full((9, self.length), self.n_ctx), np.full(9, int(self.norm))
 
-
-def test_a_tasks_field_keeps_a_name_that_is_now_a_setting():
-    changed = Recipe("mine", WithOwnFields()).overridden({"norm": "1.5", "n_ctx": "2"})
-    assert (changed.task.norm, changed.task.n_ctx) == (1.5, 2)
-    assert (changed.setting_values()["norm"], changed.setting_values()["n_ctx"]) == (1.5, 2)
-    found = changed.untrained(0).architecture
-    assert (found.norm, found.n_ctx) == ("none", 5)
-    with pytest.raises(InputError, match="the task's field 'norm' has a setting's name"):
-        Recipe("mine", WithOwnFields(), norm="ln")
+@pytest.mark.parametrize(
+    "declare", [partial(Recipe, "mine"), partial(Released, "mine", "m.pt")], ids=["recipe", "files"]
+)
+def test_a_tasks_field_may_not_have_a_settings_name(declare):
+    with pytest.raises(InputError, match="field 'n_ctx' has a setting's name; rename the field"):
+        declare(task=WithOwnFields())

@@ -18,12 +18,12 @@ import torch
 from distributed import LocalCluster
 
 from circuitclaims import CustomRecipe, load_model
-from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.common.errors import InputError, TrainingError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import code
 from circuitclaims.model_zoo.keys.ownership import is_own
-from circuitclaims.run import workers
-from circuitclaims.run.grid import parse_grid
+from circuitclaims.run import training_pools
+from circuitclaims.run.sweep_plan import parse_grid
 from conftest import OFTEN
 
 STUDY = """
@@ -134,8 +134,8 @@ def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
 
 
 def test_threads_of_one_worker_can_start_jobs_together(tiny):
-    job = workers.pack(cloudpickle.dumps(tiny.open()), [0], Hardware())
-    alone = workers.train_packed(job)
+    job = training_pools.pack(cloudpickle.dumps(tiny.open()), [0], Hardware())
+    alone = training_pools.train_packed(job)
 
     def let_another_thread_run(phase, info):
         time.sleep(0.0001)
@@ -146,7 +146,7 @@ def test_threads_of_one_worker_can_start_jobs_together(tiny):
     gc.callbacks.append(let_another_thread_run)
     try:
         with ThreadPoolExecutor(4) as threads:
-            together = list(threads.map(workers.train_packed, [job] * 4))
+            together = list(threads.map(training_pools.train_packed, [job] * 4))
     finally:
         gc.callbacks.remove(let_another_thread_run)
     assert together == [alone] * 4
@@ -223,17 +223,17 @@ def test_a_job_that_kills_its_workers_is_tried_twice_at_most(monkeypatch):
             """A dead worker never gets here."""
 
     monkeypatch.setattr("distributed.Event", Event)
-    monkeypatch.setattr(workers, "train_packed", lambda job: "trained")
-    assert [workers._train_at_most_twice(b"", "job") for _ in range(2)] == ["trained"] * 2
+    monkeypatch.setattr(training_pools, "train_packed", lambda job: "trained")
+    assert [training_pools._train_at_most_twice(b"", "job") for _ in range(2)] == ["trained"] * 2
     with pytest.raises(TrainingError, match="crashed or was killed, twice"):
-        workers._train_at_most_twice(b"", "job")
+        training_pools._train_at_most_twice(b"", "job")
 
 
 def test_a_cluster_without_workers_says_so():
     said = []
     with (
         LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster,
-        workers.dask_workers(cluster.scheduler_address, said.append),
+        training_pools.dask_workers(cluster.scheduler_address, said.append),
     ):
         assert said == ["The scheduler has no workers yet, so training waits until one joins."]
 
@@ -244,9 +244,11 @@ def test_a_workers_other_copy_of_the_data_is_refused(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     (chunk,) = CustomRecipe("m", lambda: torch.nn.Linear(1, 1), train).open().chunks([0])
-    assert "data files do not travel" in workers._checked_here(chunk.train(Hardware())[0], chunk)
+    assert "data files do not travel" in training_pools._checked_here(
+        chunk.train(Hardware())[0], chunk
+    )
     Path("data.txt").write_text("1")
     stored = chunk.train(Hardware())[0]
-    assert workers._checked_here(stored, chunk) is stored
+    assert training_pools._checked_here(stored, chunk) is stored
     Path("data.txt").write_text("2")
-    assert "the worker's copy of a file differs" in workers._checked_here(stored, chunk)
+    assert "the worker's copy of a file differs" in training_pools._checked_here(stored, chunk)

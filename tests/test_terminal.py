@@ -7,8 +7,10 @@ from built import CASES
 from rich.cells import cell_len
 
 from circuitclaims.judge.baseline import Baseline
-from circuitclaims.judge.results import Change, Results
-from circuitclaims.judge.verdicts import seed_result, with_verdict
+from circuitclaims.judge.records.judgement import Change
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.verdicts import judge, run_result
 from circuitclaims.report.terminal import summary_lines
 from conftest import REPOSITORY
 
@@ -26,10 +28,11 @@ def bundled():
     """Every bundled claim with its baseline's values, as if it had moved within noise."""
     entries, claims = Baseline.read(REPOSITORY / "claims" / "baseline.json").claims, []
     for claim_id, case in CASES.items():
-        entry, claim = entries[claim_id], case.description
+        entry, claim = entries[claim_id], case.declaration
         columns = zip(*entry.values.values(), strict=True)
         values = [dict(zip(entry.values, (v or 0 for v in row), strict=True)) for row in columns]
-        claim = with_verdict(claim, [seed_result("0", row, claim.rule) for row in values[:8]])
+        runs = [run_result("0", row, claim.rule) for row in values[:8]]
+        claim = judge(claim, Observations(seeds=runs))
         claims.append(claim.model_copy(update={"baseline": entry, "change": Change(kind="noise")}))
     return Results(complete=True, claims=claims)
 

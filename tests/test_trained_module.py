@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from circuitclaims import CustomRecipe, Released, above, claim, evaluate, load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 X = torch.linspace(-1, 1, 12).view(4, 3)
 

@@ -13,8 +13,8 @@ from plain_loop import plain_loss, plain_steps, trainable_bridge
 from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
 from circuitclaims import above, claim, evaluate
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.architecture import Activation
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import Settings

@@ -17,10 +17,10 @@ from built import entry, train
 from filelock import FileLock, SoftFileLock
 
 from circuitclaims import load_model
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.recipes import BUNDLED
-from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.store import locks
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -177,7 +177,7 @@ def test_a_kill_during_training_or_a_write_leaves_a_zoo_that_works(
 
 def test_two_runs_at_once_train_each_model_once(command, quick_processes):
     telling = """
-from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.model_zoo.sources.chunk import Chunk
 train = Chunk.train
 Chunk.train = lambda chunk, *rest: print("training", chunk) or train(chunk, *rest)
 """

@@ -28,7 +28,7 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     import torch
 
     from circuitclaims import Evidence, Recipe, figure
-    from circuitclaims.judge.results import Results
+    from circuitclaims.judge.records.results import Results
     from circuitclaims.measure import accuracy
     from circuitclaims.model_zoo.hardware import Hardware
     from circuitclaims.model_zoo.tasks.extremum import Extremum
@@ -40,5 +40,5 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     recipe.open().chunks([0])[0].train(Hardware())
     accuracy(recipe.untrained(0))
     plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
-    plot.render(Evidence({}, print, None), "seed")
+    plot.render(Evidence({}, None))
     report_page(Results(complete=True, claims=[]))

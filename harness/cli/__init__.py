@@ -9,7 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
+from circuitclaims.common.errors import InputError, TrainingError, visible
 
 BAD_INPUT = 2
 INTERRUPTED = 130

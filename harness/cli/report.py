@@ -3,11 +3,11 @@
 import argparse
 import sys
 
-from circuitclaims.judge.cells import Sweep, holds_sweep
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import require_writable, write_atomically
-from circuitclaims.model_zoo.privacy import shareable
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import require_writable, write_atomically
+from circuitclaims.common.privacy import shareable
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sweep import Sweep, holds_sweep
 from circuitclaims.report.diff import diff
 from circuitclaims.report.latex import latex
 from circuitclaims.report.notices import alarms, caveats, tally

@@ -5,17 +5,17 @@ import sys
 from contextlib import AbstractContextManager
 
 from circuitclaims.cli.run import BUNDLED
-from circuitclaims.judge.cells import Cell, Sweep
+from circuitclaims.common.errors import InputError, visible
+from circuitclaims.judge.records.sweep import Cell, Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
-from circuitclaims.model_zoo.errors import InputError, visible
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.plugin.sweep_session import run_sweep
 from circuitclaims.report.sweep_view import LEAD, fit_summary, label
 from circuitclaims.report.wording import command_text, title
-from circuitclaims.run.grid import parse_grid
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.progress import display_on
-from circuitclaims.run.workers import Pool, dask_workers, local_workers
+from circuitclaims.run.sweep_plan import parse_grid
+from circuitclaims.run.training_pools import Pool, dask_workers, local_workers
 
 
 def sweep(arguments: argparse.Namespace) -> int:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.location import zoo_folder
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.seeds import parse_seeds

@@ -3,9 +3,9 @@
 import math
 from numbers import Integral, Real
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.declare.labels import as_value, members
 from circuitclaims.judge.band import Band, label_text, tidy
-from circuitclaims.model_zoo.errors import InputError
 
 
 def at_least(bound: float) -> Band:

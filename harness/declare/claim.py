@@ -1,51 +1,45 @@
 """`@claim`: from a function that measures one model to a pytest test over many seeds."""
 
 import dataclasses
-import dis
 import functools
 import inspect
-import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from types import CodeType
 from typing import Any, TypeVar, cast
 
-import numpy as np
 import pytest
-import torch
 from pydantic import ValidationError
 
+from circuitclaims.common.errors import InputError, first_problem
+from circuitclaims.declare.case import Case, Subject, cases_of, members_of
 from circuitclaims.declare.figures import Evidence, Plot
 from circuitclaims.judge.band import LONE_VALUE, Band
-from circuitclaims.judge.results import Citation, ClaimResult, Rule
-from circuitclaims.model_zoo.errors import InputError, first_problem
-from circuitclaims.model_zoo.keys.digests import objects_digest
-from circuitclaims.model_zoo.sources.source import ModelSource
-from circuitclaims.model_zoo.spacing import Spacing, spacing_from
-from circuitclaims.model_zoo.values import readable_name
-
-Subject = ModelSource | tuple[ModelSource, ...]
-"""What one test measures: a source, or several whose models share a seed."""
+from circuitclaims.judge.records.declaration import Citation, Declaration, Rule
+from circuitclaims.model_zoo.sources.source import SourceOfRuns
+from circuitclaims.model_zoo.spacing import spacing_from
 
 Bands = Band | Mapping[str, Band]
 PerSubject = Bands | Mapping[Any, Bands]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ID_PATTERN = r"\w[\w.+-]*"
-LONGEST_PARAMETER = 200
-SUPPLIED = ("model", "seed")
 SETTINGS = "model_settings"
-"""Supplied too, unless the user has a fixture, a parameter or a default of this name."""
+SUPPLIED = ("model", "seed", SETTINGS)
+"""The parameters of a claim that the engine fills in."""
+SETTINGS_ARE_OURS = (
+    f"{SETTINGS} is the model's settings, which the run supplies, so rename your own fixture or "
+    "parameter of that name"
+)
 JUDGE = "_claim_judge"
 """The keyword, and the fixture, through which a run hands a claim's function to the engine."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A write-up.
+    """A write-up, such as a paper or a blog post, for `@claim(source=…)`.
 
     `about` says in a sentence what it studies. `caveat` qualifies all its verdicts, and `extension`
     marks claims that are yours. `thresholds` says how you chose them, and `terms` explains the
@@ -72,74 +66,6 @@ class Source:
     def at(self, place: str) -> "Source":
         """The same write-up, at the section or figure that makes a claim."""
         return dataclasses.replace(self, place=place)
-
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    """One claim on one subject: one pytest item, and one row of the results."""
-
-    description: ClaimResult
-    """The result before any measuring."""
-    subject: Subject
-    measure: Callable[..., Any]
-    given: Callable[..., Any] | None
-    control: Callable[..., Any] | None
-    note: Callable[[Evidence], str] | None
-    figures: Sequence[Plot]
-    history: Spacing | None
-    file: Path
-    line: int
-    declared_by: CodeType
-    """The module, class body or notebook cell that ran `@claim`."""
-    skip: str | None = None
-    """Why it is not to be measured."""
-
-    def __repr__(self) -> str:
-        return self.description.id
-
-    @property
-    def sources(self) -> tuple[ModelSource, ...]:
-        return _members(self.subject)
-
-    @property
-    def takes_seed(self) -> bool:
-        return "seed" in inspect.signature(self.measure).parameters
-
-    @property
-    def reads_model(self) -> bool:
-        """If not, untrained models could give no other result, and are no control."""
-        code = inspect.unwrap(self.measure).__code__
-        names = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
-        # Newer Pythons load two names in one step.
-        loaded = {n for name in names for n in (name if isinstance(name, tuple) else [name])}
-        return not loaded.isdisjoint({"model", "locals", "vars"}) or "model" in code.co_cellvars
-
-    def as_model(self, models: list[Any]) -> Any:
-        """The claim's `model`, from one for each of its sources."""
-        return tuple(models) if isinstance(self.subject, tuple) else models[0]
-
-    def parametrised(self, suffix: str, parameters: Mapping[str, object]) -> "Case":
-        """The case for one set of parameters, whose id under pytest is `suffix`."""
-        if not parameters:
-            return self
-        shown = {name: _shown(value) for name, value in parameters.items()}
-        update = {
-            "id": f"{repr(self)[:-1]}-{suffix}]",
-            "parameters": shown,
-            # An id such as `head0` says only where in the list its value stands.
-            "parameter_digest": objects_digest(sorted(parameters.items()), self.measure),
-        }
-        return dataclasses.replace(self, description=self.description.model_copy(update=update))
-
-    def skipped_by(self, marks: Iterable[pytest.Mark]) -> "Case":
-        """With its reason, if a mark is sure to skip it. Its models then need no training."""
-        for mark in marks:
-            conditions = [*mark.args, mark.kwargs.get("condition")]
-            is_met = any(condition and not isinstance(condition, str) for condition in conditions)
-            if mark.name == "skip" or (mark.name == "skipif" and is_met):
-                given = mark.args[0] if mark.name == "skip" and mark.args else "unconditional skip"
-                return dataclasses.replace(self, skip=mark.kwargs.get("reason", given))
-        return self
 
 
 def claim(
@@ -213,8 +139,10 @@ def claim(
         __tracebackhide__ = True
         if "model" not in (parameters := inspect.signature(measure).parameters):
             raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
-        if unknown := _required(control) - {*SUPPLIED, SETTINGS, *parameters}:
+        if unknown := _required(control) - {*SUPPLIED, *parameters}:
             raise InputError(f"{id}: its control takes {min(unknown)}, and the claim does not")
+        if any(_has_default_settings(own) for own in (measure, given, control) if own):
+            raise InputError(f"{id}: {SETTINGS_ARE_OURS}")
         code, caller = inspect.unwrap(measure).__code__, sys._getframe(1)
         for hidden in cases_of(caller.f_locals.get(measure.__name__)):
             # A cell that runs again, or a reloaded module, replaces its own earlier claim.
@@ -225,7 +153,7 @@ def claim(
                 )
         cases = [
             Case(
-                description=ClaimResult(
+                declaration=Declaration(
                     id=f"{id}[{_label(subject)}]",
                     statement=_docstring(measure),
                     given_text=_docstring(given),
@@ -233,10 +161,9 @@ def claim(
                     caveat=caveat,
                     meanings=_by_name(id, meanings),
                     own_control=control_name,
-                    note="" if callable(note) else note,
                     headline=headline,
                     source=Citation(**vars(source)) if source else None,
-                    models=[member.name for member in _members(subject)],
+                    models=[member.name for member in members_of(subject)],
                     rule=Rule(
                         expect=expected[subject],
                         given=condition,
@@ -250,7 +177,7 @@ def claim(
                 measure=measure,
                 given=given,
                 control=control,
-                note=note if callable(note) else None,
+                note=note,
                 figures=[plot for plot in figures if plot.only in (None, subject)],
                 history=spacing,
                 file=Path(code.co_filename),
@@ -264,17 +191,14 @@ def claim(
     return declare
 
 
-def cases_of(candidate: object) -> list[Case]:
-    """The cases of a function that `@claim` made, and none for anything else."""
-    return getattr(candidate, "_claim_cases", []) if inspect.isfunction(candidate) else []
-
-
 def parameter_names(argnames: str | Sequence[str]) -> list[str]:
-    """From the first argument of `pytest.mark.parametrize`."""
+    """The names in the first argument of `pytest.mark.parametrize`."""
     __tracebackhide__ = True
     names = re.findall(r"\w+", argnames) if isinstance(argnames, str) else list(argnames)
     if supplied := set(names) & set(SUPPLIED):
-        raise InputError(f"{min(supplied)} cannot be parametrised, since each run supplies it")
+        raise InputError(
+            f"{min(supplied)} cannot be parametrised, since each run supplies it; rename it"
+        )
     return names
 
 
@@ -320,30 +244,13 @@ def _required(function: Callable[..., Any] | None) -> set[str]:
     return {parameter.name for parameter in named if parameter.default is parameter.empty}
 
 
-def _shown(value: object) -> str | int | float | bool | None:
-    """As the results keep it: `0.1` for a head, and a name for what has no short text."""
-    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
-        return _shown(value.tolist()) if math.prod(value.shape) < LONGEST_PARAMETER else "array"
-    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    if isinstance(value, tuple | list):
-        return f"({', '.join(str(_shown(item)) for item in value)})"
-    if isinstance(value, set | frozenset):
-        return f"{{{', '.join(sorted(str(_shown(item)) for item in value))}}}"
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{_shown(key)}: {_shown(item)}' for key, item in value.items())}}}"
-    text = str(value)
-    # Python's default text is in angle brackets, and holds an address in memory.
-    is_readable = len(text) <= LONGEST_PARAMETER and not re.search("^<| at 0x|\n", text)
-    return text if is_readable else readable_name(value)
-
-
-def _members(subject: Subject) -> tuple[ModelSource, ...]:
-    return subject if isinstance(subject, tuple) else (subject,)
+def _has_default_settings(function: Callable[..., Any]) -> bool:
+    parameter = inspect.signature(function).parameters.get(SETTINGS)
+    return parameter is not None and parameter.default not in (None, parameter.empty)
 
 
 def _label(subject: Subject) -> str:
-    return "+".join(member.name for member in _members(subject))
+    return "+".join(member.name for member in members_of(subject))
 
 
 def _check_declaration(
@@ -354,15 +261,15 @@ def _check_declaration(
         raise InputError(
             f"a claim id takes letters, digits and . _ + -, so that -k can find it: {id!r}"
         )
-    members = [member for subject in subjects for member in _members(subject)]
-    if not members or not all(isinstance(member, ModelSource) for member in members):
+    members = [member for subject in subjects for member in members_of(subject)]
+    if not members or not all(isinstance(member, SourceOfRuns) for member in members):
         raise InputError(
             f"{id}: on takes a Recipe, CustomRecipe, Released or Pretrained, or a list or tuple"
         )
     if len(set(map(_label, subjects))) < len(subjects):
         raise InputError(f"{id}: on lists two models of the same name")
     for subject in subjects:
-        if len({member.name for member in _members(subject)}) < len(_members(subject)):
+        if len({member.name for member in members_of(subject)}) < len(members_of(subject)):
             raise InputError(
                 f"{id}: on has one source twice in {_label(subject)}, so each model would be "
                 "compared with itself; get another seed's model with load_model"

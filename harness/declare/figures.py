@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from circuitclaims.common.errors import InputError, one_line
 from circuitclaims.declare.labels import as_value
 from circuitclaims.judge.band import LONE_VALUE, label_text
-from circuitclaims.judge.results import FigureResult, Rule, SeedResult, commonest_first
-from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.judge.records.declaration import Rule
+from circuitclaims.judge.records.observations import FigureResult, RunResult
+from circuitclaims.judge.records.sample import commonest_first
+from circuitclaims.model_zoo.sources.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,17 +32,14 @@ DOTS_PER_INCH = 150
 class Evidence:
     """What a claim measured, for a `@figure` or a `note=`. It covers the seeds that count."""
 
-    def __init__(
-        self, results: Mapping[int, SeedResult], load: Callable[[int], Any], rule: Rule
-    ) -> None:
-        self._results = {seed: result for seed, result in results.items() if result.usable}
-        self._counted = {seed: result.counted(rule) for seed, result in self._results.items()}
-        self._load = load
-        self._shown: dict[str | None, str] = {}
+    def __init__(self, results: Mapping[Run, RunResult], rule: Rule) -> None:
+        self._results = {run: result for run, result in results.items() if result.usable}
+        self._counted = {run: result.counted(rule) for run, result in self._results.items()}
+        self._shown: dict[str | None, Run] = {}
 
     @property
     def seeds(self) -> list[str]:
-        """Their names."""
+        """The names of the seeds that count."""
         return [result.label for result in self._results.values()]
 
     def values(self, name: str = LONE_VALUE) -> list[float]:
@@ -57,7 +57,7 @@ class Evidence:
 
     def models(self) -> Iterator[Any]:
         """Each seed's model, loaded afresh."""
-        return map(self._load, self._results)
+        return (run.model() for run in self._results)
 
     def example(self, label: object = None) -> Any:
         """The first seed's model, or the first that gave `label`.
@@ -65,31 +65,33 @@ class Evidence:
         The caption then names the seed, so that none is hand-picked.
         """
         text = None if label is None else label_text(as_value(label))
-        for seed, labels in self._counted.items():
+        for run, labels in self._counted.items():
             if text is None or text in labels.values():
-                self._shown[text] = self._results[seed].label
-                return self._load(seed)
+                self._shown[text] = run
+                return run.model()
         raise InputError(f"no seed gave the label {text!r}; evidence.counts() lists those that did")
 
-    def _caption(self, replicate: str) -> str:
+    def _caption(self) -> str:
         first = "simply the first"
         shown = "; ".join(
-            f"{replicate} {seed}, " + (first if label is None else f"the first with “{label}”")
-            for label, seed in self._shown.items()
+            f"{run}, " + (first if label is None else f"the first with “{label}”")
+            for label, run in self._shown.items()
         )
         return f" Shown: {shown}." if shown else ""
 
 
 @dataclass(frozen=True)
 class Plot:
+    """What `@figure` makes of a function."""
+
     draw: Draw
     caption: str
     alt: str
     only: object
     size: tuple[float, float]
 
-    def render(self, evidence: Evidence, replicate: str, file: Path | None = None) -> FigureResult:
-        """With `file`, it is also written there, in the format that its ending names."""
+    def render(self, evidence: Evidence, file: Path | None = None) -> FigureResult:
+        """Draw the plot. With `file`, also write it there, in the format that its ending names."""
         result = FigureResult(
             name=self.draw.__name__, caption=self.caption, alt=self.alt, inches=self.size[0]
         )
@@ -98,12 +100,12 @@ class Plot:
             result.png = base64.b64encode(png).decode()
         except Exception as error:  # A broken drawing must not cost the claim its verdict.
             result.error = one_line(error)
-        result.caption += evidence._caption(replicate)
+        result.caption += evidence._caption()
         return result
 
 
 def drawn(draw: Callable[["Figure"], None], size: tuple[float, float], file: Path | None) -> bytes:
-    """As a PNG."""
+    """The PNG of what `draw` puts on a canvas. `file` gets a copy, in its own format."""
     import matplotlib
     from matplotlib import font_manager
     from matplotlib.backends.backend_agg import FigureCanvasAgg

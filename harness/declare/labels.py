@@ -6,8 +6,8 @@ from collections.abc import Set
 from numbers import Integral, Real
 from typing import Any
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.judge.band import Value, label_text
-from circuitclaims.model_zoo.errors import InputError
 
 LONGEST_LABEL = 10_000
 

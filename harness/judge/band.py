@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from circuitclaims.model_zoo.privacy import Name
+from circuitclaims.common.privacy import Name
 
 LONE_VALUE = "value"
 """The name of a measurement that is a single number or label."""

@@ -9,23 +9,19 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt
 
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import read_versioned, sole_writer, write_atomically
+from circuitclaims.common.privacy import Name, Written, shareable
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import compare_claim
 from circuitclaims.judge.losses import Look, with_losses
-from circuitclaims.judge.results import (
-    ClaimResult,
-    Difference,
-    Fingerprint,
-    Record,
-    Rule,
-    Sample,
-    asks_otherwise,
-    code_differs,
-)
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Rule, asks_otherwise, code_differs
+from circuitclaims.judge.records.judgement import Difference
+from circuitclaims.judge.records.record import Record
+from circuitclaims.judge.records.sample import Sample
+from circuitclaims.judge.records.sources import Fingerprint
 from circuitclaims.judge.verdicts import settled_verdict
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import read_versioned, sole_writer, write_atomically
-from circuitclaims.model_zoo.privacy import Name, Written, shareable
 
 FORMAT = 1
 FEWEST_SEEDS_TO_RECORD = 32
@@ -41,7 +37,7 @@ class Entry(Sample):
     given_code: Written[str | None] = None
     code: Written[str | None] = None
     objects_digest: Written[str | None] = None
-    parameters: Name[dict[str, str | int | float | bool | None]] = {}  # noqa: RUF012
+    parameters: Name[dict[str, str | int | float | bool | None]] = {}
     parameter_digest: Written[str | None] = None
     models: dict[str, Fingerprint]
     decimals: int | None = 6
@@ -77,7 +73,7 @@ class Entry(Sample):
             name: [None if value is None else round(value, self.decimals) for value in column]
             for name, column in sample.values.items()
         }
-        return sample.model_copy(update={"values": values})
+        return sample.replaced(values=values)
 
 
 class Baseline(Record):
@@ -103,22 +99,32 @@ class Baseline(Record):
         # An earlier release's entry is not masked yet.
         entry, ours = shareable(self.claims[claim.id]), Entry.of(claim, models)
         if entry.is_stale_for(claim, ours):
-            return claim.model_copy(update={"stale_baseline": True})
+            return claim.replaced(stale_baseline=True)
         then = claim.as_counted(Sample(**entry.model_dump(include=set(Sample.model_fields))))
-        claim = claim.model_copy(update={"baseline": then})
         if not look.claims or not claim.judged:
-            return claim
-        claim.differing = _differing(entry, ours)
-        is_edited = bool(claim.differing) or code_differs(entry.code, ours.code) is None
+            return claim.replaced(baseline=then)
+        differing = _differing(entry, ours)
+        is_edited = bool(differing) or code_differs(entry.code, ours.code) is None
         now, how = entry.as_stored(ours), {"claims": look.claims, "looks": look.looks}
-        change = compare_claim(claim, then, now, entry.identical, **how)
-        claim.change = with_losses(change, claim, then, look, is_edited=is_edited)
-        claim.regressed = claim.change.kind == "regressed"
+        tested = compare_claim(claim, then, now, entry.identical, **how)
+        change = with_losses(tested, claim, then, look, is_edited=is_edited)
+        claim = claim.replaced(
+            baseline=then, differing=differing, change=change, regressed=change.kind == "regressed"
+        )
+        if is_edited:
+            return claim
         # A fixture can change what is measured, so the gate must not have seen a change either.
-        if not is_edited and change.kind in ("steady", "noise") and not change.signs:
-            claim.baseline_settled = settled_verdict(then.held, then.usable, claim.rule)
-            claim.settled = claim.settled or claim.baseline_settled == claim.verdict
-        return claim if is_edited else _with_recorded_counterexample(claim, then)
+        if tested.kind in ("steady", "noise") and not tested.signs:
+            claim = _settled_by(then, claim)
+        return _with_recorded_counterexample(claim, then)
+
+
+def _settled_by(then: Sample, claim: ClaimResult) -> ClaimResult:
+    """The claim, settled if a baseline of the same code has settled on the same verdict."""
+    verdict = settled_verdict(then.held, then.usable, claim.rule)
+    return claim.replaced(
+        baseline_settled=verdict, settled=claim.settled or verdict == claim.verdict
+    )
 
 
 def _differing(entry: Entry, ours: Entry) -> list[Difference]:
@@ -135,8 +141,7 @@ def _with_recorded_counterexample(claim: ClaimResult, then: Sample) -> ClaimResu
     is_refuted = claim.rule.always and claim.varies and then.held < then.usable
     if not is_refuted or claim.counterexamples:
         return claim
-    verdict = {"verdict": "not-replicated", "settled": True, "refuted_by_baseline": True}
-    return claim.model_copy(update=verdict)
+    return claim.replaced(verdict="not-replicated", settled=True, refuted_by_baseline=True)
 
 
 def record(path: Path, claims: Iterable[ClaimResult], models: Mapping[str, Fingerprint]) -> None:

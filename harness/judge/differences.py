@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from circuitclaims.judge.results import Difference, Fingerprint, code_differs
+from circuitclaims.judge.records.declaration import code_differs
+from circuitclaims.judge.records.judgement import Difference
+from circuitclaims.judge.records.sources import Fingerprint
 from circuitclaims.model_zoo.settings import DEFAULTS
 
 

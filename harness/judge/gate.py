@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 
 from circuitclaims.judge import stats
 from circuitclaims.judge.band import Band
-from circuitclaims.judge.results import Change, ChangeKind, ClaimResult, Failure, Rule, Sample, Sign
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Rule
+from circuitclaims.judge.records.judgement import Change, ChangeKind, Failure, Sign
+from circuitclaims.judge.records.sample import Sample
 
 FALSE_ALARMS = 0.01
 """The share of runs of unchanged code that may fail. Claims, looks and tests divide it equally."""

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import TypeVar
 
-from circuitclaims.judge.results import ClaimResult, SeedResult, Snapshot
-from circuitclaims.judge.verdicts import verdict_of, with_verdict
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.observations import RunResult, Snapshot
+from circuitclaims.judge.verdicts import verdict_of
 
 Item = TypeVar("Item")
 
@@ -18,10 +19,10 @@ def aligned(runs: Sequence[Mapping[int, Item]]) -> dict[int, list[Item]]:
     }
 
 
-def history_of(claim: ClaimResult, by_seed: Sequence[Mapping[int, SeedResult]]) -> list[Snapshot]:
+def history_of(claim: ClaimResult, by_run: Sequence[Mapping[int, RunResult]]) -> list[Snapshot]:
     history = []
-    for step, seeds in aligned(by_seed).items():
-        sample = with_verdict(claim, seeds).sample()
+    for step, seeds in aligned(by_run).items():
+        sample = claim.replaced(seeds=seeds).sample()
         summaries = {name: sample.summary(name) for name in sample.values}
         history.append(
             Snapshot(
@@ -38,7 +39,8 @@ def history_of(claim: ClaimResult, by_seed: Sequence[Mapping[int, SeedResult]]) 
 
 
 def replicates_at(snapshot: Snapshot, claim: ClaimResult) -> bool:
-    """Seeds that are not yet usable count against it, or the quickest seed alone would decide."""
+    """Whether the claim replicates at this snapshot."""
+    # Seeds that are not yet usable count against it, or the quickest seed alone would decide.
     return verdict_of(snapshot.held, max(snapshot.usable, claim.usable), claim.rule) == "replicated"
 
 

@@ -7,7 +7,9 @@ After a change, a finding that is gone fails it too.
 from typing import NamedTuple
 
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, counts_of, is_worse, share_of
-from circuitclaims.judge.results import Change, ClaimResult, Sample, Sign
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.judgement import Change, Sign
+from circuitclaims.judge.records.sample import Sample
 from circuitclaims.judge.verdicts import REPLICATED_SHARE, SEED_DEPENDENT_SHARE, seed_counts
 
 MOST_SEEDS_TO_ADD_UP_TO = 256
@@ -41,7 +43,7 @@ def with_losses(
     if is_edited and (sign := _sign_of_loss(change, claim, then, look)):
         regressed = {"kind": "regressed", "decided": True, "signs": [sign, *change.signs]}
         return change.model_copy(update=regressed)
-    return change.model_copy(update={"wants_seeds": _wants_seeds(change, claim, then, is_edited)})
+    return change.replaced(wants_seeds=_wants_seeds(change, claim, then, is_edited))
 
 
 def _sign_of_loss(change: Change, claim: ClaimResult, then: Sample, look: Look) -> Sign | None:

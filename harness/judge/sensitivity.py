@@ -5,21 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from circuitclaims.judge.cells import Cell, Sweep, setting_of
+from circuitclaims.common.errors import InputError
 from circuitclaims.judge.differences import differences
-from circuitclaims.judge.fit import Fit, published_values
-from circuitclaims.judge.results import (
-    Citation,
-    ClaimResult,
-    Difference,
-    Results,
-    SeedResult,
-    SourceResult,
-    Verdict,
-    asks_otherwise,
-    code_differs,
-)
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Citation, asks_otherwise, code_differs
+from circuitclaims.judge.records.fit import Fit, published_values
+from circuitclaims.judge.records.judgement import Difference
+from circuitclaims.judge.records.observations import RunResult
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sample import Verdict
+from circuitclaims.judge.records.sources import SourceResult
+from circuitclaims.judge.records.sweep import Cell, Sweep, setting_of
 
 DECIDED = ("replicated", "seed-dependent", "not-replicated")
 
@@ -242,7 +238,7 @@ def _measures_otherwise(
     return 2 * sum(differing) > len(differing)
 
 
-def _differs(first: SeedResult, second: SeedResult) -> bool:
+def _differs(first: RunResult, second: RunResult) -> bool:
     now, old = first.values, second.values
     return (
         first.labels != second.labels

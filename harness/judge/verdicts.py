@@ -1,11 +1,15 @@
 """Does the write-up replicate, and is the evidence enough to say?"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from circuitclaims.judge import stats
 from circuitclaims.judge.band import Value, label_text
-from circuitclaims.judge.results import ClaimResult, Rule, SeedResult, Verdict
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Declaration, Rule
+from circuitclaims.judge.records.judgement import Judgement
+from circuitclaims.judge.records.observations import Observations, RunResult
+from circuitclaims.judge.records.sample import Verdict
 
 REPLICATED_SHARE = 0.8
 SEED_DEPENDENT_SHARE = 0.2
@@ -14,12 +18,12 @@ ABOVE_CHANCE_LEVEL = 0.05
 Measurement = Mapping[str, Value]
 
 
-def seed_result(label: str, values: Measurement | None, rule: Rule) -> SeedResult:
-    """A seed without a measurement is not usable."""
+def run_result(label: str, values: Measurement | None, rule: Rule) -> RunResult:
+    """One run's values, and whether they meet the rule. Without values it is not usable."""
     if values is None:
-        return SeedResult(label=label, usable=False, held=False)
+        return RunResult(label=label, usable=False, held=False)
     numbers = {name: value for name, value in values.items() if not isinstance(value, str | tuple)}
-    return SeedResult(
+    return RunResult(
         label=label,
         usable=True,
         held=all(band.holds(values[name]) for name, band in rule.expect.items()),
@@ -29,16 +33,20 @@ def seed_result(label: str, values: Measurement | None, rule: Rule) -> SeedResul
     )
 
 
-def with_verdict(claim: ClaimResult, seeds: Sequence[SeedResult]) -> ClaimResult:
-    held, usable = sum(seed.held for seed in seeds), sum(seed.usable for seed in seeds)
-    verdict = verdict_of(held, usable, claim.rule, claim.looks)
-    if claim.varies or len(seeds) > 1:
-        interval = stats.wilson_interval(held, usable, claim.looks)
-        settled = settled_verdict(held, usable, claim.rule, claim.looks) == verdict
+def judge(declared: Declaration, observed: Observations) -> ClaimResult:
+    """The claim with the verdict that its runs give, before any comparison with a baseline."""
+    runs, rule, looks = observed.seeds, declared.rule, observed.looks
+    held, usable = sum(run.held for run in runs), sum(run.usable for run in runs)
+    verdict = verdict_of(held, usable, rule, looks)
+    if observed.varies or len(runs) > 1:
+        interval = stats.wilson_interval(held, usable, looks)
+        settled = settled_verdict(held, usable, rule, looks) == verdict
     else:
-        interval, settled = None, verdict != "inconclusive" and not claim.identical
-    counts = {"seeds": list(seeds), "held": held, "usable": usable, "interval": interval}
-    return claim.model_copy(update=counts | {"verdict": verdict, "settled": settled})
+        interval, settled = None, verdict != "inconclusive" and not observed.identical
+    judged = Judgement(
+        verdict=verdict, held=held, usable=usable, interval=interval, settled=settled
+    )
+    return ClaimResult.of(declared, observed, judged)
 
 
 def verdict_of(held: int, usable: int, rule: Rule, looks: int = 1) -> Verdict:
@@ -52,7 +60,7 @@ def verdict_of(held: int, usable: int, rule: Rule, looks: int = 1) -> Verdict:
 
 
 def true_verdict(share: float, rule: Rule) -> Verdict:
-    """What endless seeds would give, if the claim held in this share of them."""
+    """The verdict that endless seeds would give, if the claim held in this share of them."""
     if rule.exists:
         return "replicated" if share else "not-replicated"
     if rule.always:
@@ -80,7 +88,7 @@ def settled_verdict(held: int, usable: int, rule: Rule, looks: int = 1) -> Verdi
 
 
 def seed_counts(first: int, most: int) -> list[int]:
-    """At which to look, doubling from `first`."""
+    """The counts of seeds at which to judge a claim, doubling from `first` up to `most`."""
     counts = [first]
     while counts[-1] < most:
         counts.append(min(most, 2 * counts[-1]))

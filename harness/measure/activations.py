@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples, among
 from circuitclaims.measure.networks import AnyModel, transformer_of
 from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.measure.sequences import Sequences, as_tensor
-from circuitclaims.model_zoo.errors import InputError
 
 
 def _head_outputs(

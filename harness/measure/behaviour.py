@@ -5,12 +5,11 @@ from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples, in_order
 from circuitclaims.measure.networks import AnyModel, network_of, transformer_of
 from circuitclaims.measure.networks.base import Network, Transformer
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, noting_edits
-from circuitclaims.model_zoo.reuse import reused
 
 SameKind = TypeVar("SameKind", bound=AnyModel)
 
@@ -25,14 +24,7 @@ def accuracy(
     """
     network = network_of(model)
     examples = Examples.checked(network, tokens, answers)
-    if not hooks:
-        return _accuracy(network, examples)
-    return _accuracy_under(hooks, network, examples)
-
-
-@reused
-def _accuracy(network: Network, examples: Examples) -> float:
-    return _accuracy_under({}, network, examples)
+    return _accuracy_under(hooks or {}, network, examples)
 
 
 def _accuracy_under(hooks: Hooks, network: Network, examples: Examples) -> float:
@@ -74,10 +66,10 @@ def composition_drop(
     network.require_layer(reader)
     network.require_plain_stream()
     examples = Examples.checked(network, tokens, answers)
-    return _accuracy(network, examples) - _accuracy_without(network, examples, path, writer, reader)
+    intact = _accuracy_under({}, network, examples)
+    return intact - _accuracy_without(network, examples, path, writer, reader)
 
 
-@reused
 def _accuracy_without(
     network: Transformer, examples: Examples, path: str, writer: int, reader: int
 ) -> float:

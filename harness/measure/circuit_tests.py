@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.parts import MLP, Head, Part, Residual
 from circuitclaims.measure.positions import Placed, outside
-from circuitclaims.model_zoo.errors import InputError
 
 Circuit = frozenset[Part]
 

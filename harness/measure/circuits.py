@@ -7,11 +7,11 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import among
 from circuitclaims.measure.networks import AnyModel, transformer_of
 from circuitclaims.measure.networks.base import Transformer
 from circuitclaims.measure.sequences import as_tensor
-from circuitclaims.model_zoo.errors import InputError
 
 # A table of 2 GB. GPT-2's whole vocabulary would take 20.
 MOST_TOKENS = 2**14

@@ -8,10 +8,10 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.sequences import Sequences, require_one_each
-from circuitclaims.model_zoo.errors import InputError
 
 Ablation = Literal["zero", "mean", "resample", "reference"]
 Activations = Mapping[str, Tensor]

@@ -1,18 +1,17 @@
 """The examples on which a model is measured, and how its outputs are scored."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.sequences import Sequences, require_one_each
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks
 from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
-from circuitclaims.model_zoo.reuse import contents_of
 from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 
 NamedMetric = Literal["accuracy", "loss", "logit_difference"]
@@ -86,9 +85,6 @@ class Examples:
     def probe(self, network: Network) -> Tensor:
         """One example, or a whole batch where the user's own hooks depend on its size."""
         return self.inputs[self.inputs.by_length()[0][: network.batch_size or 1]]
-
-    def contents(self) -> Hashable:
-        return contents_of([self.inputs, self.answers, self.metric, self.wrong])
 
     @property
     def distinct_answers(self) -> float:

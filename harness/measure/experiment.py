@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.activations import direct_logit_differences
 from circuitclaims.measure.circuit_tests import MINIMAL, NECESSARY, SUFFICIENT, Test, Trials
 from circuitclaims.measure.donors import Ablating, Ablation, patching, zeros
@@ -16,7 +17,6 @@ from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.parts import MLP, Head, Part, Parts, heads_and_mlps
 from circuitclaims.measure.paths import along_paths
 from circuitclaims.measure.positions import Placed, Placing, outside
-from circuitclaims.model_zoo.errors import InputError
 
 
 class Experiment:

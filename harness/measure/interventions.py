@@ -8,13 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.donors import Activations, Donor, require_axes, zeros
 from circuitclaims.measure.examples import Examples, Scores, in_order
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.parts import Site, site_of
 from circuitclaims.measure.positions import Placed
 from circuitclaims.measure.sequences import Sequences
-from circuitclaims.model_zoo.errors import InputError
 
 Target = tuple[Site, Tensor | None]
 """What is replaced, and at which positions of each example."""

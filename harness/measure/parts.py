@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import Network
-from circuitclaims.model_zoo.errors import InputError
 
 
 @dataclass(frozen=True)

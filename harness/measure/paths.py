@@ -6,12 +6,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples, Scores
 from circuitclaims.measure.interventions import Edits, Reach, replacing
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.parts import KINDS, MLP, Head, Part, heads_and_mlps, site_of
 from circuitclaims.measure.positions import Placed
-from circuitclaims.model_zoo.errors import InputError
 
 
 def along_paths(

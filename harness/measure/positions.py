@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import Network, padding_error
 from circuitclaims.measure.parts import Part, Parts, listed
 from circuitclaims.measure.sequences import (
@@ -16,7 +17,6 @@ from circuitclaims.measure.sequences import (
     is_list_of_sequences,
     require_one_each,
 )
-from circuitclaims.model_zoo.errors import InputError
 
 Placed = dict[Part, Tensor | None]
 """Each part with booleans [example, position], or None for every position."""

@@ -1,15 +1,13 @@
 """A tensor for each example, where the examples may differ in length."""
 
 import dataclasses
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.reuse import contents_of
+from circuitclaims.common.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -53,9 +51,6 @@ class Sequences:
 
     def like(self, padded: Tensor) -> Self:
         return dataclasses.replace(self, padded=padded)
-
-    def contents(self) -> Hashable:
-        return contents_of([self.padded, self.lengths])
 
     def by_length(self) -> list[Tensor]:
         """The examples of each length, in their order."""

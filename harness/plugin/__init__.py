@@ -185,7 +185,7 @@ def pytest_runtest_makereport(
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if not report.passed and item.get_closest_marker("claim"):
-        from circuitclaims.plugin.worker import make_printable
+        from circuitclaims.plugin.judging import make_printable
 
         make_printable(report)
     return report
@@ -196,7 +196,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     has_claims = any(item.get_closest_marker("claim") for item in session.items)
     # A baseline without its claims is a study that has gone missing.
     if has_claims or session.config.stash[COLLECTED].baselines(session.config):
-        from circuitclaims.plugin.worker import start
+        from circuitclaims.plugin.judging import start
 
         start(session)
 
@@ -204,7 +204,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 @pytest.fixture(scope="session")
 def _claim_models(pytestconfig: pytest.Config) -> None:
     """Fills the zoo. It has the widest scope, so that no test's own fixtures reach training."""
-    from circuitclaims.plugin.worker import PROVISION
+    from circuitclaims.plugin.judging import PROVISION
 
     pytestconfig.stash[PROVISION]()
 
@@ -212,18 +212,8 @@ def _claim_models(pytestconfig: pytest.Config) -> None:
 @pytest.fixture
 def _claim_judge(request: pytest.FixtureRequest, _claim_models: None) -> Callable[..., None]:
     """Takes the claim's function, and runs it over the seeds."""
-    from circuitclaims.plugin.worker import JUDGING
+    from circuitclaims.plugin.items import refuse_own_settings_fixture
+    from circuitclaims.plugin.judging import JUDGING
 
+    refuse_own_settings_fixture(request)
     return partial(request.config.stash[JUDGING], request.node)
-
-
-@pytest.fixture
-def model_settings(request: pytest.FixtureRequest) -> Any:
-    """For a claim: the settings of its model in this run, as a dict."""
-    # As a fixture, it gives way to a study's own fixture or parameter of this name.
-    if not request.node.get_closest_marker("claim"):
-        pytest.fail("only a function decorated with @claim has model_settings", pytrace=False)
-    from circuitclaims.plugin.items import CASE
-    from circuitclaims.plugin.worker import PLAN
-
-    return request.config.stash[PLAN]().settings_of(request.node.stash[CASE])

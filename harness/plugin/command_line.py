@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.privacy import SECRET_OPTION
-from circuitclaims.model_zoo.privacy import is_secret as is_secret_setting
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.privacy import SECRET_OPTION
+from circuitclaims.common.privacy import is_secret as is_secret_setting
 from circuitclaims.model_zoo.seeds import most_seeds, parse_seeds
 from circuitclaims.model_zoo.sources.overrides import Override
 from circuitclaims.model_zoo.spacing import spacing_from

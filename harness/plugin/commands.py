@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from circuitclaims.common.installed import is_bundled
+from circuitclaims.common.privacy import HIDDEN, shareable
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
-from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.model_zoo.installed import is_bundled
-from circuitclaims.model_zoo.privacy import HIDDEN, shareable
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Results
 from circuitclaims.plugin import selections
 from circuitclaims.plugin.command_line import absolute, is_secret
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
@@ -96,7 +97,7 @@ class Repeating:
             return BUNDLED_PACKAGE
         if is_bundled(path):
             return f"{BUNDLED_PACKAGE}.{path.stem}{separator}{node}"
-        return argument * argument.startswith(BUNDLED_PACKAGE)
+        return argument if argument.startswith(BUNDLED_PACKAGE) else ""
 
     def _path(self, argument: str) -> str:
         """A path outside the study stays absolute, so that it is masked where it is shared."""
@@ -181,13 +182,14 @@ def _top_of_the_study(config: pytest.Config) -> Path:
 
 
 def with_commands(results: Results, plan: Planned, repeating: Repeating) -> Results:
-    """With one command for each cause of failure, and one for the claims that are missing."""
-    results = results.model_copy(deep=True)
+    """The results, with one command for each cause of failure, and one for missing claims."""
+    commands: dict[str, str] = {}
     for group in by_cause(results.claims):
         if acceptable := [claim for claim in group if claim.accept]:
             command = repeating.accepting(acceptable, plan.selectable)
-            for claim in acceptable:
-                claim.accept = command
-    if missing := results.run.missing:
-        results.run.retire = repeating.retiring(missing, plan.recorded)
-    return results
+            commands |= dict.fromkeys((claim.id for claim in acceptable), command)
+    claims = [
+        claim.replaced(accept=commands.get(claim.id, claim.accept)) for claim in results.claims
+    ]
+    retire = repeating.retiring(results.run.missing, plan.recorded) if results.run.missing else ""
+    return results.replaced(claims=claims, run=results.run.replaced(retire=retire))

@@ -12,7 +12,8 @@ import pytest
 from circuitclaims.plugin.collected import COLLECTED
 
 if TYPE_CHECKING:
-    from circuitclaims.judge.results import ClaimResult, Results
+    from circuitclaims.judge.records.claim import ClaimResult
+    from circuitclaims.judge.records.results import Results
     from circuitclaims.plugin.reporting import Reporting
 
 CHANNEL = "circuitclaims_channel"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from circuitclaims.declare.claim import Case, cases_of
+from circuitclaims.common.pytest_internals import expression_matches
+from circuitclaims.declare.case import Case, cases_of
 from circuitclaims.judge.baseline import Baseline
-from circuitclaims.model_zoo.pytest_internals import expression_matches
 from circuitclaims.plugin.collected import COLLECTED
 from circuitclaims.plugin.items import IDS
 from circuitclaims.report.wording import a_few, claims_among, plural

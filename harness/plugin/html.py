@@ -4,7 +4,6 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ import pytest
 from pytest_html import extras
 
 if TYPE_CHECKING:
-    from circuitclaims.judge.results import ClaimResult
+    from circuitclaims.judge.records.claim import ClaimResult
 
 NAME = "pytest.html"
 HEADER = [
@@ -118,9 +117,16 @@ class HtmlLog:
             teardown = pytest.TestReport(
                 crash.nodeid, crash.location, {}, "passed", None, "teardown"
             )
+            self._tear_down(crash, teardown)
+
+    def _tear_down(self, crash: pytest.TestReport, teardown: pytest.TestReport) -> None:
+        try:
+            self._config.hook.pytest_runtest_logreport(report=teardown)
+        except AttributeError as error:
             # A user's column may read an attribute that only the lost worker would have set.
-            with suppress(AttributeError):
-                self._config.hook.pytest_runtest_logreport(report=teardown)
+            if error.obj is crash and error.name:
+                vars(crash)[error.name] = vars(teardown)[error.name] = ""
+                self._tear_down(crash, teardown)
 
 
 def _resolved(option: str) -> Path:

@@ -3,12 +3,20 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pytest
 
-from circuitclaims.declare.claim import JUDGE, SUPPLIED, Case, cases_of, parameter_names
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.declare.case import Case, cases_of
+from circuitclaims.declare.claim import (
+    JUDGE,
+    SETTINGS,
+    SETTINGS_ARE_OURS,
+    SUPPLIED,
+    parameter_names,
+)
 from circuitclaims.plugin.command_line import relative
 
 CASE = pytest.StashKey[Case]()
@@ -51,6 +59,14 @@ def _parametrised(item: pytest.Function) -> Case:
     # A parametrised fixture's id stands before the claim's, and a mark's after it.
     before, _, after = whole.partition(own)
     return case.parametrised(before + after[1:] if after else before[:-1], parameters)
+
+
+def refuse_own_settings_fixture(request: pytest.FixtureRequest) -> None:
+    """Fail a claim that expects a fixture's value, where it would get the model's settings."""
+    if SETTINGS in inspect.signature(request.node.stash[CASE].measure).parameters:
+        with suppress(pytest.FixtureLookupError):
+            request.getfixturevalue(SETTINGS)
+            pytest.fail(SETTINGS_ARE_OURS, pytrace=False)
 
 
 def case_of(item: pytest.Item) -> Case | None:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from circuitclaims.judge.results import ClaimResult, Results
-from circuitclaims.model_zoo.errors import InputError, visible
+from circuitclaims.common.errors import InputError, visible
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Results
 from circuitclaims.plugin.command_line import (
     options_of,
     out_folder,
@@ -244,7 +245,7 @@ def note_report(ledger: Ledger, claim_id: str, report: pytest.TestReport) -> Non
     if is_the_claim and claim.judged and is_xfail:
         # Ours, for a verdict below replicated, or the user's marker, which accepts a failure.
         if not (claim.regressed or claim.stale_baseline or claim.has_broken_evidence):
-            claim.fails_for = claim.failure = None
+            ledger.excuse_failure(claim_id)
     elif (report.failed or is_xfail) and not (is_the_claim and claim.failure):
         # An xfail marker turns a crash into a skip.
         ledger.note_fault(claim_id, message_of(report))

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 MOST_SPELLED_OUT = 3
 CODE = re.compile(r"[0-9]+-checks\.[0-9a-f]{8}\.(?P<places>[a-z2-7]+)")

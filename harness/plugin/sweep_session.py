@@ -10,10 +10,10 @@ from typing import Any
 
 import pytest
 
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import Results, RunInfo
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import require_writable
+from circuitclaims.judge.records.results import Invocation, Results
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.plugin.command_line import (
     options_of,
@@ -24,18 +24,18 @@ from circuitclaims.plugin.commands import Repeating
 from circuitclaims.plugin.controller import CONTROLLER
 from circuitclaims.plugin.coverage import omissions
 from circuitclaims.plugin.items import CASE, case_of, selected_cases
+from circuitclaims.plugin.judging import JUDGING, PROVISION
 from circuitclaims.plugin.reporting import note_report
-from circuitclaims.plugin.worker import JUDGING, PLAN, PROVISION
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.engine import Coverage, Engine, Outcome
-from circuitclaims.run.grid import SweepPlan
 from circuitclaims.run.ledger import Ledger, origin
 from circuitclaims.run.measuring import Measure
 from circuitclaims.run.outputs import write_sweep
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.progress import Display
 from circuitclaims.run.scheduler import Scheduler
-from circuitclaims.run.workers import Pool, training_on
+from circuitclaims.run.sweep_plan import SweepPlan
+from circuitclaims.run.training_pools import Pool, training_on
 
 Workers = Callable[[Hardware], AbstractContextManager[Pool]]
 
@@ -72,7 +72,6 @@ class _Loop:
     @pytest.hookimpl(trylast=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[PROVISION] = lambda: self._engine.provision()
-        config.stash[PLAN] = lambda: self._engine.plan
         config.stash[JUDGING] = self._run_claim
         config.pluginmanager.unregister(config.stash[CONTROLLER])
 
@@ -105,7 +104,7 @@ class _Loop:
         self._origin = origin(next(iter(cases.values())).file)
         overrides = list(map(str, options.overrides))
         repeating = Repeating(session.config, options, shared=True)
-        self._sweep.run = RunInfo(
+        self._sweep.run = Invocation(
             **self._origin,
             overrides=overrides,
             repository=options.repository,
@@ -132,13 +131,15 @@ class _Loop:
         outcome = self._judged.get(subject) or engine.verdict(case, measure)
         if not outcome.cause and case not in engine.loads_models:
             self._judged[subject] = outcome
-        engine.report(outcome._replace(result=outcome.result.model_copy()))
+        engine.report(outcome)
 
     def _judge(
         self, session: pytest.Session, covered: Coverage, scheduler: Scheduler, plan: Plan
     ) -> Results:
         self._ledger = Ledger(self._origin)
-        self._engine = Engine(plan, Baselines(plan, {}), scheduler, self._ledger)
+        self._engine = Engine(
+            plan, Baselines(plan.cases, plan.options, {}), scheduler, self._ledger
+        )
         self._engine.announce(covered, {})
         for item, following in pairwise([*filter(case_of, session.items), None]):
             assert item is not None

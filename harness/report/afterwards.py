@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from circuitclaims.judge.fit import published_values
 from circuitclaims.judge.published import matches
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.fit import published_values
+from circuitclaims.judge.records.results import Results
 from circuitclaims.report.sentences import capital
 from circuitclaims.report.wording import Comparison, comparisons_by_name, plural
 

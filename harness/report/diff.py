@@ -3,7 +3,9 @@
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare_claim
-from circuitclaims.judge.results import ClaimResult, Results, asks_otherwise
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import asks_otherwise
+from circuitclaims.judge.records.results import Results
 from circuitclaims.report import reasons
 from circuitclaims.report.failures import moves_table
 from circuitclaims.report.tables import Table

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from circuitclaims.judge.results import ClaimResult, Sample
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.sample import Sample
 from circuitclaims.report import reasons, wording
 from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
@@ -64,9 +65,8 @@ def _ids(claims: Sequence[ClaimResult], in_full: bool) -> str:
 
 
 def accepting(claims: Sequence[ClaimResult]) -> list[str]:
-    """The commands that accept these failures. Earlier releases put a sentence in front."""
-    each = (claim.accept.removeprefix(f"{OVERRIDES_FIRST}, then: ") for claim in claims)
-    return list(dict.fromkeys(filter(None, each)))
+    """The commands that accept these failures, each once."""
+    return list(dict.fromkeys(claim.accept for claim in claims if claim.accept))
 
 
 def lacks_overrides(command: str, overrides: Sequence[object]) -> bool:
@@ -91,8 +91,7 @@ def cause(claims: Sequence[ClaimResult]) -> str:
     if not claims[0].change:
         return ""
     found = reasons.differences(each for claim in claims for each in claim.differing)
-    # Results of earlier releases have the words alone.
-    return "; ".join(found or claims[0].differences) or NOTHING_DIFFERS
+    return "; ".join(found) or NOTHING_DIFFERS
 
 
 def _labelled(**facts: str) -> Iterator[str]:

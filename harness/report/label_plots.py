@@ -5,7 +5,9 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from circuitclaims.judge.band import label_text
-from circuitclaims.judge.results import ClaimResult, SeedResult, commonest_first
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.observations import RunResult
+from circuitclaims.judge.records.sample import commonest_first
 from circuitclaims.report import plots
 
 MOST_BARS = 8
@@ -91,7 +93,7 @@ def strips(claim: ClaimResult, name: str) -> Strips:
     middles = ((a + b) / 2 for a, b in pairwise(places))
     edges = [plots.LEFT, *middles, plots.RIGHT + 8]
 
-    def label_of(seed: SeedResult | None) -> str | None:
+    def label_of(seed: RunResult | None) -> str | None:
         return seed.labels.get(name) if seed else None
 
     rows = [list(map(label_of, own)) for own in plots.seed_histories(claim)]

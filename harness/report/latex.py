@@ -5,7 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 
 from circuitclaims.judge.band import Band, label_text
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Results
 from circuitclaims.report import summary, wording
 from circuitclaims.report.tables import single_line
 
@@ -154,7 +155,7 @@ def _label_fields(claim: ClaimResult, name: str, counts: Mapping[str, int]) -> d
     whole = [wording.label(label, len(label)) for label in commonest]
     return {
         "commonest": f"a tie of {'; '.join(whole)}" if whole[1:] else whole[0],
-        "counts": wording.label_counts(counts, claim.replicate),
+        "counts": wording.label_counts(counts, claim.unit),
         **{f"seeds:{label}": str(count) for label, count in by_label.items()},
         **{f"member:{member}": str(count) for member, count in members.items()},
     }

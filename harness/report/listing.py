@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rich.cells import cell_len
 
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.report import wording
 from circuitclaims.report.tables import Detail, Table, single_line
 
@@ -43,7 +43,7 @@ def listing(
 def _keys(claim: ClaimResult) -> Iterator[str]:
     """What a reader needs in order to read the claim's row."""
     if claim.usable < len(claim.seeds):
-        share = f"{claim.usable} of {wording.plural(len(claim.seeds), claim.replicate)}"
+        share = f"{claim.usable} of {wording.plural(len(claim.seeds), claim.unit)}"
         yield f"{' + '.join(claim.models)}: only the {share} that meet {claim.rule.given} count."
     if any(match.side == "apart" for match in claim.matches.values()):
         yield ALONE
@@ -77,7 +77,7 @@ def _one_run(claim: ClaimResult, name: str) -> str:
     """Where a value that was published for one run stands among our seeds."""
     if (match := claim.matches.get(name)) is None or match.percentile is None:
         return ""
-    near = f"{match.within} of {claim.usable} {claim.replicate}s are within its margin"
+    near = f"{match.within} of {claim.usable} {claim.unit}s are within its margin"
     joint = f" ({match.together} for all its values)" * (match.together != match.within)
     return f"the published run is at percentile {100 * match.percentile:.0f}, and {near}{joint}"
 

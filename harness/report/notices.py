@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-from circuitclaims.judge.results import Results, SourceResult
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.report import reasons, wording
 
 MOST_NAMED = 5

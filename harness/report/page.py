@@ -5,8 +5,9 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import Results, largest_move_first
+from circuitclaims.judge.records.claim import largest_move_first
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
 from circuitclaims.report import (
     failures,

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import Survival
 from circuitclaims.report import wording
 from circuitclaims.report.label_plots import colours_of, strips
@@ -88,7 +88,7 @@ def _diagrams(
     grid: Grid, everywhere: Sequence[ClaimResult], beside: ClaimResult
 ) -> Iterator[Diagram]:
     """Colours go by `everywhere`, so that they mean the same in each slice."""
-    unit, samples = everywhere[0].replicate, [claim.sample() for claim in everywhere]
+    unit, samples = everywhere[0].unit, [claim.sample() for claim in everywhere]
     shares = {
         place: Tile(f"{c.held}/{c.usable}", wording.counted(c, f" {unit}s"), c.held / c.usable)
         for place, c in grid.items()

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from circuitclaims.judge.band import Band
 from circuitclaims.judge.history import replicates_at
-from circuitclaims.judge.results import ClaimResult, SeedResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.observations import RunResult
 from circuitclaims.report.wording import apart, number
 
 WIDTH = 300
@@ -107,7 +108,7 @@ def _dot_row(claim: ClaimResult, name: str, x: Callable[[float], float]) -> DotR
     )
 
 
-def _own_control(claim: ClaimResult) -> list[SeedResult]:
+def _own_control(claim: ClaimResult) -> list[RunResult]:
     return claim.control if claim.own_control else []
 
 
@@ -115,7 +116,7 @@ def _is_steep(low: float, high: float) -> bool:
     return 0 < STEEP_RATIO * low <= high
 
 
-def seed_histories(claim: ClaimResult) -> list[list[SeedResult | None]]:
+def seed_histories(claim: ClaimResult) -> list[list[RunResult | None]]:
     """For each of the first seeds, its result at each snapshot where it is usable."""
     by_step = [{s.label: s for s in snapshot.seeds if s.usable} for snapshot in claim.history]
     seeds = [seed.label for seed in claim.seeds if any(seed.label in own for own in by_step)]
@@ -251,7 +252,7 @@ def _with_room(ticks: Sequence[Tick], room: float) -> list[Tick]:
     return kept
 
 
-def _points(seeds: list[SeedResult], name: str) -> list[tuple[float, bool]]:
+def _points(seeds: list[RunResult], name: str) -> list[tuple[float, bool]]:
     return [(v, s.held) for s in seeds if s.usable and (v := s.values.get(name)) is not None]
 
 

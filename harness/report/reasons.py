@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
-from circuitclaims.judge.results import ClaimResult, Difference, Sign
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.judgement import Difference, Sign
 from circuitclaims.judge.sensitivity import Mismatch
 from circuitclaims.report.grouping import grouped
 from circuitclaims.report.wording import counted, exceptions
@@ -61,8 +62,8 @@ def explained(claim: ClaimResult) -> ClaimResult:
     if not claim.change:
         return claim
     reasons = [_sign(sign, claim) for sign in claim.change.signs]
-    change = claim.change.model_copy(update={"reasons": reasons})
-    return claim.model_copy(update={"change": change, "differences": differences(claim.differing)})
+    change = claim.change.replaced(reasons=reasons)
+    return claim.replaced(change=change, differences=differences(claim.differing))
 
 
 def _sign(sign: Sign, claim: ClaimResult) -> str:
@@ -103,6 +104,7 @@ def _difference(alike: Sequence[Difference]) -> str:
         "library": f"{found.name} {found.then} → {found.now}",
         "claim": "the claim's code changed",
         "objects": "an object that the claim reads changed",
+        "described": found.name,
     }[found.of]
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from circuitclaims.judge.band import LONE_VALUE, Band, exact
-from circuitclaims.judge.results import ClaimResult, Sample, SourceResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.sample import Sample
+from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.judge.verdicts import settled_verdict
 from circuitclaims.report import wording
 from circuitclaims.report.grouping import grouped
@@ -57,17 +59,17 @@ def in_words(band: Band) -> str:
 
 def passing(claim: ClaimResult) -> str:
     needs = (f"the {meaning(claim, n)} is {in_words(b)}" for n, b in claim.rule.expect.items())
-    return f"A {claim.replicate} passes if {', and '.join(needs)}."
+    return f"A {claim.unit} passes if {', and '.join(needs)}."
 
 
 def count(claim: ClaimResult, earlier: Sample | None = None) -> str:
     run = earlier or claim
-    return f"{run.held} of {plural(run.usable, claim.replicate)}"
+    return f"{run.held} of {plural(run.usable, claim.unit)}"
 
 
 def units(claims: Sequence[ClaimResult]) -> str:
     """As in `seeds or files`."""
-    return " or ".join(dict.fromkeys(f"{claim.replicate}s" for claim in claims)) or "seeds"
+    return " or ".join(dict.fromkeys(f"{claim.unit}s" for claim in claims)) or "seeds"
 
 
 def across(claims: Sequence[ClaimResult], say: Callable[[ClaimResult], str]) -> list[str]:
@@ -101,7 +103,7 @@ def _faults(claim: ClaimResult) -> str:
 
 def special_rule(claim: ClaimResult) -> str:
     if claim.rule.exists:
-        return f"One {claim.replicate} is enough, since the claim is only that this can happen."
+        return f"One {claim.unit} is enough, since the claim is only that this can happen."
     if claim.rule.chance:
         return f"Chance alone would give {claim.rule.chance:.0%}."
     return f"{capital(text)}." if (text := wording.exceptions(claim)) else ""
@@ -110,7 +112,7 @@ def special_rule(claim: ClaimResult) -> str:
 def _condition(claim: ClaimResult) -> str:
     if not claim.rule.given or not claim.judged:
         return ""
-    share = f"{claim.usable} of {plural(len(claim.seeds), claim.replicate)}"
+    share = f"{claim.usable} of {plural(len(claim.seeds), claim.unit)}"
     return f"Only {share} count, by this condition: {claim.given_text or claim.rule.given}"
 
 
@@ -145,7 +147,7 @@ def _other_verdict(claim: ClaimResult, voice: Voice) -> str:
 
 def _uncertainty(claim: ClaimResult) -> str:
     is_open = claim.settled is False and not claim.rule.always
-    return f"More {claim.replicate}s could change this verdict." * is_open
+    return f"More {claim.unit}s could change this verdict." * is_open
 
 
 def other_versions(model: SourceResult) -> list[str]:
@@ -164,7 +166,7 @@ def published(claim: ClaimResult, name: str) -> str:
     value = wording.published_figure(claim.published[name])
     if match.within is None:
         return f", {SIDES[match.side]} the published {value}."
-    near = f"{match.within} of {plural(claim.usable, claim.replicate)} come close"
+    near = f"{match.within} of {plural(claim.usable, claim.unit)} come close"
     others = f", but {match.together} do on all its values" * (match.side == "apart")
     return f". Published for one run: {value}. Of ours, {near}{others}."
 
@@ -182,7 +184,7 @@ def margins(claim: ClaimResult) -> str:
 
 def details(claim: ClaimResult, voice: Voice) -> Iterator[str]:
     """A paragraph each on the count, the control and the recorded run."""
-    unit = claim.replicate
+    unit = claim.unit
     interval = f"The 95% interval of that share is {wording.interval(claim)}"
     looks = f", allowing for {claim.looks} chances to stop adding {unit}s" * (claim.looks > 1)
     is_own = not claim.interval or settled_verdict(
@@ -221,14 +223,14 @@ def about_value(claim: ClaimResult, name: str) -> str:
     numbers = [v for seed in claim.seeds if (v := seed.values.get(name)) is not None]
     if numbers and any(name in seed.labels for seed in claim.seeds):
         span = wording.span(list(map(wording.number, numbers)))
-        found.append(f"It is a number in {plural(len(numbers), claim.replicate)}: {span}.")
+        found.append(f"It is a number in {plural(len(numbers), claim.unit)}: {span}.")
     if claim.baseline and name in claim.baseline.names:
         found.append(f"The recorded run has {wording.summarised(claim, claim.baseline, name)}.")
     if name in controls:
         found.append(f"The control has {controls[name]}.")
     found.append(margin(claim, name))
     if (match := claim.matches.get(name)) and match.percentile is not None:
-        share = f"{match.percentile:.0%} of our {claim.replicate}s"
+        share = f"{match.percentile:.0%} of our {claim.unit}s"
         found.append(f"{share} lie below the published value, counting ties as half.")
     return " ".join(filter(None, found))
 
@@ -254,7 +256,7 @@ def against_published(claims: Sequence[ClaimResult], pictured: Sequence[str]) ->
         answer = f"{matching} of {len(shown)} published values match{'es' * (matching == 1)}"
     else:
         near = (
-            f"Some {claims[0].replicate}s match the published run"
+            f"Some {claims[0].unit}s match the published run"
             if shown[0].met_by
             else "It matches the published value"
         )
@@ -273,5 +275,5 @@ def against_published(claims: Sequence[ClaimResult], pictured: Sequence[str]) ->
     if near_one_run:
         fewest, among = min(near_one_run)
         share = "at least " * (len(set(near_one_run)) > 1) + f"{fewest} of our {among}"
-        lines.append(f"They report one run, and {share} {claims[0].replicate}s come close to it.")
+        lines.append(f"They report one run, and {share} {claims[0].unit}s come close to it.")
     return Standing(answer, sides.keys() == {"matches"} and not others, lines, theirs, ours)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.fit import published_values
-from circuitclaims.judge.results import Citation, ClaimResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Citation
+from circuitclaims.judge.records.fit import published_values
 from circuitclaims.report import sentences, wording
 from circuitclaims.report.grouping import grouped
 from circuitclaims.report.voice import Voice, is_anothers
@@ -81,7 +82,7 @@ class Headline(Claim):
     def answer(self) -> str:
         if self.verdict == "mixed":
             return "In some cases" if self.first.parameters else "On some models"
-        return ANSWERS[self.verdict].format(self.first.replicate.split()[-1])
+        return ANSWERS[self.verdict].format(self.first.unit.split()[-1])
 
     @property
     def holding(self) -> str:
@@ -164,7 +165,7 @@ def outcome(verdict: str, count: int, voice: Voice, results: Sequence[ClaimResul
     verb, s = voice.verb, "s" * (count == 1)
     do, be = ("does", "is") if count == 1 else ("do", "are")
     kinds = "cases" if any(result.parameters for result in results) else "models"
-    chance = " or ".join(dict.fromkeys("seed" if r.is_on_files else r.replicate for r in results))
+    chance = " or ".join(dict.fromkeys("seed" if r.is_on_files else r.unit for r in results))
     return (
         f"{count} "
         + {
@@ -201,7 +202,7 @@ def outcomes(results: Sequence[ClaimResult], voice: Voice) -> str:
 
 def _extent(results: Sequence[ClaimResult]) -> str:
     spans = []
-    for unit, own in grouped((r for r in results if r.judged), lambda r: r.replicate).items():
+    for unit, own in grouped((r for r in results if r.judged), lambda r: r.unit).items():
         least, *_, most = sorted([len(result.seeds) for result in own] * 2)
         spans.append(
             f"one {unit}" if most == 1 else f"{least} to " * (least < most) + f"{most} {unit}s"

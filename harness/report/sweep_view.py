@@ -4,9 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from circuitclaims.judge.cells import Cell, Sweep, setting_of
-from circuitclaims.judge.fit import Fit
-from circuitclaims.judge.results import Citation, ClaimResult, Results, RunInfo, SourceResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Citation
+from circuitclaims.judge.records.fit import Fit
+from circuitclaims.judge.records.results import Invocation, Results
+from circuitclaims.judge.records.sources import SourceResult
+from circuitclaims.judge.records.sweep import Cell, Sweep, setting_of
 from circuitclaims.judge.sensitivity import (
     StudyFit,
     Survival,
@@ -215,11 +218,11 @@ def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -
     return " ".join(f"{how} {_listed([*t.values()])}." for how, t in clauses.items() if t)
 
 
-def run_of(sweep: Sweep) -> RunInfo:
+def run_of(sweep: Sweep) -> Invocation:
     """With what the sweep leaves out of its study, which only its cells record."""
-    first = next((cell.results.run for cell in sweep.cells if cell.results), RunInfo())
+    first = next((cell.results.run for cell in sweep.cells if cell.results), Invocation())
     whole = {"partial": first.partial, "warnings": sweep.warnings, "command": sweep.command}
-    return (sweep.run or first.model_copy(update={"overrides": []})).model_copy(update=whole)
+    return sweep.run.replaced(**whole)
 
 
 def seeds_of(sweep: Sweep) -> str:

@@ -14,8 +14,9 @@ from rich.console import Console
 from rich.text import Text
 
 from circuitclaims.judge.band import exact
-from circuitclaims.judge.cells import Sweep
-from circuitclaims.judge.results import ClaimResult, Results
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.report import wording
 from circuitclaims.report.sweep_view import survival_sentence, survivals_for
 

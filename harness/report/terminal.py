@@ -4,7 +4,8 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
-from circuitclaims.judge.results import ClaimResult, Results, largest_move_first
+from circuitclaims.judge.records.claim import ClaimResult, largest_move_first
+from circuitclaims.judge.records.results import Results
 from circuitclaims.report import failures, notices, wording
 from circuitclaims.report.listing import SIDES, listing
 from circuitclaims.report.sentences import across
@@ -72,7 +73,7 @@ def _headlines(found: Sequence[Headline], width: int) -> list[str]:
 
 
 def _holds(headline: Headline) -> str:
-    counts = {f"{c.held}/{c.usable} {c.replicate}s" for c in headline.results if c.judged}
+    counts = {f"{c.held}/{c.usable} {c.unit}s" for c in headline.results if c.judged}
     return ", ".join([headline.answer.lower(), *(counts if len(counts) == 1 else ())])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from circuitclaims.judge.results import ClaimResult
+from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.report.wording import VERDICTS
 
 

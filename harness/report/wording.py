@@ -9,7 +9,9 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from circuitclaims.judge.band import LONE_VALUE, Band, exact
-from circuitclaims.judge.results import Citation, ClaimResult, Rule, Sample, Summary
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.declaration import Citation, Rule
+from circuitclaims.judge.records.sample import Sample, Summary
 
 AFTERWARDS = "post hoc"
 VERDICTS = {
@@ -98,15 +100,15 @@ def label_counts(counts: Mapping[str, int], unit: str, most: int = MOST_TALLIED)
 def exceptions(claim: ClaimResult) -> str:
     """For a claim that must always hold: its counterexamples, or how rare one could still be."""
     if found := claim.counterexamples:
-        subject = f"{claim.replicate}{'s' * (len(found) > 1)} {a_few(found, 10)}"
+        subject = f"{claim.unit}{'s' * (len(found) > 1)} {a_few(found, 10)}"
         return f"it must always hold, and does not in {subject}"
     if claim.refuted_by_baseline and (then := claim.baseline):
-        share = f"{then.usable - then.held} of the baseline's {then.usable} {claim.replicate}s"
+        share = f"{then.usable - then.held} of the baseline's {then.usable} {claim.unit}s"
         return f"it must always hold, and does not in {share}"
     if not claim.rule.always or not claim.interval:
         return ""
     share = short(100 * (1 - claim.interval[0]))
-    return f"no counterexample, but up to {share}% of {claim.replicate}s could still be one"
+    return f"no counterexample, but up to {share}% of {claim.unit}s could still be one"
 
 
 def claims_and_checks(claims: Sequence[ClaimResult]) -> str:
@@ -213,7 +215,7 @@ def bands_of(claim: ClaimResult, name: str) -> list[Band]:
 
 def ours(claim: ClaimResult, sample: Sample, name: str) -> str:
     if name in sample.labels:
-        return label_counts(sample.counts(name), claim.replicate)
+        return label_counts(sample.counts(name), claim.unit)
     return _beside(sample.mean(name), *bands_of(claim, name))
 
 
@@ -237,7 +239,7 @@ def comparisons(claim: ClaimResult) -> list[Comparison]:
         if match.percentile is not None:
             count = f"{match.within} of {claim.usable}"
             joint = f", {match.together} on all its values" * (match.together != match.within)
-            among = f"from one run; {count} {claim.replicate}s are within the margin{joint}"
+            among = f"from one run; {count} {claim.unit}s are within the margin{joint}"
             compared = compared._replace(among_seeds=among, met_by=count)
         found.append(compared)
     return found
@@ -311,7 +313,7 @@ def control_means(claim: ClaimResult) -> dict[str, str]:
     """Of a claim's own control. The untrained one is only counted."""
     if not claim.own_control:
         return {}
-    control = claim.model_copy(update={"seeds": claim.control}).sample()
+    control = claim.replaced(seeds=claim.control).sample()
     means = {name: mean(control, name) for name in control.values if control.numbers(name)}
     return means | {name: ours(claim, control, name) for name in control.labels}
 

@@ -1,1 +1,1 @@
-"""The engine: plan, provision, measure and judge. It needs no pytest session."""
+"""Running claims: planning, training and measuring, for any caller. Start with engine.py."""

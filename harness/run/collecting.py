@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from circuitclaims.declare.claim import JUDGE, SETTINGS, SUPPLIED, Case, cases_of, parameter_names
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.declare.case import Case, cases_of
+from circuitclaims.declare.claim import JUDGE, SUPPLIED, parameter_names
 
 LONGEST_STRING_IN_AN_ID = 100
 
@@ -93,9 +94,7 @@ def _require_no_fixture(function: Any, marks: list[pytest.Mark], parameters: set
     used = [name for mark in marks if mark.name == "usefixtures" for name in mark.args]
     if "self" in required:
         raise InputError(f"{function.__qualname__} is a method; pass its class to evaluate")
-    if fixtures := [
-        n for n in required + used if n not in {*SUPPLIED, SETTINGS, JUDGE, *parameters}
-    ]:
+    if fixtures := [n for n in required + used if n not in {*SUPPLIED, JUDGE, *parameters}]:
         raise InputError(
             f"{function.__name__} uses the fixture {fixtures[0]}, which only pytest can make; "
             "run it under pytest, or call it with a model and that value"

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from circuitclaims.model_zoo.errors import InputError, visible
-from circuitclaims.model_zoo.files import require_writable, write_atomically
+from circuitclaims.common.errors import InputError, visible
+from circuitclaims.common.files import require_writable, write_atomically
 from circuitclaims.model_zoo.store.downloads import Address
 from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.weight_files.state_dicts import LARGEST_FILE

@@ -1,25 +1,34 @@
 """From a claim to its result. pytest, sweeps and notebooks all come through here."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
-from circuitclaims.declare.claim import Case
-from circuitclaims.judge.results import ClaimResult, Fingerprint, ModelFile
-from circuitclaims.judge.verdicts import Measurement, with_verdict
-from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.installed import is_bundled
+from circuitclaims.common.errors import InputError, one_line
+from circuitclaims.declare.case import Case
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.judgement import Judgement
+from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.records.sources import Fingerprint, ModelFile
+from circuitclaims.judge.verdicts import Measurement, judge
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
-from circuitclaims.model_zoo.reuse import Memory, reusing
-from circuitclaims.model_zoo.sources.independence import INITIALISATION
-from circuitclaims.model_zoo.sources.trainable import Chunk
+from circuitclaims.model_zoo.sources.chunk import Chunk
+from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.report import reasons
+from circuitclaims.run import evidence
 from circuitclaims.run.baselines import Baselines
-from circuitclaims.run.events import CutShort, Emit, Judged, Planned, Rekeyed, Settling, Warned
-from circuitclaims.run.evidence import with_evidence
+from circuitclaims.run.events import (
+    Concluded,
+    CutShort,
+    Emit,
+    Planned,
+    Rekeyed,
+    Settling,
+    Warned,
+)
 from circuitclaims.run.figure_files import FigureFiles
-from circuitclaims.run.measuring import Measure, Measuring, label_of
+from circuitclaims.run.measuring import Measure, Measuring
 from circuitclaims.run.ongoing import Ongoing, measuring_in
 from circuitclaims.run.plan import Plan
 from circuitclaims.run.scheduler import Scheduler
@@ -38,36 +47,48 @@ class Coverage(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """A claim's result, with the runs that it rests on."""
+
     result: ClaimResult
-    seeds: list[int]
+    runs: Sequence[Run]
     cause: Exception | None = None
-    """Where the verdict is `error`."""
+    """The exception behind the verdict `error`."""
+
+
+class Reading(NamedTuple):
+    """What one measurement gave, and the prompts that the model read for it."""
+
+    values: Measurement | None
+    prompts: Hashable | None
 
 
 class Engine:
+    """Takes each claim of a plan through `verdict`, `with_evidence` and `report`."""
+
     def __init__(self, plan: Plan, baselines: Baselines, scheduler: Scheduler, emit: Emit) -> None:
         self.plan, self._baselines = plan, baselines
         self._scheduler, self._zoo, self._emit = scheduler, scheduler.zoo, emit
         self._provided = False
         self.loads_models: set[Case] = set()
         """The claims that have called `load_model`, and so depend on more than their sources."""
-        self._memory = Memory()
         self._as_trained: dict[str, str] = {}
         self._usable: dict[tuple[object, ...], bool] = {}
-        self._reported: set[tuple[str, int]] = set()
-        self._files: dict[tuple[str, int], ModelFile] = {}
+        self._files: dict[tuple[str, str], ModelFile] = {}
 
     def announce(self, coverage: Coverage, tests: dict[str, str]) -> None:
+        """Send out the plan, so that a claim which is never reached still gets a result."""
         plan, baselines = self.plan, self._baselines
         about = (
-            f"{n}: {text}" for n, models in plan.opened.items() for text in models.facts.warnings
+            f"{n}: {text}" for n, opened in plan.opened.items() for text in opened.facts.warnings
         )
-        for text in [*about, *baselines.warnings()]:
+        for text in [*about, *baselines.warnings(plan)]:
             self._emit(Warned(text=text))
         self._emit(
             Planned(
                 file=plan.cases[0].file,
-                claims=list(map(plan.blank_result, plan.cases)),
+                claims=[
+                    ClaimResult.of(plan.declaration(c), plan.no_observations(c)) for c in plan.cases
+                ],
                 models=plan.models,
                 baselines=baselines.paths,
                 tests=tests,
@@ -78,74 +99,66 @@ class Engine:
         )
 
     def verdict(self, case: Case, measure: Measure) -> Outcome:
-        """The first step, and all that a sweep needs. It adds seeds while they are needed."""
-        blank, looks = self.plan.blank_result(case), self.plan.looks(case)
+        """Measure a claim on its runs and judge it, adding seeds while more are needed."""
+        plan, looks = self.plan, self.plan.looks(case)
+        declared, unmeasured = plan.declaration(case), plan.no_observations(case)
         # Without a digest, a baseline settles nothing and a sweep cannot join a report.
         with suppress(Unkeyable):
-            blank.code = self.plan.code_digest(case.measure)
-        result, seeds = blank, looks[0]
-        measured: dict[int, Measurement | None] = {}
-        prompts: dict[int, object] = {}
+            declared = declared.replaced(code=plan.code_digest(case.measure))
+        result, runs, readings = ClaimResult.of(declared, unmeasured), list[Run](), list[Reading]()
         try:
             for seeds in looks:
-                # source + seed → checkpoint
+                # source → run
+                runs = plan.runs(case, seeds, self._zoo)
                 self._provide(case, result, seeds)
-                if result.seeds:
-                    # An interval must allow for every count at which the run could have stopped.
-                    blank.looks = len(looks)
-                # checkpoint → model → measurement
+                # run → model → measurement
                 with self._measuring(case, measure) as measuring:
-                    for seed in seeds[len(measured) :]:
-                        measured[seed] = measuring.of(seed, partial(measuring.load, seed))
-                        prompts[seed] = tuple(m.prompts_seen() for m in measuring.members)
-                if identical := self._identical_samples(case, measured, prompts):
-                    seeds, blank.identical, blank.varies = identical[:1], len(identical), False
-                    self._emit(Warned(text=reasons.identical_samples(blank)))
-                blank.replicate = self._replicate(case)
+                    for run in runs[len(readings) :]:
+                        readings.append(Reading(measuring.of(run), run.prompts_seen()))
+                self._follow_units(runs[0])
+                runs, observed = _observed(unmeasured, runs, readings, measuring)
+                if seeds is not looks[0]:
+                    # An interval must allow for every count at which measuring could have stopped.
+                    observed = observed.replaced(looks=len(looks))
                 # measurement → verdict → gate
-                by_seed = [measuring.result(seed, measured[seed]) for seed in seeds]
                 result = self._baselines.compared(
-                    with_verdict(blank, by_seed),
-                    self._fingerprints(case, seeds),
+                    judge(declared, observed),
+                    self._fingerprints(runs),
                     looks=len(looks),
-                    is_last=len(seeds) == len(looks[-1]),
+                    is_last=seeds is looks[-1],
                 )
-                if identical or not result.needs_seeds(settling=bool(self.plan.options.settle)):
+                if result.identical:
+                    self._emit(Warned(text=reasons.identical_samples(result)))
+                if result.identical or not result.needs_seeds(settling=bool(plan.options.settle)):
                     break
         except Exception as error:
             text = " ".join([one_line(error), *getattr(error, "__notes__", [])])
-            failed = blank.model_copy(update={"verdict": "error", "error": text})
-            return Outcome(self._baselines.compared(failed, self.plan.models), seeds, error)
-        return Outcome(result, seeds)
+            failed = ClaimResult.of(
+                declared, unmeasured.replaced(error=text), Judgement(verdict="error")
+            )
+            return Outcome(self._baselines.compared(failed, plan.models), runs, error)
+        return Outcome(result, runs)
 
     def with_evidence(self, case: Case, measure: Measure, outcome: Outcome) -> Outcome:
-        """The second step."""
-        result, seeds, cause = outcome
-        if cause:
+        """The outcome with its control, plots, note and history. A sweep does without these."""
+        if outcome.cause:
             return outcome
         try:
             with self._measuring(case, measure) as measuring:
-                files = FigureFiles(*wanted) if (wanted := self.plan.options.figures) else None
-                result = with_evidence(result, seeds, measuring, self.plan.history(case), files)
+                return outcome._replace(result=self._evidenced(outcome, measuring))
         except (Exception, KeyboardInterrupt):
             raise
         except BaseException as ending:  # As from `pytest.skip`, which would hide the verdict.
             reason = f"after its measurement, {one_line(ending)}"
-            self._emit(CutShort(claim_id=result.id, reason=reason))
+            self._emit(CutShort(claim_id=outcome.result.id, reason=reason))
             raise
-        return Outcome(result, seeds)
 
     def report(self, outcome: Outcome) -> None:
-        """Send the result to whoever writes results.json, with the files that it first used."""
-        files: dict[str, dict[int, ModelFile]] = {}
-        for name in outcome.result.models:
-            for seed in (seed for seed in outcome.seeds if (name, seed) not in self._reported):
-                self._reported.add((name, seed))
-                files.setdefault(name, {})[seed] = self._file(name, seed)
-        self._emit(Judged(claim=outcome.result, files=files))
+        """Send the result, and the files that it measured, to whoever writes results.json."""
+        self._emit(Concluded(claim=outcome.result, files=self._files_of(outcome.runs)))
 
     def provision(self) -> None:
-        """All the plan's models at once, so that workers share the training evenly."""
+        """Train all that the zoo lacks for the plan at once, so that workers share it evenly."""
         if not self._provided:
             self._train(self.plan.chunks)
             self._provided = True
@@ -159,44 +172,51 @@ class Engine:
                 self._scheduler.withdraw(name)
                 self._emit(Rekeyed(models={name: self.plan.reopen(name)}))
 
-    def _replicate(self, case: Case) -> str:
-        """What its models differ in, now that they have been loaded."""
-        for name, models in zip(case.description.models, self.plan.models_of(case), strict=True):
-            if models.replicate not in (None, self.plan.models[name].replicate):
-                self.plan.models[name].replicate = str(models.replicate)
-                self._emit(Rekeyed(models={name: self.plan.models[name]}))
-        first, *others = (self.plan.models[name].replicate for name in case.description.models)
-        return INITIALISATION if INITIALISATION in others else first
+    def _evidenced(self, outcome: Outcome, measuring: Measuring) -> ClaimResult:
+        result, case, warn = outcome.result, measuring.case, self._zoo.warn
+        measured = dict(zip(outcome.runs, result.seeds, strict=True))
+        files = FigureFiles(*wanted) if (wanted := self.plan.options.figures) else None
+        result = evidence.with_control(result, measured, measuring, warn)
+        if result.usable:
+            result = evidence.with_figures(result, measured, case, files)
+            result = evidence.with_computed_note(result, measured, case)
+        if spacing := self.plan.history(case):
+            result = evidence.with_history(result, outcome.runs, measuring, spacing, warn)
+        if files and result.usable:
+            files.write_standard_plots(result)
+        return result
 
-    def _file(self, name: str, seed: int) -> ModelFile:
-        if (name, seed) not in self._files:
-            models = self.plan.opened[name]
-            provenance = models.provenance(seed, self._zoo)
-            self._files[name, seed] = ModelFile(label=label_of(models, seed), **provenance)
-        return self._files[name, seed]
+    def _follow_units(self, run: Run) -> None:
+        """Correct the unit of a source whose checkpoints show less than it promised."""
+        models = self.plan.models
+        for member in run.members:
+            if member.unit is not models[member.source].unit:
+                models[member.source] = models[member.source].replaced(unit=member.unit)
+                self._emit(Rekeyed(models={member.source: models[member.source]}))
 
-    def _fingerprints(self, case: Case, seeds: list[int]) -> dict[str, Fingerprint]:
-        return {
-            name: self.plan.models[name].with_reads_of(self._file(name, seed) for seed in seeds)
-            for name in case.description.models
-        }
+    def _files_of(self, runs: Sequence[Run]) -> dict[str, list[ModelFile]]:
+        """The files behind these runs, by source."""
+        files: dict[str, list[ModelFile]] = {}
+        for member in (member for run in runs for member in run.members):
+            if (key := (member.source, member.label)) not in self._files:
+                self._files[key] = ModelFile(label=member.label, **member.provenance())
+            files.setdefault(member.source, []).append(self._files[key])
+        return files
+
+    def _fingerprints(self, runs: Sequence[Run]) -> dict[str, Fingerprint]:
+        by_source = self._files_of(runs).items()
+        return {name: self.plan.models[name].with_reads_of(files) for name, files in by_source}
 
     @contextmanager
     def _measuring(self, case: Case, measure: Measure) -> Iterator[Measuring]:
-        members, replicate = (
-            self.plan.models_of(case),
-            self.plan.models[case.sources[0].name].replicate,
-        )
         ongoing = Ongoing(self.plan, self._zoo.run_id, partial(self.loads_models.add, case))
-        # A user's claim may patch torch or TransformerLens between two passes, unseen by us.
-        with ExitStack() as lent, reusing(self._memory if is_bundled(case.file) else None):
-            lent.enter_context(measuring_in(ongoing))
-            for models in members:
-                lent.enter_context(models.lending())
-            settings = partial(self.plan.settings_of, case)
-            yield Measuring(case, measure, members, settings, self._zoo, replicate, self._usable)
+        with ExitStack() as lent, measuring_in(ongoing):
+            for opened in self.plan.opened_for(case):
+                lent.enter_context(opened.lending())
+            yield Measuring(case, measure, self.plan.settings_of(case), self._usable)
 
     def _provide(self, case: Case, so_far: ClaimResult, seeds: list[int]) -> None:
+        """Have these seeds in the zoo. Those in `so_far` are there already."""
         self.provision()
         if not so_far.seeds:
             return
@@ -209,7 +229,7 @@ class Engine:
                     "its training reads; undo that, or ask for them with --zoo-seeds"
                 )
         plan, more = self.plan, seeds[len(so_far.seeds) :]
-        self._train([c for models in plan.models_of(case) for c in plan.chunks_of(models, more)])
+        self._train([c for opened in plan.opened_for(case) for c in plan.chunks_of(opened, more)])
 
     def _train(self, chunks: list[Chunk]) -> None:
         self._scheduler.request(chunks)
@@ -220,12 +240,16 @@ class Engine:
             unknown = {chunk.source.name for chunk in chunks} - self._as_trained.keys()
             self._as_trained |= self.plan.loaded_digests(training | unknown)
 
-    def _identical_samples(
-        self, case: Case, measured: Mapping[int, Measurement | None], prompts: Mapping[int, object]
-    ) -> list[int]:
-        """The usable seeds, if they all put the same prompts to one model, with the same values."""
-        if not all(self.plan.models[source.name].is_one_model for source in case.sources):
-            return []
-        # By their text, in which NaN equals NaN.
-        found = {seed: (repr(values), prompts[seed]) for seed, values in measured.items() if values}
-        return list(found) if len(found) > 1 and len(set(found.values())) == 1 else []
+
+def _observed(
+    unmeasured: Observations, runs: list[Run], readings: list[Reading], measuring: Measuring
+) -> tuple[list[Run], Observations]:
+    """The runs that count, with their values. Samples that are all the same count as one."""
+    values = {run: reading.values for run, reading in zip(runs, readings, strict=True)}
+    observed = unmeasured.replaced(unit=runs[0].unit)
+    # By their text, in which NaN equals NaN.
+    distinct = {(repr(own.values), own.prompts) for own in readings if own.values}
+    usable = [run for run in runs if values[run]]
+    if len(usable) > 1 and len(distinct) == 1 and readings[0].prompts is not None:
+        runs, observed = usable[:1], observed.replaced(identical=len(usable), varies=False)
+    return runs, observed.replaced(seeds=[measuring.result(run, values[run]) for run in runs])

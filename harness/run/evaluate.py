@@ -7,10 +7,11 @@ from typing import Any
 
 import pytest
 
-from circuitclaims.declare.claim import JUDGE, Case
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.errors import one_line
-from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.common.errors import one_line
+from circuitclaims.common.files import require_writable
+from circuitclaims.declare.case import Case
+from circuitclaims.declare.claim import JUDGE
+from circuitclaims.judge.records.results import Results
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.model_zoo.spacing import spacing_from
 from circuitclaims.report.listing import listing
@@ -115,8 +116,9 @@ def evaluate(
             ledger(event)
             display(event)
 
-        plan = Plan(list(functions), options, emit)
-        engine = Engine(plan, Baselines.read(plan), Scheduler(options, emit), emit)
+        baselines = Baselines.read(list(functions), options)
+        plan = Plan(list(functions), options, emit, recorded_seeds=baselines.recorded)
+        engine = Engine(plan, baselines, Scheduler(options, emit), emit)
         engine.announce(Coverage(PARTIAL), {})
         engine.provision()
         for case, function in functions.items():

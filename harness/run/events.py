@@ -8,7 +8,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from circuitclaims.judge.results import ClaimResult, ModelFile, Question, SourceResult
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.judgement import Question
+from circuitclaims.judge.records.sources import ModelFile, SourceResult
 
 SECONDS_BETWEEN_EVENTS = 0.2
 
@@ -93,11 +95,13 @@ class Settling(BaseModel):
         return cls(claim_id=claim.id, models=claim.models, seeds=seeds, questions=questions)
 
 
-class Judged(BaseModel):
-    kind: Literal["judged"] = "judged"
+class Concluded(BaseModel):
+    """A claim has its verdict, or has raised."""
+
+    kind: Literal["concluded"] = "concluded"
     claim: ClaimResult
-    files: dict[str, dict[int, ModelFile]]
-    """By source and seed: those that this process has not reported before."""
+    files: dict[str, list[ModelFile]]
+    """The files that the claim measured, by source."""
 
 
 class CutShort(BaseModel):
@@ -130,7 +134,7 @@ Event = (
     | Retraining
     | Progressed
     | Settling
-    | Judged
+    | Concluded
     | CutShort
     | Warned
 )

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.declare.figures import drawn
-from circuitclaims.judge.results import ClaimResult
-from circuitclaims.model_zoo.privacy import Text, shareable
+from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.report import wording
 from circuitclaims.report.label_plots import label_bars, strips
 from circuitclaims.report.plots import bounds_of, marks_of, seed_histories
@@ -71,7 +71,7 @@ def _seeds(axes: "Axes", claim: ClaimResult, name: str) -> None:
             range(0, -len(bars.shown), -1), [wording.label(b.label, 30) for b in bars.shown]
         )
         rest = f"; {wording.plural(bars.others, 'rarer label')} left out" * bool(bars.others)
-        axes.set_xlabel(f"{claim.replicate}s, of {claim.usable}{rest}")
+        axes.set_xlabel(f"{claim.unit}s, of {claim.usable}{rest}")
         return
     values = claim.sample().numbers(name)
     axes.plot(values, [index % 7 for index in range(len(values))], "o", markersize=4, alpha=0.8)
@@ -88,7 +88,7 @@ def _history(axes: "Axes", claim: ClaimResult, name: str) -> None:
         for label in labels:
             counts = [snapshot.counts.get(name, {}).get(label, 0) for snapshot in claim.history]
             axes.plot(steps, counts)
-        axes.set_ylabel(f"{claim.replicate}s")
+        axes.set_ylabel(f"{claim.unit}s")
         # Given outright, since Matplotlib leaves out a line's own label if it starts with _.
         axes.legend(axes.lines, [wording.label(label, 30) for label in labels])
         return

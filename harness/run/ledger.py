@@ -5,20 +5,20 @@ Every planned claim gets a row, whatever became of it.
 
 import platform
 import subprocess
-from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from circuitclaims.judge.results import ClaimResult, ModelFile, Results, RunInfo
-from circuitclaims.model_zoo.files import printable
-from circuitclaims.model_zoo.installed import is_bundled, versions_of
-from circuitclaims.model_zoo.seeds import CANONICAL_SEED
+from circuitclaims.common.files import printable
+from circuitclaims.common.installed import is_bundled, versions_of
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.results import Invocation, Results
+from circuitclaims.judge.records.sources import ModelFile, SourceResult
 from circuitclaims.report.wording import checks
 from circuitclaims.run.events import (
+    Concluded,
     CutShort,
     Event,
-    Judged,
     Planned,
     Refused,
     Rekeyed,
@@ -39,7 +39,8 @@ class Ledger:
         self.refusal: str | None = None
         self.retiring: dict[str, Path] = {}
         self.claims: dict[str, ClaimResult] = {}
-        self._files: dict[str, dict[int, ModelFile]] = defaultdict(dict)
+        self._files: dict[str, dict[str, list[ModelFile]]] = {}
+        """The files that each claim measured, by claim id and then by source."""
         self._warnings: list[str] = []
         self._faults: dict[str, str] = {}
         self.problems: list[str] = []
@@ -52,11 +53,10 @@ class Ledger:
                 self.claims = {claim.id: claim for claim in event.claims}
             case Rekeyed() if self.plan:
                 self.plan.models |= event.models
-            case Judged():
+            case Concluded():
                 self.claims[event.claim.id] = event.claim
-                for name, files in event.files.items():
-                    self._files[name] |= files
-                self._overrule(event.claim)
+                self._files[event.claim.id] = event.files
+                self._overrule(event.claim.id)
             case CutShort():
                 self.note_fault(event.claim_id, event.reason)
                 self.problems.append(f"{event.claim_id} was measured, and then cut short.")
@@ -68,20 +68,29 @@ class Ledger:
                 self._warnings.append(event.text)
 
     def note_skip(self, claim_id: str, reason: str) -> None:
-        if (claim := self.claims[claim_id]).verdict == "not-run":
-            claim.error = reason
+        if self.claims[claim_id].verdict == "not-run":
+            self._change(claim_id, error=reason)
 
     def note_fault(self, claim_id: str, reason: str) -> None:
-        """A failure that the engine did not see, as in a fixture. It overrules any verdict."""
+        """Note a failure that the engine did not see, as in a fixture. It overrules any verdict."""
         self._faults.setdefault(claim_id, reason)
-        self._overrule(self.claims[claim_id])
+        self._overrule(claim_id)
 
-    def _overrule(self, claim: ClaimResult) -> None:
-        if claim.id in self._faults and claim.verdict != "error":
-            if claim.judged:
-                self.problems.append(f"{claim.id} was judged, but its test broke.")
-            claim.verdict, claim.error = "error", self._faults[claim.id]
-            claim.settled = claim.fails_for = claim.failure = None
+    def excuse_failure(self, claim_id: str) -> None:
+        """Note that a claim's failure was expected, as by the user's `xfail` marker."""
+        self._change(claim_id, fails_for=None, failure=None)
+
+    def _overrule(self, claim_id: str) -> None:
+        claim = self.claims[claim_id]
+        if claim_id not in self._faults or claim.verdict == "error":
+            return
+        if claim.judged:
+            self.problems.append(f"{claim_id} was judged, but its test broke.")
+        self._change(claim_id, verdict="error", error=self._faults[claim_id], settled=None)
+        self.excuse_failure(claim_id)
+
+    def _change(self, claim_id: str, **changes: object) -> None:
+        self.claims[claim_id] = self.claims[claim_id].replaced(**changes)
 
     @property
     def has_only_skips(self) -> bool:
@@ -92,11 +101,11 @@ class Ledger:
         )
 
     def results(self, command: str, options: Options, ending: str | None = None) -> Results:
-        """`ending` says how the run ended, if not in the usual way: "was interrupted"."""
+        """The results so far. `ending` says how an unusual run ended: "was interrupted"."""
         assert self.plan is not None
-        claims = [claim.model_copy() for claim in self.claims.values()]
+        claims = list(self.claims.values())
         problems, failures = list(dict.fromkeys(self.problems)), list(self.failures)
-        if unreached := [c for c in claims if c.verdict == "not-run" and c.error is None]:
+        if unreached := {c.id for c in claims if c.verdict == "not-run" and c.error is None}:
             count = f"{len(unreached)} of {checks(self.claims)}"
             problems.append(f"The run {ending or 'stopped'} with {count} not yet measured.")
         elif ending and not problems:
@@ -109,13 +118,9 @@ class Ledger:
             failures.append("The run fails, because recorded claims are missing.")
         elif "missing" in options.fail_on and self.has_only_skips:
             failures.append("No claim was judged, and --claims-fail-on=missing is set.")
-        for claim in unreached:
-            claim.error = NEVER_REACHED
-        for name, files in self._files.items():
-            order = sorted(files, key=lambda seed: (seed != CANONICAL_SEED, seed))
-            self.plan.models[name] = self.plan.models[name].with_reads_of(files.values())
-            self.plan.models[name].files = [files[seed] for seed in order]
-        run = RunInfo(
+        claims = [c.replaced(error=NEVER_REACHED) if c.id in unreached else c for c in claims]
+        models = {name: self._with_files(name, model) for name, model in self.plan.models.items()}
+        run = Invocation(
             **(self._origin or origin(self.plan.file)),
             command=command,
             repository=options.repository,
@@ -129,8 +134,14 @@ class Ledger:
             failures=failures,
             warnings=self._warnings,
         )
-        results = Results(complete=not problems, run=run, models=self.plan.models, claims=claims)
+        results = Results(complete=not problems, run=run, models=models, claims=claims)
         return Results.model_validate(printable(results.model_dump()))
+
+    def _with_files(self, name: str, model: SourceResult) -> SourceResult:
+        """The source with each file that a claim measured, in the order of the claims."""
+        by_claim = (self._files.get(claim_id, {}).get(name, ()) for claim_id in self.claims)
+        files = list({file.label: file for own in by_claim for file in own}.values())
+        return model.with_reads_of(files).replaced(files=files)
 
 
 def origin(file: Path) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""Call a claim's function on its models, and check what it returns."""
+"""Call a claim's function on its runs, and check what it returns."""
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from circuitclaims.declare.claim import SETTINGS, Case
+from circuitclaims.common.errors import InputError, TrainingError
+from circuitclaims.declare.case import Case
+from circuitclaims.declare.claim import SETTINGS
 from circuitclaims.declare.labels import as_value
 from circuitclaims.judge.band import LONE_VALUE, Band, Value, label_text
-from circuitclaims.judge.results import SeedResult
-from circuitclaims.judge.verdicts import Measurement, seed_result
-from circuitclaims.model_zoo.errors import InputError, TrainingError
+from circuitclaims.judge.records.observations import RunResult
+from circuitclaims.judge.verdicts import Measurement, run_result
 from circuitclaims.model_zoo.randomness import seeded
 from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
-from circuitclaims.model_zoo.sources.models import Models
-from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.model_zoo.sources.run import Run
 
 MEASURING_STREAM = 0x3EA5
 REMEDIES = {
@@ -30,88 +30,76 @@ REMEDIES = {
 }
 
 Measure = Callable[..., Any]
-"""A `partial` of a claim's function, with all its arguments bound but `model` and `seed`."""
+"""A claim's function, with every argument bound but those that the engine supplies."""
 
 
 @dataclass(frozen=True)
 class Measuring:
-    """One claim with its opened models."""
+    """One claim, ready to be called on any run."""
 
     case: Case
     measure: Measure
-    members: Sequence[Models]
-    settings: Callable[[], Any]
-    zoo: Zoo
-    replicate: str
+    settings: Any
+    """The claim's `model_settings`."""
     usable: dict[tuple[object, ...], bool]
-    """What `given` has answered, which a run's claims share."""
+    """What `given` has answered so far. All the claims share it."""
 
-    def load(self, seed: int) -> Any:
-        return self.case.as_model([models.load(seed, self.zoo) for models in self.members])
+    def of(self, run: Run, step: int | None = None) -> Measurement | None:
+        """The claim's values on a run's model at a step, by default the end of training.
 
-    def untrained(self, seed: int) -> Any:
-        return self.case.as_model([models.untrained(seed) for models in self.members])
-
-    def own_seed(self, seed: int) -> int:
-        return self.members[0].own_seed(seed)
-
-    def label(self, seed: int) -> str:
-        return " + ".join(dict.fromkeys(label_of(models, seed) for models in self.members))
-
-    def result(self, seed: int, values: Measurement | None) -> SeedResult:
-        return seed_result(self.label(seed), values, self.case.description.rule)
-
-    def of(self, seed: int, load: Callable[[], Any], step: int | None = None) -> Measurement | None:
-        """None for a model that `given` leaves out. `step` tells a seed's snapshots apart."""
+        None for a model that `given` leaves out.
+        """
         __tracebackhide__ = True
-        case = self.case
-        key = case.given, case.subject, seed, step
         try:
-            if case.given and key not in self.usable:
-                self.usable[key] = self._is_usable(case.given, load(), seed)
-            if case.given and not self.usable[key]:
+            if not self._is_usable(run, step):
                 return None
-            values = self.measurement(self.measure, load(), seed)
-            _require_fit("published", case.description.published, values)
+            values = self.measurement(self.measure, run.model(step), run)
+            _require_fit("published", self.case.declaration.published, values)
             return values
         except Exception as error:
             if not isinstance(error, TrainingError):
-                error.add_note(f"({self.replicate} {self.label(seed)})")
+                error.add_note(f"({run})")
             raise
 
-    def measurement(self, measure: Measure, model: Any, seed: int) -> Measurement:
-        """By the claim's function or its control's."""
+    def measurement(self, measure: Measure, model: Any, run: Run) -> Measurement:
+        """The values that a claim's function, or its control, gives on one model."""
         __tracebackhide__ = True
-        values = _named_values(self._call(partial(measure, model=model), seed))
-        _require_fit("expect", self.case.description.rule.expect, values)
+        values = _named_values(self._call(partial(measure, model=model), run))
+        _require_fit("expect", self.case.declaration.rule.expect, values)
         return values
 
-    def _is_usable(self, given: Callable[..., Any], model: Any, seed: int) -> bool:
-        __tracebackhide__ = True
-        answer = self._call(partial(given, model), seed)
-        if isinstance(answer, torch.Tensor | np.generic) and answer.ndim == 0:
-            answer = answer.item()
-        # An accuracy of 0.02 is true too, so a number here is a slip.
-        if not isinstance(answer, bool):
-            raise InputError(f"given must return True or False, got {repr(answer)[:60]}")
-        return answer
+    def result(self, run: Run, values: Measurement | None) -> RunResult:
+        return run_result(run.label, values, self.case.declaration.rule)
 
-    def _call(self, function: Callable[..., Any], seed: int) -> Any:
+    def _is_usable(self, run: Run, step: int | None) -> bool:
         __tracebackhide__ = True
-        parameters, own_seed = inspect.signature(function).parameters, self.own_seed(seed)
-        if "seed" in parameters and not self.members[0].knows_seed(seed):
-            raise InputError(UNKNOWN_SEED)
-        supplied: dict[str, Any] = {"seed": own_seed} if "seed" in parameters else {}
-        own = parameters.get(SETTINGS)
-        # Under pytest, our fixture has already bound them. Each call still gets its own copy.
-        if own and (own.default is own.empty or own.default is self.settings()):
-            supplied[SETTINGS] = copy.deepcopy(self.settings())
-        with _seeded_apart_from_training(own_seed):
+        if (given := self.case.given) is None:
+            return True
+        if (key := (given, self.case.subject, run.label, step)) not in self.usable:
+            self.usable[key] = _true_or_false(self._call(partial(given, run.model(step)), run))
+        return self.usable[key]
+
+    def _call(self, function: Callable[..., Any], run: Run) -> Any:
+        """Call a function of the user's, with the `seed` and `model_settings` that it names."""
+        __tracebackhide__ = True
+        parameters, supplied = inspect.signature(function).parameters, dict[str, Any]()
+        if "seed" in parameters:
+            if run.seed is None:
+                raise InputError(UNKNOWN_SEED)
+            supplied["seed"] = run.seed
+        if SETTINGS in parameters:
+            supplied[SETTINGS] = copy.deepcopy(self.settings)
+        with _seeded_apart_from_training(run.draw):
             return function(**supplied)
 
 
-def label_of(models: Models, seed: int) -> str:
-    return models.labels[seed] if models.labels else str(seed)
+def _true_or_false(answer: Any) -> bool:
+    if isinstance(answer, torch.Tensor | np.generic) and answer.ndim == 0:
+        answer = answer.item()
+    # An accuracy of 0.02 is true too, so a number here is a slip.
+    if not isinstance(answer, bool):
+        raise InputError(f"given must return True or False, got {repr(answer)[:60]}")
+    return answer
 
 
 def _named_values(returned: Any) -> dict[str, Value]:
@@ -145,5 +133,5 @@ def _require_fit(argument: str, bands: Mapping[str, Band], values: Measurement) 
 
 
 def _seeded_apart_from_training(seed: int) -> AbstractContextManager[None]:
-    """With the training's own seed, random test inputs could be its first batch again."""
+    # With the training's own seed, random test inputs could be its first batch again.
     return seeded(int(np.random.SeedSequence([seed, MEASURING_STREAM]).generate_state(1)[0]))

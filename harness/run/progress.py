@@ -12,11 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from circuitclaims.model_zoo.errors import visible
+from circuitclaims.common.errors import visible
 from circuitclaims.report.reasons import OPEN_QUESTIONS
 from circuitclaims.report.wording import a_few, plural
+from circuitclaims.run.backlog import Backlog
 from circuitclaims.run.events import Event, Progressed, Queued, Retraining, Settling, Warned
-from circuitclaims.run.work import Work
 
 MOST_BARS = 8
 BAR_WIDTH = 12
@@ -51,7 +51,7 @@ class Display:
 
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
-        self._work = Work()
+        self._backlog = Backlog()
         self._warned: set[str] = set()
         self._explained: set[str] = set()
         self._announced: set[str] = set()
@@ -72,8 +72,8 @@ class Display:
                 who = " and ".join(event.models)
                 self.say(visible(f"{event.seeds} seeds of {who}, for {event.claim_id}: {why}"))
             elif isinstance(event, Queued):
-                self._work.expect(event.jobs)
-            elif isinstance(event, Progressed) and event.job in self._work.unfinished:
+                self._backlog.expect(event.jobs)
+            elif isinstance(event, Progressed) and event.job in self._backlog.unfinished:
                 self._note(event)
 
     def __enter__(self) -> Self:
@@ -90,19 +90,19 @@ class Display:
             self._stop, self._announced = None, set()
 
     def _note(self, event: Progressed) -> None:
-        work = self._work
-        work.note(event, time.monotonic())
-        if work.under_way and not self._stop:
+        backlog = self._backlog
+        backlog.note(event, time.monotonic())
+        if backlog.under_way and not self._stop:
             self._started, self._stop = time.monotonic(), threading.Event()
             threading.Thread(target=self._keep_updating, args=[self._stop], daemon=True).start()
         if event.stage in ANNOUNCEMENTS.keys() - self._announced:
             self._announced.add(event.stage)
-            names = dict.fromkeys(job.name for job in work.unfinished.values())
+            names = dict.fromkeys(job.name for job in backlog.unfinished.values())
             self.say(visible(ANNOUNCEMENTS[event.stage].format(a_few(list(names)))))
-        if self._stop and not work.unfinished:
+        if self._stop and not backlog.unfinished:
             self.close()
-            failed = f"; {work.failed} failed" if work.failed else ""
-            self.say(f"{plural(work.done, 'model')} ready after {self._elapsed()}{failed}.")
+            failed = f"; {backlog.failed} failed" if backlog.failed else ""
+            self.say(f"{plural(backlog.done, 'model')} ready after {self._elapsed()}{failed}.")
 
     def _keep_updating(self, stop: threading.Event) -> None:
         """A thread of its own, since a compiler or a user's `train` reports nothing."""
@@ -112,22 +112,22 @@ class Display:
                     self._update()
 
     def _update(self) -> None:
-        work = self._work
+        backlog = self._backlog
         jobs = dict.fromkeys(
-            f"{ACTIVITIES[event.stage]} {work.unfinished[key].name} {_position(event)}".strip()
-            for key, event in work.under_way.items()
+            f"{ACTIVITIES[event.stage]} {backlog.unfinished[key].name} {_position(event)}".strip()
+            for key, event in backlog.under_way.items()
         )
         whole = ", ".join(filter(None, [self._count(), self._time_left()]))
         self.say(visible(f"  {self._elapsed()}: {whole}" + f"; {a_few([*jobs], 2)}" * bool(jobs)))
 
     def _count(self) -> str:
-        return f"{self._work.done} of {plural(self._work.models, 'model')}"
+        return f"{self._backlog.done} of {plural(self._backlog.models, 'model')}"
 
     def _elapsed(self) -> str:
         return _duration(time.monotonic() - self._started)
 
     def _time_left(self) -> str:
-        seconds = self._work.seconds_left()
+        seconds = self._backlog.seconds_left()
         return "" if seconds is None else f"the rest in about {_duration(seconds)}"
 
 
@@ -153,9 +153,9 @@ class Bars(Display):
         self._console.out(line, highlight=False)
 
     def _update(self) -> None:
-        work, bars = self._work, Table.grid(padding=(0, 1))
-        bars.add_row(self._count(), _bar(work.share), self._time_left() or self._elapsed())
-        for event in list(work.under_way.values())[:MOST_BARS]:
+        backlog, bars = self._backlog, Table.grid(padding=(0, 1))
+        bars.add_row(self._count(), _bar(backlog.share), self._time_left() or self._elapsed())
+        for event in list(backlog.under_way.values())[:MOST_BARS]:
             title = Text(visible(f"{ACTIVITIES[event.stage]} {event.title}"))
             bars.add_row(title, _bar(event.share), _position(event))
         if not self._live:

@@ -10,11 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from circuitclaims.model_zoo.errors import one_line
-from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.common.errors import one_line
+from circuitclaims.common.files import require_writable
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.location import zoo_folder
-from circuitclaims.model_zoo.sources.trainable import Chunk, OnProgress, Outcomes, Stored
+from circuitclaims.model_zoo.sources.chunk import Chunk, OnProgress, Outcomes, Stored
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.freshness import list_entry
 from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, leads_to
@@ -57,16 +57,16 @@ class Scheduler:
         """Queue what the zoo lacks, longest first, and return how many models that is."""
         jobs = {}
         for chunk in sorted(
-            chunks, key=lambda chunk: -chunk.models.workload.cost * len(chunk.seeds)
+            chunks, key=lambda chunk: -chunk.opened.workload.cost * len(chunk.seeds)
         ):
             if _job(chunk) in self._jobs:
                 continue
-            chunk.models.checked_in(self.zoo)
+            chunk.opened.check_in(self.zoo)
             if missing := self._missing(chunk).seeds:
-                folder = self.zoo.folder / chunk.models.folder
+                folder = self.zoo.folder / chunk.opened.folder
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
                 self._queue.append(chunk)
-                _, cost, scale = chunk.models.workload
+                _, cost, scale = chunk.opened.workload
                 jobs[_job(chunk)] = Job(
                     name=chunk.name, models=len(missing), cost=cost * len(missing), scale=scale
                 )
@@ -186,9 +186,9 @@ class Scheduler:
 
     def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
         """Snapshots never replace a model, which could change a verdict."""
-        zoo, entry, history = self.zoo, chunk.models.entry(seed), stored.history
+        zoo, entry, history = self.zoo, chunk.opened.entry(seed), stored.history
         earlier = zoo.read(entry) if history and zoo.has(entry) else None
-        if listed := list_entry(chunk.models.folder, {"reads": stored.reads.summary()}):
+        if listed := list_entry(chunk.opened.folder, {"reads": stored.reads.summary()}):
             zoo.add_list(listed, stored.reads.to_bytes(), is_this_runs=True)
         if isinstance(history, str):
             zoo.add_failure(chunk.history_entry(seed), history)
@@ -201,7 +201,7 @@ class Scheduler:
             zoo.add(entry, stored.checkpoint)
 
     def _give_up(self, chunk: Chunk, seed: int, reason: str) -> None:
-        entry = chunk.models.entry(seed)
+        entry = chunk.opened.entry(seed)
         is_for_history = chunk.snapshots and self.zoo.has(entry)
         self.zoo.add_failure(chunk.history_entry(seed) if is_for_history else entry, reason)
 
@@ -216,7 +216,7 @@ class Scheduler:
 
     def _missing(self, chunk: Chunk, *, repair: bool = False) -> Chunk:
         def lacks(seed: int) -> bool:
-            zoo, entry = self.zoo, chunk.models.entry(seed)
+            zoo, entry = self.zoo, chunk.opened.entry(seed)
             if not zoo.has(entry, repair=repair):
                 return not zoo.failure(entry)
             if not chunk.snapshots or has_history(zoo, entry, chunk.snapshots, repair=repair):
@@ -227,4 +227,4 @@ class Scheduler:
 
 
 def _job(chunk: Chunk) -> str:
-    return f"{chunk.models.entry(chunk.seeds[0])}+{len(chunk.seeds)}"
+    return f"{chunk.opened.entry(chunk.seeds[0])}+{len(chunk.seeds)}"

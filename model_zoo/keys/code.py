@@ -22,7 +22,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from circuitclaims.model_zoo.pytest_internals import rewrite_as_pytest_does
+from circuitclaims.common.pytest_internals import rewrite_as_pytest_does
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Import = ast.Import | ast.ImportFrom

@@ -1,14 +1,15 @@
 """Digests that name how a model was made, and not what its bytes are."""
 
 import functools
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from circuitclaims.model_zoo import training
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Describer, Unkeyable
 from circuitclaims.model_zoo.keys.reach import Reach
-from circuitclaims.model_zoo.reuse import reused
 from circuitclaims.model_zoo.tasks.task import blocks
 from circuitclaims.model_zoo.training.init import initial_weights
 from circuitclaims.model_zoo.training.loop import train_stack
@@ -16,9 +17,23 @@ from circuitclaims.model_zoo.training.loop import train_stack
 METHOD = "v2-"
 """Starts each digest of code, since one that was made in another way cannot be compared."""
 
+_TRAINER_DIGEST: ContextVar[str | None] = ContextVar("trainer_digest", default=None)
 
-@reused
+
+@contextmanager
+def trainer_as_it_is_now() -> Iterator[None]:
+    """Read the trainer's code once, for all the sources that are opened meanwhile."""
+    earlier = _TRAINER_DIGEST.set(trainer_digest())
+    try:
+        yield
+    finally:
+        _TRAINER_DIGEST.reset(earlier)
+
+
 def trainer_digest() -> str:
+    """A digest of the stacked trainer's code. It is read anew, since a user may patch it."""
+    if held := _TRAINER_DIGEST.get():
+        return held
     trainer = code_digest((train_stack, initial_weights), Describer(training.__name__))
     return code_digest((trainer, blocks), Describer(blocks.__module__))
 

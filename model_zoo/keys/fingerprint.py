@@ -16,13 +16,13 @@ from pathlib import Path, PurePath
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-from circuitclaims.model_zoo.errors import InputError, one_line
-from circuitclaims.model_zoo.installed import inside_library_folder
+from circuitclaims.common.errors import InputError, one_line
+from circuitclaims.common.installed import inside_library_folder
+from circuitclaims.common.privacy import is_secret, slow_digest
 from circuitclaims.model_zoo.keys.code import Code, code_of
 from circuitclaims.model_zoo.keys.ownership import exists, folder_of, is_own, project_of
 from circuitclaims.model_zoo.keys.reach import Reach, function_name
 from circuitclaims.model_zoo.keys.states import cached_properties, code_inside, state_of
-from circuitclaims.model_zoo.privacy import is_secret, slow_digest
 from circuitclaims.model_zoo.randomness import Generator, seeded
 
 # One of their classes may serve as `build`, which does not make them the user's code.

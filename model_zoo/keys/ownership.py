@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from circuitclaims.model_zoo.installed import is_a_librarys, version_at
+from circuitclaims.common.installed import is_a_librarys, version_at
 
 PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "pytest.ini")
 

@@ -9,9 +9,9 @@ from typing import Any, Self
 from pydantic_core import to_jsonable_python
 from torch import nn
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.values import read_value, readable_name
 from circuitclaims.model_zoo.randomness import seeded
-from circuitclaims.model_zoo.values import read_value, readable_name
 
 
 @dataclass(frozen=True)

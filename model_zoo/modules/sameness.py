@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.modules.attributes import (
     Opaque,
     attributes_of,

@@ -16,8 +16,9 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.modules.attributes import (
     CONTAINERS,
     SCALARS,
@@ -27,7 +28,6 @@ from circuitclaims.model_zoo.modules.attributes import (
     differing,
     put,
 )
-from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.store.checkpoint import ATTRIBUTES, state_dict_of
 
 PACKED = ":packed"

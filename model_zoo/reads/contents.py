@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.common.files import write_atomically
+from circuitclaims.common.privacy import slow_digest
 from circuitclaims.model_zoo.location import memo_folder
-from circuitclaims.model_zoo.privacy import slow_digest
 
 ABSENT = "absent"
 # A younger file could change again within one tick of its file system's clock.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.digests import METHOD
 from circuitclaims.model_zoo.reads.contents import ABSENT, file_digests, variable_digest

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from circuitclaims.model_zoo.installed import LIBRARY_FOLDERS, inside_library_folder
+from circuitclaims.common.installed import LIBRARY_FOLDERS, inside_library_folder
 from circuitclaims.model_zoo.keys.ownership import project_of
 from circuitclaims.model_zoo.reads.contents import variable_digest
 

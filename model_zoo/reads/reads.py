@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.reads.places import Places
 

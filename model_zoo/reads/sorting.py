@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from circuitclaims.model_zoo.installed import inside_library_folder
+from circuitclaims.common.installed import inside_library_folder
 from circuitclaims.model_zoo.keys.reach import Reach
 from circuitclaims.model_zoo.reads.contents import ABSENT, file_digests
 from circuitclaims.model_zoo.reads.guessing import ending_of, guesses, names_in

@@ -29,7 +29,7 @@ MACHINERY = re.compile(
     r"|circuitclaims\.model_zoo\.(store|reads\.(contents|checking)))(\.|$)"
 )
 # The callers of training, at which a walk up the stack ends.
-CALLERS = "circuitclaims.model_zoo.sources.trainable"
+CALLERS = ("circuitclaims.model_zoo.sources.chunk", "circuitclaims.model_zoo.sources.trainable")
 
 
 class Event(NamedTuple):
@@ -100,7 +100,7 @@ class Watch:
         """The user's functions on the stack. None if a library is only looking after itself."""
         found: list[str] = []
         for frame in _callers():
-            if (module := _module_of(frame)) == CALLERS:
+            if (module := _module_of(frame)) in CALLERS:
                 break
             if module in self.modules:
                 found.append(function_name(module, frame.f_code.co_qualname))

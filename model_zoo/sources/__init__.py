@@ -1,4 +1,5 @@
-"""Where models come from. A `ModelSource` is what a user declares, and opening it gives `Models`.
+"""Where models come from: source → opened source → run → model.
 
-A new kind of source is one file with a subclass of each. pretrained.py is an example.
+source.py, opened.py and run.py define the first three. A new kind of source is one file with a
+subclass of each, as in pretrained.py.
 """

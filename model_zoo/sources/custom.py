@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from circuitclaims.common.errors import InputError, one_line
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.errors import InputError, one_line
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.modules.attributes import attributes_of, differing
@@ -25,18 +25,12 @@ from circuitclaims.model_zoo.modules.state import (
 )
 from circuitclaims.model_zoo.randomness import Generator, generator_state, seeded
 from circuitclaims.model_zoo.reads import declared
+from circuitclaims.model_zoo.sources.chunk import Chunk, Finished, OnProgress, Status
 from circuitclaims.model_zoo.sources.independence import noting_draws
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher
-from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
-from circuitclaims.model_zoo.sources.trainable import (
-    Chunk,
-    Finished,
-    Keying,
-    OnProgress,
-    Status,
-    TrainableSource,
-)
+from circuitclaims.model_zoo.sources.source import Plausible, SourceOfRuns
+from circuitclaims.model_zoo.sources.trainable import Keying, TrainableSource
 from circuitclaims.model_zoo.store.checkpoint import identity
 from circuitclaims.model_zoo.training.loop import CURVE_POINTS, Trained
 from circuitclaims.model_zoo.weight_files.finding import Files
@@ -89,11 +83,18 @@ class CustomRecipe(TrainableSource):
                 f"{name}: the setting {min(unused)!r} must be a parameter of build or train, "
                 "other than seed and device"
             )
-        if "snapshot" not in inspect.signature(self._fit).parameters.keys() - (settings or {}):
+        if (snapshot := inspect.signature(self._fit).parameters.get("snapshot")) is None:
             self.why_no_history = "its train function has no parameter snapshot"
+        # `Parameter.empty`, which stands for no default, is callable too.
+        is_own_option = snapshot and not (snapshot.default is None or callable(snapshot.default))
+        if is_own_option or "snapshot" in self._builder.settings:
+            raise InputError(
+                f"{name}: snapshot is the function that train calls to keep a history, so rename "
+                "your setting or parameter of that name"
+            )
         super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
-    def on_files(self, files: Files) -> ModelSource:
+    def on_files(self, files: Files) -> SourceOfRuns:
         return FileSource(self.name, files, ModuleLoader(self._builder))
 
     def setting_values(self) -> dict[str, Any]:
@@ -136,7 +137,7 @@ class CustomRecipe(TrainableSource):
         if "device" not in parameters and device != "cpu" and self._fit is not _no_training:
             raise InputError(f"its train function has no device parameter, so cannot use {device}")
         rebuilt = self._builder.fresh(seed, device).to(device)
-        with _no_draws_from(chunk.models.keying.generators), seeded(seed), torch.enable_grad():
+        with _no_draws_from(chunk.opened.keying.generators), seeded(seed), torch.enable_grad():
             model = self._builder(seed, device).to(device)
             _require_new_weights(model, rebuilt)
             built, start = attributes_of(rebuilt), _start_of(model)
@@ -145,10 +146,8 @@ class CustomRecipe(TrainableSource):
                 model, chunk.snapshots, lambda step: on_progress(Status("training", step=step))
             )
             arguments = self._builder.arguments(self._fit, seed, device)
-            own = parameters.get("snapshot")
-            # Without a history to take, a default of the user's own stays in force.
-            if chunk.snapshots or (own and own.default is own.empty):
-                arguments.setdefault("snapshot", watcher)
+            if "snapshot" in parameters:
+                arguments["snapshot"] = watcher
             with noting_draws() as draws, first_calls(model) as calls:
                 losses = _losses_in(self._fit(model, **arguments), model)
         left = attributes_of(model)

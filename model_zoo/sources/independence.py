@@ -11,7 +11,6 @@ from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.randomness import global_states
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity, state_dict_of
 
-INITIALISATION = "initialisation"
 SAME_BATCHES = (
     "its training sets a seed of its own, so all seeds see the same batches, and count as "
     "initialisations; give train a parameter seed and pass it on, as in "
@@ -37,27 +36,27 @@ def noting_draws() -> Iterator[dict[str, str]]:
             draws[name] = digest(mark)
 
 
-class Run(NamedTuple):
+class Trace(NamedTuple):
     """What tells one seed's training from another's."""
 
     end: str
     sample: torch.Tensor
-    """Of the final weights."""
+    """Some of the final weights."""
     first_loss: Any
     start: str | None = None
-    """The rest is known only of a user's own training."""
+    """A digest of the first weights. This field and the later ones are for a `CustomRecipe`."""
     batch: str | None = None
     draws: Mapping[str, str] | None = None
     takes_seed: bool = False
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "Run":
+    def of(cls, checkpoint: Checkpoint) -> "Trace":
         weights, metadata = state_dict_of(checkpoint.weights), checkpoint.metadata
         first_loss = metadata["loss_curve"][:1]
         return cls(identity(weights), _sample(weights), first_loss, **metadata.get("run", {}))
 
-    def is_one_model_with(self, other: "Run") -> bool:
-        """Not so two runs that only converge to one optimum."""
+    def is_one_model_with(self, other: "Trace") -> bool:
+        """Whether the two are one training. Two that merely reach the same optimum are not."""
         has_own_draws = self.draws != other.draws
         if self.start != other.start:
             return (
@@ -68,11 +67,11 @@ class Run(NamedTuple):
         # Rounding can grow large in a long training, and is still no second run.
         return (bool(self.draws) and not self.takes_seed) or self._is_close_to(other)
 
-    def has_the_batches_of(self, other: "Run") -> bool:
+    def has_the_batches_of(self, other: "Trace") -> bool:
         """Whether something seeded both trainings alike."""
         return bool(self.draws) and (self.draws, self.batch) == (other.draws, other.batch)
 
-    def _is_close_to(self, other: "Run") -> bool:
+    def _is_close_to(self, other: "Trace") -> bool:
         if self.sample.shape != other.sample.shape or not self.sample.numel():
             return self.end == other.end
         return bool((self.sample - other.sample).abs().max() <= ROUNDING * self.sample.abs().max())

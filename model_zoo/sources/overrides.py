@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 if TYPE_CHECKING:
-    from circuitclaims.model_zoo.sources.source import ModelSource
+    from circuitclaims.model_zoo.sources.source import SourceOfRuns
 
-AnySource = TypeVar("AnySource", bound="ModelSource")
+AnySource = TypeVar("AnySource", bound="SourceOfRuns")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Override:
             f"{self.recipe}.{self.key}={self.value}" if self.recipe else f"{self.key}={self.value}"
         )
 
-    def applies_to(self, source: "ModelSource") -> bool:
+    def applies_to(self, source: "SourceOfRuns") -> bool:
         return self.recipe in (None, source.name) and self.key in source.setting_names
 
 
@@ -56,7 +56,7 @@ def changed(source: AnySource, changes: Mapping[str, str]) -> AnySource:
         raise InputError(f"bad setting for {source.name}: {error}") from error
 
 
-def _require_target(override: Override, sources: Mapping[str, "ModelSource"]) -> None:
+def _require_target(override: Override, sources: Mapping[str, "SourceOfRuns"]) -> None:
     if override.recipe is not None and override.recipe not in sources:
         setting = override.recipe.rpartition(".")[2]
         if any(setting in source.setting_values() for source in sources.values()):

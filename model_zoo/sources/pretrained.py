@@ -1,18 +1,20 @@
 """A pretrained language model, through TransformerLens."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.common.errors import InputError, one_line
+from circuitclaims.common.unit import Unit
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.reads.declared import inputs_digest
-from circuitclaims.model_zoo.sources.models import Facts, Models
+from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
 from circuitclaims.model_zoo.sources.restorable import Restorable, keeping_classes, undo_class_edits
-from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
+from circuitclaims.model_zoo.sources.run import Run
+from circuitclaims.model_zoo.sources.source import Plausible, SourceOfRuns
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.model_zoo.weight_files.finding import Download
 
@@ -23,7 +25,7 @@ MODEL_FILES = (".safetensors", ".json", ".txt", ".model", ".jinja")
 DERIVED_BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
 
 
-class Pretrained(ModelSource):
+class Pretrained(SourceOfRuns):
     """One model, by its Hugging Face name or from a folder. Claims get a `TransformerBridge`.
 
     There is one set of weights, so each seed stands for a sample of prompts: a claim takes a
@@ -39,8 +41,7 @@ class Pretrained(ModelSource):
     """
 
     kind = "pretrained"
-    replicate = "prompt sample"
-    has_one_model = True
+    unit = Unit.PROMPT_SAMPLE
 
     def __init__(
         self,
@@ -54,11 +55,11 @@ class Pretrained(ModelSource):
         plausible: Plausible | None = None,
     ) -> None:
         self._model, self._revision = model, revision
-        self._opened: _OneModel | None = None
+        self._opened: OpenedPretrained | None = None
         super().__init__(name, seeds, baseline_seeds, ("model", "revision"), note, plausible)
 
-    def open(self, download: Download | None = None) -> Models:
-        """Loading takes seconds, so a notebook's next run gets the same model, if it is current."""
+    def open(self, download: Download | None = None) -> OpenedSource:
+        # Loading takes seconds, so a notebook's next call gets the same model, if it is current.
         if self._opened is None or self._is_local:
             identity = self._identity()
             if self._opened is None or self._opened.facts.code["weights"] != identity:
@@ -67,7 +68,7 @@ class Pretrained(ModelSource):
                 )
                 # Given a branch, transformers may have the hub convert the weights, and load that.
                 where = {} if self._is_local else {"revision": identity}
-                self._opened = _OneModel(self.name, str(self._model), where, facts)
+                self._opened = OpenedPretrained(self.name, str(self._model), where, facts)
         return self._opened
 
     def setting_values(self) -> dict[str, Any]:
@@ -108,35 +109,55 @@ class Pretrained(ModelSource):
         return Path(config).parent.name
 
 
-class _OneModel(Models):
+class PromptSample(Run):
+    """The one model, on the prompts that a claim draws from one seed."""
+
+    def __init__(self, opened: "OpenedPretrained", seed: int) -> None:
+        super().__init__(opened.name, seed)
+        self._opened = opened
+
+    @property
+    def unit(self) -> Unit:
+        return Unit.PROMPT_SAMPLE
+
+    def model(self, step: int | None = None) -> Any:
+        return self._opened.shared_bridge(trained=True)
+
+    def untrained(self) -> Any:
+        return self._opened.shared_bridge(trained=False)
+
+    def model_to_keep(self) -> Any:
+        return self._opened.new_bridge(trained=True).eval()
+
+    def prompts_seen(self) -> frozenset[int]:
+        return self._opened.prompts_seen()
+
+
+class OpenedPretrained(OpenedSource):
+    """One model, which is loaded once and put back as it was between measurements."""
+
     def __init__(self, name: str, model: str, where: dict[str, Any], facts: Facts) -> None:
-        self._name, self._model, self._where, self.facts = name, model, where, facts
+        self.name, self._model, self._where, self.facts = name, model, where, facts
         self._bridges: dict[bool, Restorable] = {}
 
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        return self._bridge(trained=True)
-
-    def untrained(self, seed: int) -> Any:
-        return self._bridge(trained=False)
+    def runs(self, seeds: Sequence[int], zoo: Zoo) -> list[Run]:
+        return [PromptSample(self, seed) for seed in seeds]
 
     def lending(self) -> AbstractContextManager[None]:
         return keeping_classes()
 
-    def take(self, seed: int, zoo: Zoo) -> Any:
-        return self._boot(trained=True).eval()
-
     def prompts_seen(self) -> frozenset[int]:
         return frozenset(self._bridges[True].prompts if True in self._bridges else ())
 
-    def _bridge(self, trained: bool) -> Any:
+    def shared_bridge(self, trained: bool) -> Any:
         undo_class_edits()
         if trained not in self._bridges or not self._bridges[trained].restore():
             # Dropped first, so that two copies never fill the memory.
             self._bridges.pop(trained, None)
-            self._bridges[trained] = Restorable(self._boot(trained))
+            self._bridges[trained] = Restorable(self.new_bridge(trained))
         return self._bridges[trained].bridge
 
-    def _boot(self, trained: bool) -> Any:
+    def new_bridge(self, trained: bool) -> Any:
         from transformer_lens.model_bridge import TransformerBridge
         from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -161,7 +182,7 @@ class _OneModel(Models):
         tokenizer = AutoTokenizer.from_pretrained(name, **where)
         if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
             raise InputError(
-                f"{self._name} has no tokenizer files, so every text would become the same token; "
+                f"{self.name} has no tokenizer files, so every text would become the same token; "
                 "save the tokenizer beside the weights"
             )
         return TransformerBridge.boot_transformers(
@@ -169,7 +190,7 @@ class _OneModel(Models):
         )
 
     def _require_whole(self, module: Any, loading: Mapping[str, Any]) -> None:
-        """transformers leaves what it could not load at random values, and only logs it."""
+        # transformers leaves what it could not load at random values, and only logs it.
         unused = sorted(n for n in loading["unexpected_keys"] if not n.endswith(DERIVED_BUFFERS))
         has = f" (it has unknown ones, such as {unused[0]})" if unused else ""
         # Another task's head may go unused, but no layer of the model itself.
@@ -187,4 +208,4 @@ class _OneModel(Models):
         ):
             if names:
                 listing = ", ".join(sorted(names)[:3]) + (", …" if len(names) > 3 else "")
-                raise InputError(f"{self._name} did not load whole: its file {fault}: {listing}")
+                raise InputError(f"{self.name} did not load whole: its file {fault}: {listing}")

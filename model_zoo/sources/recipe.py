@@ -6,28 +6,21 @@ from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.architecture import Architecture, Weights
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware, prepare_kernel
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
-from circuitclaims.model_zoo.limits import MOST_PARAMETERS, parameters, require_within_limits
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.reads import declared
-from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS, NOT_FOR_TASKS, Settings
+from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS, Settings
+from circuitclaims.model_zoo.sources.chunk import Chunk, Finished, OnProgress, Status
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import StackWatcher
-from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
-from circuitclaims.model_zoo.sources.trainable import (
-    Chunk,
-    Finished,
-    Keying,
-    OnProgress,
-    Status,
-    TrainableSource,
-    Workload,
-)
+from circuitclaims.model_zoo.sources.source import Plausible, SourceOfRuns
+from circuitclaims.model_zoo.sources.trainable import Keying, TrainableSource, Workload
 from circuitclaims.model_zoo.tasks import fields
+from circuitclaims.model_zoo.tasks.limits import MOST_PARAMETERS, parameters, require_within_limits
 from circuitclaims.model_zoo.tasks.probing import first_examples
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
 from circuitclaims.model_zoo.training import fused, shortcuts
@@ -80,21 +73,14 @@ class Recipe(TrainableSource):
         fields.require_task(name, task)
         self.task, self.settings = task, Settings()
         self.inputs = declared.input_names(inputs)
-        if (
-            shared := fields.field_values(task).keys()
-            & {*NOT_FOR_TASKS, *settings}
-            & DEFAULTS.keys()
-        ):
-            raise InputError(
-                f"{name}: the task's field {min(shared)!r} has a setting's name; rename the field"
-            )
+        fields.require_own_names(name, task, DEFAULTS)
         try:
             self._set_for_trainer(settings)
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
         super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
-    def on_files(self, files: Files) -> ModelSource:
+    def on_files(self, files: Files) -> SourceOfRuns:
         return FileSource(self.name, files, LensLoader({}, self.task, (self.name, self.settings)))
 
     def setting_values(self) -> dict[str, Any]:
@@ -127,7 +113,7 @@ class Recipe(TrainableSource):
         return {"meanings": fields.meanings_beside(self.task), "warnings": self._warnings()}
 
     def _warnings(self) -> list[str]:
-        """Where its settings do something that their names do not say."""
+        """A warning for each setting that does something other than its name says."""
         settings, usual = self.settings, Settings().betas
         is_sgd, found = settings.optimizer == "sgd", []
         if settings.schedule == "onecycle" and (is_sgd or settings.betas[0] != usual[0]):
@@ -136,14 +122,16 @@ class Recipe(TrainableSource):
                 f"schedule=onecycle {effect} that cycles between 0.95 and 0.85, as PyTorch's "
                 "OneCycleLR does; onecycle-lr cycles only the learning rate"
             )
-        return found + ["betas has no effect on SGD"] * (is_sgd and settings.betas != usual)
+        if is_sgd and settings.betas != usual:
+            found.append("betas has no effect on SGD")
+        return found
 
     def ingredients(self) -> object:
         inputs = declared.inputs_digest(self.inputs)
         return self.task, self._keyed_values(), digests.trainer_digest(), inputs
 
     def _keyed_values(self) -> dict[str, Any]:
-        """Without the defaults, so that a new setting changes nobody's key."""
+        """The settings that are not at their defaults, so that a new one changes nobody's key."""
         return {n: value for n, value in self._trainer_values().items() if value != DEFAULTS[n]}
 
     @property

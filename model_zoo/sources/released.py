@@ -7,20 +7,22 @@ from typing import Any
 
 import torch
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.unit import Unit
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.modules.building import Builder
 from circuitclaims.model_zoo.seeds import seeds_from
-from circuitclaims.model_zoo.sources.models import Facts, Models
-from circuitclaims.model_zoo.sources.source import ModelSource, Plausible
+from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
+from circuitclaims.model_zoo.sources.run import Run
+from circuitclaims.model_zoo.sources.source import PLAUSIBLE_IS_OURS, Plausible, SourceOfRuns
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.model_zoo.tasks.fields import field_values, require_task
+from circuitclaims.model_zoo.tasks.fields import field_values, require_own_names, require_task
 from circuitclaims.model_zoo.tasks.task import Task
-from circuitclaims.model_zoo.weight_files.file_set import FileSet
+from circuitclaims.model_zoo.weight_files.file_set import File, FileSet
 from circuitclaims.model_zoo.weight_files.finding import Download, Files, find, places
-from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
+from circuitclaims.model_zoo.weight_files.lens_loader import FILE_SETTINGS, LensLoader
 from circuitclaims.model_zoo.weight_files.loader import Loader
 from circuitclaims.model_zoo.weight_files.module_loader import ModuleLoader
 
@@ -34,12 +36,11 @@ NOT_HELD_OUT = (
 )
 
 
-class FileSource(ModelSource):
+class FileSource(SourceOfRuns):
     """Files, with the loader that reads them."""
 
     kind = "outside"
-    replicate = "checkpoint"
-    has_fixed_models = stands_in = True
+    unit = Unit.CHECKPOINT
     _seeds: Sequence[int] = ()
 
     def __init__(
@@ -48,22 +49,21 @@ class FileSource(ModelSource):
         self._places, self._loader = places(files), loader
         super().__init__(name, stated=stated, **about)
 
-    def open(self, download: Download) -> Models:
+    def open(self, download: Download) -> OpenedSource:
         # A new loader, since one keeps notes on the files that it has read.
         loader = self._loader.with_settings({})
         try:
             found = find(self._places, download)
         except InputError as error:
-            raise InputError(
-                f"{self.name}: {error}" + f". {self.note}" * bool(self.note)
-            ) from error
+            cause = f"{error}. {self.note}" if self.note else error
+            raise InputError(f"{self.name}: {cause}") from error
         try:
             files = FileSet(found, loader, self._seeds)
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from error
-        return _FileModels(files, loader, self.kind)
+        return OpenedFiles(self, files, loader)
 
-    def on_files(self, files: Files) -> ModelSource:
+    def on_files(self, files: Files) -> SourceOfRuns:
         return FileSource(self.name, files, self._loader, self.stated)
 
     def setting_values(self) -> dict[str, Any]:
@@ -107,8 +107,7 @@ class Released(FileSource):
     """
 
     kind = "released"
-    replicate = "file"
-    stands_in = False
+    unit = Unit.FILE
 
     def __init__(
         self,
@@ -122,13 +121,13 @@ class Released(FileSource):
         plausible: Plausible | None = None,
         **settings: Any,
     ) -> None:
-        if plausible is not None and build and "plausible" in inspect.signature(build).parameters:
-            # A study's own setting of this name is older than the argument.
-            settings["plausible"], plausible = plausible, None
         if build is None and task is not None:
             require_task(name, task)
+            require_own_names(name, task, FILE_SETTINGS)
             loader: Loader = LensLoader(settings, task)
         elif task is None and callable(build):
+            if "plausible" in inspect.signature(build).parameters:
+                raise InputError(f"{name}: {PLAUSIBLE_IS_OURS}")
             if unused := (builder := Builder(build, settings)).unused_by(build):
                 raise InputError(f"{name}: the setting {min(unused)!r} is not a parameter of build")
             loader = ModuleLoader(builder)
@@ -144,10 +143,35 @@ class Released(FileSource):
         super().__init__(name, files, loader, stated, note=note, plausible=plausible)
 
 
-class _FileModels(Models):
-    def __init__(self, found: FileSet, loader: Loader, origin: str) -> None:
-        self._found, self._origin = found, origin
-        self.labels = [file.label for file in found.files]
+class FileRun(Run):
+    """One file of weights, which is read again for each measurement."""
+
+    def __init__(self, source: FileSource, files: FileSet, file: File) -> None:
+        super().__init__(source.name, file.seed, file.label)
+        self._source, self._files, self._file = source, files, file
+
+    @property
+    def unit(self) -> Unit:
+        return self._source.unit
+
+    @property
+    def draw(self) -> int:
+        return self._file.draw
+
+    def model(self, step: int | None = None) -> Any:
+        return self._files.load(self._file)
+
+    def untrained(self) -> Any:
+        return self._files.untrained(self.draw)
+
+    def provenance(self) -> dict[str, str]:
+        return {"sha256": self._file.sha256, "origin": self._source.kind}
+
+
+class OpenedFiles(OpenedSource):
+    def __init__(self, source: FileSource, found: FileSet, loader: Loader) -> None:
+        self._runs = [FileRun(source, found, file) for file in found.files]
+        self.fixed_count = len(self._runs)
         contents = digests.METHOD + digest(sorted(file.sha256 for file in found.files))
         is_unknown = any(file.seed is None for file in found.files)
         self.facts = Facts(
@@ -162,20 +186,8 @@ class _FileModels(Models):
             as_given=loader.as_given,
         )
 
-    def load(self, seed: int, zoo: Zoo) -> Any:
-        return self._found.load(self._found.files[seed])
-
-    def untrained(self, seed: int) -> Any:
-        return self._found.untrained(self.own_seed(seed))
-
-    def own_seed(self, seed: int) -> int:
-        return self._found.files[seed].draw
-
-    def knows_seed(self, seed: int) -> bool:
-        return self._found.files[seed].seed is not None
-
-    def provenance(self, seed: int, zoo: Zoo) -> dict[str, str]:
-        return {"sha256": self._found.files[seed].sha256, "origin": self._origin}
+    def runs(self, seeds: Sequence[int], zoo: Zoo) -> Sequence[Run]:
+        return self._runs
 
 
 def _code_digests(loader: Loader) -> dict[str, str]:

@@ -12,43 +12,41 @@ from typing import Any, Self
 
 import numpy as np
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.privacy import Text, shareable
+from circuitclaims.common.unit import Unit
+from circuitclaims.common.values import readable_name
 from circuitclaims.model_zoo.keys.digests import code_digest
 from circuitclaims.model_zoo.keys.states import Keyed
-from circuitclaims.model_zoo.privacy import Text, shareable
 from circuitclaims.model_zoo.seeds import MOST_SEEDS, first_seeds
-from circuitclaims.model_zoo.sources.models import Models
-from circuitclaims.model_zoo.values import readable_name
+from circuitclaims.model_zoo.sources.opened import OpenedSource
 from circuitclaims.model_zoo.weight_files.finding import Download, Files
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 MOST_CELLS = 10_000
+PLAUSIBLE_IS_OURS = (
+    "plausible names the values that a sweep tries, so rename your setting of that name"
+)
 
 Plausible = Mapping[str, Sequence[Any]]
-"""By setting: the other values that a reader of the write-up could fairly choose."""
+"""For each setting, the other values that a reader of the write-up could fairly choose."""
 
 
-class ModelSource(Keyed):
-    """Declaring one reads no file and runs no code of the user's. `open` does."""
+class SourceOfRuns(Keyed):
+    """What `@claim(on=…)` takes: a `Recipe`, a `CustomRecipe`, `Released` or `Pretrained`.
+
+    Declaring one reads no file and runs no code of the user's. `open` does.
+    """
 
     kind: str
-    """For the results. No code branches on it."""
-    replicate = "seed"
-    """What differs from one measurement to the next, in the report's words."""
-    has_one_model = False
-    """If so, a measurement that takes no seed has nothing to vary."""
-    has_fixed_models = False
-    """If so, no more can be made, and two runs measure the same ones."""
-    is_trained = False
-    """Whether the zoo trains its models."""
-    stands_in = False
-    """Whether it has taken the place of the source that the claims name."""
+    """Its name for its class in the results. No code branches on it."""
+    unit = Unit.SEED
     afterwards: tuple[str, str] | None = None
-    """For a variant that was found afterwards: its label, and the name of the source as stated."""
+    """The label of a post hoc variant, and the name of the source that it varies."""
     overrides: Mapping[str, str] = MappingProxyType({})
     """The settings that a command line has replaced."""
     plausible: Mapping[str, Mapping[str, Any]]
-    """By setting, and then by the value as a command line writes it."""
+    """The plausible values, by setting and then by how a command line writes them."""
 
     def __init__(
         self,
@@ -72,6 +70,8 @@ class ModelSource(Keyed):
         self.stated = frozenset(stated)
         # A sweep asks for these in each of its cells.
         self.setting_names = frozenset(self.setting_values())
+        if "plausible" in self.setting_names:
+            raise InputError(f"{name}: {PLAUSIBLE_IS_OURS}")
         if unknown := self.stated - self.setting_names:
             raise InputError(f"{name}: stated names {min(unknown)!r}, which is not a setting")
         try:
@@ -99,14 +99,11 @@ class ModelSource(Keyed):
         note, by default, says what differs.
 
         `afterwards` labels settings that were chosen with results in view, as in "with LayerNorm".
-        The report sets their figures beside this source's, and leaves them out of its counts.
+        The report sets their values beside this source's, and leaves them out of its counts.
 
         Unless it is given `plausible`, any other variant keeps the values that remain valid.
         """
         before = self.setting_values()
-        if "plausible" in before and plausible is not None:
-            # A study's own setting of this name is older than the argument.
-            settings["plausible"], plausible = plausible, None
         if unknown := settings.keys() - before.keys():
             known = ", ".join(before) or "none"
             raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
@@ -124,7 +121,7 @@ class ModelSource(Keyed):
         # A note is published as it stands.
         shown = shareable(after, kind=Text.NAME)
         differing = ", ".join(f"{key}={shown[key]}" for key in settings) or "the same settings"
-        ModelSource.__init__(
+        SourceOfRuns.__init__(
             changed,
             name,
             self._counts[False] if seeds is None else seeds,
@@ -136,10 +133,10 @@ class ModelSource(Keyed):
         return changed
 
     @abstractmethod
-    def open(self, download: Download) -> Models:
-        """Its models, from the user's code and files as they are now."""
+    def open(self, download: Download) -> OpenedSource:
+        """Read the user's code and files as they are now."""
 
-    def on_files(self, files: Files) -> "ModelSource":
+    def on_files(self, files: Files) -> "SourceOfRuns":
         """The source with these files in place of its models."""
         raise InputError(f"files cannot stand in for {self!r}; override its settings instead")
 
@@ -151,7 +148,7 @@ class ModelSource(Keyed):
         return self.kind, self.setting_values()
 
     def digest(self) -> str:
-        """Equal for two sources that would give the same models."""
+        """A digest that two sources share when they would give the same models."""
         return code_digest(self.ingredients())
 
     def default_seeds(self, *, recording: bool = False) -> list[int]:
@@ -191,7 +188,7 @@ class ModelSource(Keyed):
         return by_setting
 
     def _still_plausible(self, untouched: Container[str]) -> Plausible:
-        """Without the values that its new settings rule out."""
+        """The plausible values of the `untouched` settings, but for those that no longer fit."""
         kept: dict[str, list[Any]] = {}
         for key, values in self.plausible.items():
             for value in values.values() if key in untouched else ():

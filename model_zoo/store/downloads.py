@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.store.transports import Unavailable, fetch_file, on_the_hub
 
 FOLDER = "released"
@@ -40,7 +40,7 @@ class Address(NamedTuple):
 
     def fetch(self, limit: int, on_progress: Callable[[float], None]) -> bytes:
         try:
-            contents = fetch_file(self.url, limit, on_progress)
+            contents = fetch_file(self.url, self.sha256, limit, on_progress)
         except Unavailable as error:
             raise InputError(f"could not download {self.parts[-1]}: {error}") from error
         if (found := hashlib.sha256(contents).hexdigest()) != self.sha256:

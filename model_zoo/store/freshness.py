@@ -10,8 +10,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.installed import release_of
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.installed import release_of
 from circuitclaims.model_zoo.reads.checking import Checker
 from circuitclaims.model_zoo.reads.places import Places
 from circuitclaims.model_zoo.reads.reads import Reads

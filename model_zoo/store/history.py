@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.errors import TrainingError
+from circuitclaims.common.errors import TrainingError
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity
 from circuitclaims.model_zoo.store.zoo import Zoo

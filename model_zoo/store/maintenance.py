@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import require_writable, write_atomically
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import require_writable, write_atomically
 from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.store.mirror import (
     ENTRY_PATTERN,

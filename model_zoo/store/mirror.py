@@ -9,8 +9,8 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.files import parse_versioned
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.files import parse_versioned
 from circuitclaims.model_zoo.store.freshness import Metadata, list_entry
 from circuitclaims.model_zoo.store.transports import NotFound, Unavailable, transport_for
 from circuitclaims.model_zoo.store.zoo import Zoo, verified

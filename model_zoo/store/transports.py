@@ -1,18 +1,19 @@
 """Three ways to fetch a file: from a folder, a web server or Hugging Face."""
 
 import dataclasses
+import hashlib
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import httpx
 
-from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.common.errors import InputError, one_line
 
 if TYPE_CHECKING:
     from huggingface_hub import HfUri
@@ -43,7 +44,7 @@ def transport_for(address: str) -> Fetch:
             raise InputError(f"a mirror is a whole repository, with no folder in it: {address}")
         # With no file to name, all that follows the @ is the revision.
         revision = f"{place.revision or ''}/{place.path_in_repo}".strip("/")
-        return partial(_from_hub, dataclasses.replace(place, revision=revision or None))
+        return partial(_from_hub_mirror, dataclasses.replace(place, revision=revision or None))
     if address.startswith(("http://", "https://")):
         try:
             return partial(_from_web, httpx.URL(address))
@@ -67,20 +68,19 @@ def on_the_hub(address: str) -> "HfUri":
     return place
 
 
-def fetch_file(address: str, limit: int, on_progress: OnShare) -> bytes:
-    """One file by its whole address, on the web or the hub."""
+def fetch_file(address: str, sha256: str, limit: int, on_progress: OnShare) -> bytes:
+    """One file by its whole address, on the web or the hub. The caller still checks its hash."""
     if not address.startswith("hf://"):
         return _with_retries(partial(_get, address, limit, on_progress), "it")
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
-
     place = on_the_hub(address)
-    name = place.path_in_repo
-    with _hub_errors(place.id, name):
-        url = hf_hub_url(place.id, name, repo_type=place.type, revision=place.revision)
-        # For the client's own account of a gated or missing repository.
-        get_hf_file_metadata(url)
-    return _with_retries(partial(_get, url, limit, on_progress, build_hf_headers()), name)
+    download = partial(_from_hub, place, place.path_in_repo, limit, on_progress)
+    contents = download()
+    # The client's cache would keep a damaged copy for ever.
+    return (
+        contents
+        if hashlib.sha256(contents).hexdigest() == sha256
+        else download(force_download=True)
+    )
 
 
 def _from_folder(folder: Path, name: str, limit: int) -> bytes:
@@ -94,15 +94,43 @@ def _from_folder(folder: Path, name: str, limit: int) -> bytes:
         raise Unavailable(one_line(error)) from error
 
 
-def _from_hub(place: "HfUri", name: str, limit: int) -> bytes:
+def _from_hub_mirror(place: "HfUri", name: str, limit: int) -> bytes:
+    # The zoo keeps these files, so the client's cache need not.
+    with tempfile.TemporaryDirectory() as scratch:
+        return _from_hub(place, name, limit, lambda share: None, cache_dir=scratch)
+
+
+def _from_hub(place: "HfUri", name: str, limit: int, on_progress: OnShare, **how: Any) -> bytes:
+    """A file through the hub's client, which has its own token, cache, retries and offline mode."""
     from huggingface_hub import hf_hub_download
 
-    # The client has its own timeouts and retries. A fresh cache cannot keep a bad copy.
-    with tempfile.TemporaryDirectory() as scratch, _hub_errors(place.id, name):
+    with _hub_errors(place.id, name):
         path = hf_hub_download(
-            place.id, name, repo_type=place.type, revision=place.revision, cache_dir=scratch
+            place.id,
+            name,
+            repo_type=place.type,
+            revision=place.revision,
+            tqdm_class=_silent_bar(limit, on_progress),
+            **how,
         )
         return _read_at_most(Path(path), limit)
+
+
+def _silent_bar(limit: int, on_progress: OnShare) -> Any:
+    """A class of progress bar, through which the hub's client tells of size and progress."""
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, **given: Any) -> None:
+            super().__init__(**given | {"disable": True})
+            if (self.total or 0) > limit:
+                raise Unavailable(f"the server's file is larger than {limit:,} bytes")
+
+        def update(self, n: float = 1) -> None:
+            self.n += n
+            on_progress(self.n / self.total if self.total else 0)
+
+    return Bar
 
 
 @contextmanager
@@ -113,6 +141,8 @@ def _hub_errors(repository: str, name: str) -> Iterator[None]:
         yield
     except RemoteEntryNotFoundError as error:
         raise NotFound(f"{repository} has no {name}") from error
+    except Unavailable:
+        raise
     except Exception as error:  # The client's network errors share no base class.
         causes = dict.fromkeys(map(one_line, filter(None, [error, error.__cause__])))
         raise Unavailable(" Cause: ".join(causes)) from error
@@ -175,14 +205,9 @@ def _client() -> httpx.Client:
         ) from error
 
 
-def _get(
-    url: httpx.URL | str,
-    limit: int,
-    on_progress: OnShare = lambda share: None,
-    headers: Mapping[str, str] | None = None,
-) -> bytes:
+def _get(url: httpx.URL | str, limit: int, on_progress: OnShare = lambda share: None) -> bytes:
     started, body = time.monotonic(), bytearray()
-    with _client().stream("GET", url, headers=headers, timeout=SECONDS_OF_SILENCE) as response:
+    with _client().stream("GET", url, timeout=SECONDS_OF_SILENCE) as response:
         response.raise_for_status()
         size = int(response.headers.get("Content-Length", 0))
         # That is the size as sent, and compression can make a small file larger.

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from circuitclaims.model_zoo.errors import InputError, TrainingError
-from circuitclaims.model_zoo.files import write_atomically
+from circuitclaims.common.errors import InputError, TrainingError
+from circuitclaims.common.files import write_atomically
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
 from circuitclaims.model_zoo.store.freshness import Freshness, Metadata, list_entry

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.tasks.task import LONGEST_SEQUENCE, Task, TokensAndAnswers
 
 Integers = NDArray[np.int64]

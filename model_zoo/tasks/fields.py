@@ -1,15 +1,15 @@
 """A task's fields, which are settings of the models that it goes with."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast, get_type_hints
 
 from pydantic_core import to_jsonable_python
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.values import checked_value, in_full, read_value, readable_name
 from circuitclaims.model_zoo.settings import MEANINGS
 from circuitclaims.model_zoo.tasks.task import Task
-from circuitclaims.model_zoo.values import checked_value, in_full, read_value, readable_name
 
 _OF_EVERY_TASK = {
     "d_vocab": "The number of different tokens.",
@@ -20,6 +20,14 @@ _OF_EVERY_TASK = {
 def require_task(source: str, task: object) -> None:
     if not isinstance(task, Task) or not dataclasses.is_dataclass(task):
         raise InputError(f"{source}: the task must be an instance of a dataclass based on Task")
+
+
+def require_own_names(source: str, task: Task, settings: Iterable[str]) -> None:
+    """Raise if one of the task's fields is named as one of the model's settings."""
+    if shared := field_values(task).keys() & settings:
+        raise InputError(
+            f"{source}: the task's field {min(shared)!r} has a setting's name; rename the field"
+        )
 
 
 def field_values(task: Task | None) -> dict[str, Any]:
@@ -48,7 +56,5 @@ def read_setting(task: Task | None, name: str, text: str) -> Any:
 def meanings_beside(task: Task) -> dict[str, str]:
     """Of the model's settings, and of the task's fields that have a `meaning` in their metadata."""
     fields = dataclasses.fields(cast(Any, task))
-    taken = {field.name for field in fields}
-    of_model = {name: text for name, text in MEANINGS.items() if name not in taken}
     own = {field.name: field.metadata["meaning"] for field in fields if "meaning" in field.metadata}
-    return of_model | _OF_EVERY_TASK | own
+    return MEANINGS | _OF_EVERY_TASK | own

@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.randomness import global_states, seeded
 from circuitclaims.model_zoo.tasks.task import Task, blocks, checked, require_answers
 

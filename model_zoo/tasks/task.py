@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 TokensAndAnswers = tuple[Any, Any]
 """Integer tokens and answers, as NumPy arrays or tensors."""

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import one_line
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.errors import one_line
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task
 from circuitclaims.model_zoo.training import forward, fused, shortcuts

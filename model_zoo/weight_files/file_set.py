@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from circuitclaims.common.errors import InputError, with_place
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.errors import InputError, with_place
 from circuitclaims.model_zoo.store.checkpoint import checksum
 from circuitclaims.model_zoo.weight_files import state_dicts
 from circuitclaims.model_zoo.weight_files.finding import SUFFIXES, Found
 from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Reading
-from circuitclaims.model_zoo.weight_files.runs import require_separate_runs, sample_of
+from circuitclaims.model_zoo.weight_files.separate_runs import require_separate_runs, sample_of
 
 FILES_TRIED = 3
 """Under other settings. One alone might be a run that failed."""

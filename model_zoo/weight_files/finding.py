@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple, cast
 
-from circuitclaims.model_zoo.errors import InputError, visible
+from circuitclaims.common.errors import InputError, visible
 from circuitclaims.model_zoo.store.downloads import Address
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".npz", ".pt.tar", ".pth.tar")

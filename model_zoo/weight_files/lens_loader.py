@@ -11,6 +11,8 @@ from typing import Any, Self, cast, get_args
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
+from circuitclaims.common.values import checked_value
 from circuitclaims.model_zoo.architecture import (
     Activation,
     Attention,
@@ -18,11 +20,10 @@ from circuitclaims.model_zoo.architecture import (
     Positional,
     Weights,
 )
-from circuitclaims.model_zoo.errors import InputError
-from circuitclaims.model_zoo.limits import MOST_LAYERS
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.settings import ARCHITECTURE, Settings
 from circuitclaims.model_zoo.tasks import fields
+from circuitclaims.model_zoo.tasks.limits import MOST_LAYERS
 from circuitclaims.model_zoo.tasks.task import Task
 from circuitclaims.model_zoo.training.init import (
     initial_weights,
@@ -30,12 +31,12 @@ from circuitclaims.model_zoo.training.init import (
     is_matrix,
     weight_shapes,
 )
-from circuitclaims.model_zoo.values import checked_value
 from circuitclaims.model_zoo.weight_files.assumptions import examples_of, far_better
 from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Reading
 from circuitclaims.model_zoo.weight_files.state_dicts import StateDict, is_dense
 
 POSITIONAL = "positional_embedding_type"
+FILE_SETTINGS = ARCHITECTURE | {POSITIONAL}
 POSITIONAL_MEANING = (
     "Whether positions enter the residual stream (standard), or only queries and keys "
     "(shortformer)."
@@ -80,13 +81,9 @@ class LensLoader(Loader):
     )
 
     def __post_init__(self) -> None:
-        if unknown := self.given.keys() - self._file_settings:
-            listed = ", ".join(sorted(self._file_settings))
+        if unknown := self.given.keys() - FILE_SETTINGS:
+            listed = ", ".join(sorted(FILE_SETTINGS))
             raise InputError(f"unknown setting {min(unknown)!r}; those of files are {listed}")
-
-    @property
-    def _file_settings(self) -> frozenset[str]:
-        return (ARCHITECTURE | {POSITIONAL}).difference(fields.field_values(self.task))
 
     @property
     def code(self) -> dict[str, Any]:
@@ -95,12 +92,12 @@ class LensLoader(Loader):
     def setting_values(self) -> dict[str, Any]:
         # An override of a recipe's training still shapes the control.
         of_recipe = self.recipe[1].model_dump(mode="json") if self.recipe else {}
-        undecided = dict.fromkeys(sorted(self._file_settings))
+        undecided = dict.fromkeys(sorted(FILE_SETTINGS))
         return undecided | of_recipe | fields.field_values(self.task) | dict(self.given)
 
     def with_settings(self, values: Mapping[str, Any]) -> Self:
         task, rest = fields.with_fields(self.task, values) if self.task else (None, dict(values))
-        given = {name: rest.pop(name) for name in self._file_settings & rest.keys()}
+        given = {name: rest.pop(name) for name in FILE_SETTINGS & rest.keys()}
         recipe = self.recipe and (self.recipe[0], Settings.checked(dict(self.recipe[1]) | rest))
         return type(self)({**self.given, **given}, task, recipe)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from circuitclaims.model_zoo.errors import InputError, one_line
+from circuitclaims.common.errors import InputError, one_line
 from circuitclaims.model_zoo.modules.attributes import Opaque, attributes_of, differing, name_of
 from circuitclaims.model_zoo.modules.building import Builder
 from circuitclaims.model_zoo.modules.copying import separate_copy

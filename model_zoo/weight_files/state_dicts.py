@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, is_checkpoint
 
 LARGEST_FILE = 2 * 2**30

@@ -4,11 +4,11 @@ import sys
 
 from torch import nn
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import Network, Transformer
 from circuitclaims.measure.networks.bridge import BridgeNetwork
 from circuitclaims.measure.networks.module import ModuleNetwork
 from circuitclaims.measure.networks.recipe import RecipeNetwork
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS, Model
 
 AnyModel = Model | nn.Module

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.norms import Norm
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, activations_of
 from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
 from circuitclaims.model_zoo.randomness import seeded

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import (
     Transformer,
     evaluating,
     in_training,
 )
 from circuitclaims.measure.norms import Norm
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Attached, Hooks, hooked_logits
 from circuitclaims.model_zoo.model import EXAMPLES_PER_PASS
 

@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.measure.networks.base import (
     Network,
     Transformer,
     evaluating,
     in_training,
 )
-from circuitclaims.model_zoo.errors import InputError
 from circuitclaims.model_zoo.hooks import Hooks, adapted_hooks
 from circuitclaims.model_zoo.randomness import seeded
 

@@ -15,10 +15,6 @@ class RecipeNetwork(Transformer):
         self.has_mlps = sizes.d_mlp > 0
         self.is_shortformer = sizes.positional_embedding_type == "shortformer"
 
-    def contents(self) -> tuple[object, ...]:
-        """Without this, a network equals only itself, and no later call shares its results."""
-        return self._model.contents()
-
     def logits(
         self, inputs: Tensor, hooks: Hooks | None = None, *, every_position: bool = False
     ) -> Tensor:

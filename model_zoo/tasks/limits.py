@@ -1,6 +1,6 @@
 """The largest job that the stacked trainer takes on. It is checked before anything is allocated."""
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import LONGEST_SEQUENCE, Task
 

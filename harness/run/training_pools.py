@@ -22,20 +22,14 @@ import torch
 from numpy.lib.npyio import NpzFile
 from rich.console import Console
 
-from circuitclaims.model_zoo.errors import InputError, TrainingError, one_line
+from circuitclaims.common.errors import InputError, TrainingError, one_line
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.ownership import is_own
 from circuitclaims.model_zoo.reads.contents import ABSENT, file_digests
 from circuitclaims.model_zoo.reads.places import Places
-from circuitclaims.model_zoo.sources.trainable import (
-    Chunk,
-    OnProgress,
-    Outcomes,
-    Status,
-    Stored,
-    ZooModels,
-)
+from circuitclaims.model_zoo.sources.chunk import Chunk, OnProgress, Outcomes, Status, Stored
+from circuitclaims.model_zoo.sources.trained import OpenedTrainable
 from circuitclaims.run.events import throttled
 from circuitclaims.run.scheduler import Scheduler
 
@@ -73,7 +67,7 @@ def train_packed(job: bytes, on_progress: OnProgress = lambda status: None) -> O
         hardware.require_present()
         chunk = Chunk(pickle.loads(pickled_models), seeds)
         # As they were keyed: their files may have changed since, or be absent here.
-        sys.modules.update(chunk.models.keying.imported)
+        sys.modules.update(chunk.opened.keying.imported)
         torch.set_num_threads(1)
         return chunk.train(hardware, on_progress)
 
@@ -150,7 +144,7 @@ def _checked_here(outcome: Stored | str, chunk: Chunk) -> Stored | str:
     """Data does not travel with a job, so a worker may lack a file, or have another copy."""
     if isinstance(outcome, str):
         return f"{outcome}; {DATA_STAYS}" if re.search("No such file|input", outcome) else outcome
-    theirs = outcome.reads.at(Places(chunk.models.origin.study)).opened
+    theirs = outcome.reads.at(Places(chunk.opened.origin.study)).opened
     if any(ours not in (ABSENT, theirs[path]) for path, ours in file_digests(theirs).items()):
         return f"{chunk}: the worker's copy of a file differs from the one here; {DATA_STAYS}"
     return outcome
@@ -173,12 +167,12 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # Pickled now, as they were keyed: a claim may change the user's globals while a job waits.
-        needed = {chunk.models for chunk in scheduler.waiting}
+        needed = {chunk.opened for chunk in scheduler.waiting}
         pickled = {models: _set_aside(models, Path(folder, str(id(models)))) for models in needed}
 
         def train(chunk: Chunk, hardware: Hardware, report: OnProgress) -> Outcomes:
             try:
-                if isinstance(file := pickled[chunk.models], str):
+                if isinstance(file := pickled[chunk.opened], str):
                     raise TrainingError(file)
                 outcomes = pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
             except Exception as error:  # Whatever became of one worker, the other chunks go on.
@@ -191,7 +185,7 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
             yield
 
 
-def _set_aside(models: ZooModels, file: Path) -> Path | str:
+def _set_aside(models: OpenedTrainable, file: Path) -> Path | str:
     """Pickle to disk, since each cell's copy may hold a data set. A fault is returned as text."""
     try:
         with file.open("wb") as opened:

@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from filelock import SoftFileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from circuitclaims.model_zoo.errors import InputError, first_problem, visible
+from circuitclaims.common.errors import InputError, first_problem, visible
 
 PARTIAL_SUFFIX = ".partial"
 SECONDS_UNTIL_ABANDONED = 15
@@ -74,11 +74,15 @@ def require_writable(folder: Path, purpose: str) -> None:
 
 
 Document = TypeVar("Document", bound=BaseModel)
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
+"""Takes a file's contents in any released version, and gives them in the newest."""
 
 
-def read_versioned(kind: type[Document], path: Path, what: str, newest: int) -> Document:
+def read_versioned(
+    kind: type[Document], path: Path, what: str, newest: int, upgrade: Upgrade = dict
+) -> Document:
     try:
-        return parse_versioned(kind, read_document(path), what, newest)
+        return parse_versioned(kind, read_document(path), what, newest, upgrade)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except InputError as error:
@@ -94,7 +98,9 @@ def read_document(path: Path) -> bytes:
     raise InputError(f"it is larger than the limit of {LARGEST_DOCUMENT // 2**20} MiB")
 
 
-def parse_versioned(kind: type[Document], contents: bytes, what: str, newest: int) -> Document:
+def parse_versioned(
+    kind: type[Document], contents: bytes, what: str, newest: int, upgrade: Upgrade = dict
+) -> Document:
     try:
         data = printable(json.loads(contents, object_pairs_hook=_without_repeats))
     except RecursionError:
@@ -111,9 +117,15 @@ def parse_versioned(kind: type[Document], contents: bytes, what: str, newest: in
             "upgrade circuitclaims"
         )
     try:
-        return kind.model_validate(data)
+        return kind.model_validate(upgrade(data))
     except ValidationError as error:
         raise InputError(f"the {what} is malformed: {first_problem(error)}") from error
+    except KeyError as error:
+        raise InputError(f"the {what} is malformed: {error.args[0]} is missing") from error
+    except (AttributeError, TypeError) as error:
+        raise InputError(
+            f"the {what} is malformed: a field has the wrong type ({error})"
+        ) from error
 
 
 def printable(data: Any, depth: int = 0) -> Any:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.results import ClaimResult, Record
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.record import Record
 
 
 class PublishedValue(NamedTuple):

@@ -9,8 +9,8 @@ from statistics import median
 import torch
 from torch import Tensor
 
+from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.architecture import Weights
-from circuitclaims.model_zoo.errors import InputError
 
 SAMPLED = 4096
 STAGE = re.compile(

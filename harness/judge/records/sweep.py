@@ -1,4 +1,4 @@
-"""The schema of `sweep.json`."""
+"""The whole of sweep.json: the results under each choice of settings."""
 
 import json
 from contextlib import suppress
@@ -7,18 +7,24 @@ from typing import Annotated
 
 from pydantic import Field, computed_field
 
-from circuitclaims.judge.fit import Fit
-from circuitclaims.judge.results import ClaimResult, Record, Results, RunInfo, SourceResult
-from circuitclaims.model_zoo.files import read_document, read_versioned
-from circuitclaims.model_zoo.privacy import Name, Typed
+from circuitclaims.common.files import read_document, read_versioned
+from circuitclaims.common.privacy import Name, Typed
+from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.fit import Fit
+from circuitclaims.judge.records.record import Record
+from circuitclaims.judge.records.results import Invocation, Results
+from circuitclaims.judge.records.sources import SourceResult
+from circuitclaims.judge.records.upgrade import upgraded
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Cell(Record):
+    """One choice of settings, with the results that it gave or the error that stopped it."""
+
     settings: Name[dict[str, str]]
-    reached: Name[list[str] | None] = None
-    """The sources to which the settings apply. Sweeps of earlier releases do not say."""
+    reached: Name[list[str]] = []
+    """The sources to which the settings apply."""
     error: str | None = None
     results: Results | None = None
 
@@ -29,14 +35,11 @@ class Cell(Record):
 
     @property
     def label(self) -> str:
-        """As a command line writes its settings."""
+        """Its settings, as a command line writes them."""
         return " ".join(f"{key}={value}" for key, value in self.settings.items())
 
     def reaches(self, source: str) -> bool:
-        if self.reached is not None:
-            return source in self.reached
-        model = self.results.models.get(source) if self.results else None
-        return any(setting_of(axis, source) in model.overridden for axis in self.settings if model)
+        return source in self.reached
 
     @property
     def claims(self) -> list[ClaimResult]:
@@ -54,17 +57,18 @@ class Sweep(Record):
     command: Typed[str]
     plausible: bool = False
     """Whether the cells are the sources' plausible values, one at a time, and not a grid."""
-    run: RunInfo | None = None
+    run: Invocation = Invocation()
     models: dict[str, SourceResult] = Field(default_factory=dict)
     """The sources as they are before any setting is varied."""
     cells: Annotated[list[Cell], Field(min_length=1)]
 
     @classmethod
     def read(cls, path: Path) -> "Sweep":
-        return read_versioned(cls, path, "sweep", FORMAT)
+        return read_versioned(cls, path, "sweep", FORMAT, upgraded)
 
     def claims_of(self, cell: Cell) -> list[ClaimResult]:
-        """A plausible cell holds the claims that it does not reach only to complete its fit."""
+        """The cell's claims that are worth showing."""
+        # A plausible cell holds the claims that it does not reach only to complete its fit.
         is_narrow = self.plausible and cell.settings
         return [c for c in cell.claims if not is_narrow or any(map(cell.reaches, c.models))]
 
@@ -89,7 +93,7 @@ def setting_of(axis: str, source: str) -> str | None:
 
 
 def holds_sweep(path: Path) -> bool:
-    """False for a file that cannot be read, too: reading it as results will say why."""
+    """Whether a file is a sweep's. If it cannot be read, reading it as results will say why."""
     with suppress(OSError, ValueError, TypeError, RecursionError):
         return "cells" in json.loads(read_document(path))
     return False

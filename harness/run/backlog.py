@@ -14,7 +14,7 @@ class _Pace:
     cost: float = 0.0
 
 
-class Work:
+class Backlog:
     """It takes the time as an argument, in seconds from any start."""
 
     def __init__(self) -> None:

@@ -119,7 +119,7 @@ class _Masker:
         self._masked_text = cache(self._mask_text)
 
     def masked(self, data: Any, kind: Text) -> Any:
-        if isinstance(data, str):
+        if isinstance(data, str) and not isinstance(data, Enum):
             return self._masked_text(data, kind)
         if isinstance(data, BaseModel):
             kinds = _kinds_of(type(data)).items()

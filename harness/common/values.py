@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from circuitclaims.model_zoo.errors import InputError
+from circuitclaims.common.errors import InputError
 
 
 def read_value(name: str, kind: Any, text: str) -> Any:

@@ -8,12 +8,14 @@ from contextlib import suppress
 from itertools import product
 from math import prod
 
-from circuitclaims.declare.claim import Case
-from circuitclaims.judge.cells import Cell, Sweep
-from circuitclaims.judge.results import Results
-from circuitclaims.model_zoo.errors import InputError, with_place
+from circuitclaims.common.errors import InputError, with_place
+from circuitclaims.common.unit import Unit
+from circuitclaims.declare.case import Case
+from circuitclaims.judge.records.results import Results
+from circuitclaims.judge.records.sweep import Cell, Sweep
+from circuitclaims.model_zoo.keys.digests import trainer_as_it_is_now
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
-from circuitclaims.model_zoo.sources.source import MOST_CELLS, ModelSource
+from circuitclaims.model_zoo.sources.source import MOST_CELLS, SourceOfRuns
 from circuitclaims.report.notices import tally
 from circuitclaims.report.sweep_view import label
 from circuitclaims.report.wording import checks, plural
@@ -45,8 +47,8 @@ class SweepPlan:
             self._varied = [[*map(_override, cell.settings.items())] for cell in sweep.cells]
 
     def size(self) -> str:
-        """Before anything is keyed, which takes a while in a large grid."""
-        recipes: set[tuple[ModelSource, frozenset[tuple[str, str]]]] = set()
+        """How large the sweep is, in words. It opens no source, which is slow in a large grid."""
+        recipes: set[tuple[SourceOfRuns, frozenset[tuple[str, str]]]] = set()
         for cell, varied in zip(self._sweep.cells, self._varied, strict=True):
             changes = changes_by_source(self._sources, [*self._options.overrides, *varied])
             recipes |= {(source, frozenset(own.items())) for source, own in changes.items()}
@@ -56,7 +58,7 @@ class SweepPlan:
                 if any(o.applies_to(source) and own[o.key] == o.value for o in varied)
             ]
         seeds = {s: len(self._options.seeds or s.default_seeds()) for s in self._sources}
-        models = sum(seeds[source] for source, _ in recipes if source.is_trained)
+        models = sum(seeds[source] for source, _ in recipes if source.unit is Unit.SEED)
         cells, claims = (
             plural(len(self._sweep.cells), "combination"),
             checks([*map(repr, self._cases)]),
@@ -65,7 +67,8 @@ class SweepPlan:
 
     def request(self, scheduler: Scheduler) -> str:
         """Queue the training, cell by cell, and say how much the zoo lacks."""
-        self._plan_cells()
+        with trainer_as_it_is_now():
+            self._plan_cells()
         # A grid may supply a setting without which its files cannot be read.
         with suppress(InputError):
             self._sweep.models = self._plan([]).models
@@ -80,7 +83,7 @@ class SweepPlan:
 
     def _plan(self, varied: list[Override]) -> Plan:
         options = dataclasses.replace(self._options, overrides=[*self._options.overrides, *varied])
-        return Plan(self._cases, options, self._emit, self._shared)
+        return Plan(self._cases, options, self._emit, shared=self._shared)
 
     def _plan_cells(self) -> None:
         for cell, varied in zip(self._sweep.cells, self._varied, strict=True):
@@ -99,12 +102,12 @@ class SweepPlan:
             # Let go of each plan, since it may hold a pretrained model.
             cell, plan = self._waiting.popleft()
             cell.results = judge(plan)
-            reached = cell.results.model_copy(update={"claims": self._sweep.claims_of(cell)})
+            reached = cell.results.replaced(claims=self._sweep.claims_of(cell))
             say(f"{label(cell)}: {tally(reached)}")
         self._sweep.complete = True
 
 
-def plausible_cells(sources: Sequence[ModelSource]) -> dict[tuple[str, str], list[Override]]:
+def plausible_cells(sources: Sequence[SourceOfRuns]) -> dict[tuple[str, str], list[Override]]:
     """For each setting and value, the overrides of the sources that call it plausible."""
     cells: dict[tuple[str, str], list[Override]] = {}
     for source in sources:

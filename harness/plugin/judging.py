@@ -8,11 +8,11 @@ from typing import cast
 import pytest
 import torch
 
-from circuitclaims.declare.claim import Case
+from circuitclaims.common.errors import InputError, TrainingError, visible
+from circuitclaims.common.files import require_writable
+from circuitclaims.declare.case import Case
 from circuitclaims.judge.gate import failure_of
-from circuitclaims.judge.results import ClaimResult
-from circuitclaims.model_zoo.errors import InputError, TrainingError, visible
-from circuitclaims.model_zoo.files import require_writable
+from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.plugin import selections
 from circuitclaims.plugin.command_line import options_of, out_folder, relative
 from circuitclaims.plugin.commands import Repeating
@@ -34,7 +34,6 @@ Judging = Callable[[pytest.Item, Measure], None]
 JUDGING = pytest.StashKey[Judging]()
 """What a claim's test does. A sweep puts its own here before collection."""
 PROVISION = pytest.StashKey[Callable[[], None]]()
-PLAN = pytest.StashKey[Callable[[], Plan]]()
 
 
 def start(session: pytest.Session) -> None:
@@ -54,8 +53,10 @@ def start(session: pytest.Session) -> None:
         if config.option.claims_retire or not cases:
             _start_without_claims(session, expected, emit)
             return
-        plan = Plan(list(cases.values()), options, emit)
-        baselines, planned = Baselines.read(plan), plan.loaded_digests(plan.opened)
+        selected = list(cases.values())
+        baselines = Baselines.read(selected, options)
+        plan = Plan(selected, options, emit, recorded_seeds=baselines.recorded)
+        planned = plan.loaded_digests(plan.opened)
         require_writable(out_folder(config), "the report")
         scheduler = Scheduler(options, emit, worker and worker["testrunuid"])
         scheduler.hardware.require_present()
@@ -72,7 +73,6 @@ def start(session: pytest.Session) -> None:
         torch.set_num_threads(1)
     engine = Engine(plan, baselines, scheduler, emit)
     config.stash[PROVISION] = lambda: _provision(engine, planned)
-    config.stash[PLAN] = lambda: plan
     config.stash[JUDGING] = cast(Judging, partial(_run_claim, engine))
     if not config.getoption("setuponly", False):
         tests = {repr(case): item.nodeid for item, case in cases.items()}
@@ -110,7 +110,7 @@ def _run_claim(engine: Engine, item: pytest.Item, measure: Measure) -> None:
     outcome = engine.with_evidence(case, measure, engine.verdict(case, measure))
     result = _with_failure(outcome.result, item, engine.plan.options)
     if outcome.cause or result.fails_for:
-        result.place = f"{relative(case.file, item.config)}:{case.line}"
+        result = result.replaced(place=f"{relative(case.file, item.config)}:{case.line}")
     engine.report(outcome._replace(result=result))
     if outcome.cause and not isinstance(outcome.cause, InputError | TrainingError):
         raise outcome.cause
@@ -125,13 +125,13 @@ def _with_failure(result: ClaimResult, item: pytest.Item, options: Options) -> C
     how = {"recording": options.recording, "outside": bool(options.checkpoints)}
     if not result.judged or not (failure := failure_of(result, options.fail_on, **how)):
         return result
-    result = result.model_copy(update={"fails_for": failure})
-    result.failure = reasons.failure(result)
+    result = result.replaced(fails_for=failure)
+    result = result.replaced(failure=reasons.failure(result))
     # Recording cannot mend a figure, a verdict that the user demands, or another model's.
     is_demanded = "unreplicated" in options.fail_on and failure == "verdict"
-    if not (result.has_broken_evidence or is_demanded or options.checkpoints):
-        result.accept = Repeating(item.config, options).accepting([result], among=())
-    return result
+    if result.has_broken_evidence or is_demanded or options.checkpoints:
+        return result
+    return result.replaced(accept=Repeating(item.config, options).accepting([result], among=()))
 
 
 def make_printable(report: pytest.TestReport) -> None:
