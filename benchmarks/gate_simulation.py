@@ -8,7 +8,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor
 from itertools import product
 
 import numpy as np
-from simulated import KEPT_BY_GIVEN, RULES, Study, draw, failing_runs, judge, suspects
+from simulated import KEPT_BY_GIVEN, RULES, Study, draw, failing_runs, simulate, suspects
 
 from circuitclaims.judge.verdicts import true_verdict
 from circuitclaims.report.tables import Table
@@ -72,7 +72,7 @@ def caught(kind: str, values: str, mode: str, claims: int, baseline: int) -> flo
     )
     fresh -= 16 * (rng.random(fresh.shape) < COLLAPSED)
     study = Study(RULES[kind], claims, *MODES[mode])
-    results = (judge(study, *pair) for pair in zip(recorded, fresh, strict=True))
+    results = (simulate(study, *pair) for pair in zip(recorded, fresh, strict=True))
     return sum(result.regressed for result in results) / RUNS_FOR_POWER
 
 
@@ -82,7 +82,7 @@ def without_harm(kind: str, share: float, is_edited: bool, baseline: int) -> str
         draw(rng, (RUNS_FOR_VERDICTS, seeds), share, tied=True, given=kind == "given")
         for seeds in (baseline, MOST_SEEDS_TO_SETTLE)
     )
-    results = [judge(study, *pair) for pair in zip(recorded, fresh, strict=True)]
+    results = [simulate(study, *pair) for pair in zip(recorded, fresh, strict=True)]
     failing = sum(result.regressed for result in results) / RUNS_FOR_VERDICTS
     return f"{failing:.1%} ({np.mean([len(result.seeds) for result in results]):.0f})"
 
@@ -94,7 +94,7 @@ def settled_wrongly(kind: str, share: float, baseline: int) -> str:
         for seeds in (baseline, MOST_SEEDS_TO_SETTLE)
     )
     pairs = zip(recorded, fresh, strict=True)
-    results = [judge(study, old if baseline else None, new) for old, new in pairs]
+    results = [simulate(study, old if baseline else None, new) for old, new in pairs]
     settled = [result.verdict for result in results if result.settled]
     wrong = sum(verdict != true_verdict(share, study.rule) for verdict in settled)
     return f"{wrong} ({len(settled)})"

@@ -54,7 +54,7 @@ def draw(
     return np.where(rng.random(shape) < KEPT_BY_GIVEN, values, np.inf) if given else values
 
 
-def judge(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
+def simulate(study: Study, recorded: Values | None, fresh: Values) -> ClaimResult:
     """One claim, as `Engine.verdict` takes it from look to look."""
     declared = Declaration(id="c", rule=study.rule, code="edited" if study.is_edited else "same")
     baseline = Baseline(claims={})
@@ -83,7 +83,7 @@ def suspects(study: Study, recorded: Values, fresh: Values) -> list[int]:
     """The claims in which some look finds a significant fall.
 
     With unchanged code, no other one can regress. Millions of claims are simulated, which is too
-    many to put through `judge`.
+    many to put through `simulate`.
     """
     looks = study.looks(recorded.shape[1])
     level = level_of_each_test(study.rule, study.claims, len(looks))
@@ -121,5 +121,7 @@ def _rank_z(old: Values, new: Values) -> Values:
 
 def failing_runs(study: Study, recorded: Values, fresh: Values, among: list[int]) -> int:
     """Each `study.claims` rows are one run."""
-    regressed = (claim for claim in among if judge(study, recorded[claim], fresh[claim]).regressed)
+    regressed = (
+        claim for claim in among if simulate(study, recorded[claim], fresh[claim]).regressed
+    )
     return len({claim // study.claims for claim in regressed})

@@ -94,7 +94,7 @@ class Chosen(Spacing):
 
     def __str__(self) -> str:
         # Without a comma, a single step would be read as a count.
-        return ",".join(map(str, self.chosen)) + "," * (self.count == 1)
+        return ",".join(map(str, self.chosen)) if self.count > 1 else f"{self.chosen[0]},"
 
     @property
     def name(self) -> str:

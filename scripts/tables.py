@@ -29,7 +29,8 @@ from circuitclaims.judge.verdicts import run_result
 from circuitclaims.measure import Experiment
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS
 from circuitclaims.plugin import pytest_addoption
-from circuitclaims.report import sentences, summary, wording
+from circuitclaims.report.words import digits, phrases, plain, sentences, summary
+from circuitclaims.report.words.vocabulary import VERDICTS
 from circuitclaims.run.collecting import collect
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -78,7 +79,7 @@ def overview(claims: Sequence[ClaimResult]) -> Rows:
             "Study",
             "Claims",
             "Checks",
-            *map(wording.VERDICTS.get, DECIDED),
+            *map(VERDICTS.get, DECIDED),
             "Published values that match",
         ]
     ]
@@ -93,7 +94,7 @@ def overview(claims: Sequence[ClaimResult]) -> Rows:
 
 def verdicts(claims: Sequence[ClaimResult]) -> Rows:
     ordered = sorted(claims, key=lambda claim: -DECIDED.index(claim.verdict))
-    rows = [[f"`{c.id}`", wording.VERDICTS[c.verdict], wording.counted(c)] for c in ordered]
+    rows = [[f"`{c.id}`", VERDICTS[c.verdict], phrases.counted(c)] for c in ordered]
     return [["Check", "Verdict", "Holds in"], *rows]
 
 
@@ -105,16 +106,16 @@ def figures(claims: Sequence[ClaimResult], twins: dict[str, ClaimResult], label:
         "Margin",
         "Our mean",
         "Seeds within the margin",
-        *([label, "Seeds within the margin"] * bool(label)),
+        *([label, "Seeds within the margin"] if label else []),
     ]
     rows = []
     for claim in claims:
         for name, band in claim.published.items():
-            what = f"`{claim.id}`" + f" {name}" * (name != LONE_VALUE)
-            row = [what, wording.published_figure(band), wording.our_margin(band)]
+            what = f"`{claim.id}`" if name == LONE_VALUE else f"`{claim.id}` {name}"
+            row = [what, digits.published_value(band), digits.our_margin(band)]
             for own in [claim, twins.get(claim.id)] if label else [claim]:
-                line = wording.comparisons_by_name(own)[name] if own else None
-                bold = "**" * bool(line and line.side != "matches")
+                line = phrases.comparisons_by_name(own)[name] if own else None
+                bold = "**" if line and line.side != "matches" else ""
                 row += [f"{bold}{line.ours}{bold}", line.met_by] if line else ["", ""]
             rows.append(row)
     return [header, *rows]
@@ -125,8 +126,8 @@ def headlines(claims: Sequence[ClaimResult]) -> Rows:
     for headline in summary.headlines(claims):
         standing = sentences.against_published(headline.results, headline.pictured)
         least = min(headline.results, key=lambda result: result.held / result.usable)
-        is_alike = len(set(map(sentences.count, headline.results))) == 1
-        counts = sentences.count(least) if is_alike else f"at least {sentences.count(least)}"
+        is_alike = len(set(map(phrases.count, headline.results))) == 1
+        counts = phrases.count(least) if is_alike else f"at least {phrases.count(least)}"
         values = (standing.published, standing.ours) if standing else ("", "")
         rows.append([headline.title, f"{headline.answer}, in {counts}", *values])
     return rows
@@ -148,8 +149,8 @@ def options() -> tuple[Rows, Rows]:
 
     def addoption(name: str, help: str, **how: Any) -> None:
         value = how.get("metavar") or r"\|".join(how.get("choices", ()))
-        form = f"[={value}]" if how.get("nargs") else f"={value}" * bool(value)
-        flags.append([f"`{name}{form}`", help])
+        form = f"{name}[={value}]" if how.get("nargs") else f"{name}={value}"
+        flags.append([f"`{form if value else name}`", help])
 
     parser = SimpleNamespace(
         getgroup=lambda *_: SimpleNamespace(addoption=addoption),
@@ -167,7 +168,7 @@ def tables() -> dict[str, Rows]:
     return {
         "settings": [
             ["Setting", "Default", "Meaning"],
-            *([f"`{n}`", wording.setting(DEFAULTS[n]), meaning] for n, meaning in MEANINGS.items()),
+            *([f"`{n}`", plain.setting(DEFAULTS[n]), meaning] for n, meaning in MEANINGS.items()),
         ],
         "claim": arguments(circuitclaims.claim),
         "evaluate": arguments(evaluate),

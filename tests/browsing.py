@@ -61,9 +61,8 @@ def smallest_print(browser, path):
     sizes = []
 
     def note(text, page_matrix, text_matrix, font, size):
-        sizes.extend(
-            [abs(size * page_matrix[0] * text_matrix[0])] * bool(text.strip() and text_matrix[0])
-        )
+        if text.strip() and text_matrix[0]:
+            sizes.append(abs(size * page_matrix[0] * text_matrix[0]))
 
     for sheet in sheets(browser, path):
         sheet.extract_text(visitor_text=note)

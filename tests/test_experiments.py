@@ -36,7 +36,7 @@ def test_the_four_reference_interventions(reference, kind):
     expected = json.loads((reference / "standard.json").read_text())
     settings = expected["config"]
     recipe = Recipe("theirs", Extremum(6, settings.pop("d_vocab")), norm="ln", **settings)
-    model = kind(outside(recipe, reference / "standard.safetensors").load(0, None))
+    model = kind(outside(recipe, reference / "standard.safetensors").runs([0], None)[0].model())
     tokens, other, head = torch.tensor(expected["tokens"]), expected["other_tokens"], Head(0, 1)
     for field, intervene in {
         "head_0_1_zero": lambda e: e.ablate(head, "zero"),

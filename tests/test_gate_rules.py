@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import fisher_exact, mannwhitneyu, rankdata
-from simulated import RULES, Study, draw, failing_runs, judge, suspects
+from simulated import RULES, Study, draw, failing_runs, simulate, suspects
 
 from circuitclaims import about, at_least
 from circuitclaims.judge import stats
@@ -16,7 +16,7 @@ from circuitclaims.judge.gate import compare
 from circuitclaims.judge.losses import Look
 from circuitclaims.judge.records.declaration import Declaration, Rule
 from circuitclaims.judge.records.observations import Observations
-from circuitclaims.judge.verdicts import run_result, true_verdict
+from circuitclaims.judge.verdicts import judge, run_result, true_verdict
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=150)
 RULE = Rule(expect={"value": at_least(0.5)})
@@ -176,12 +176,12 @@ def test_a_fall_to_sixty_percent_is_caught(settles, is_edited, fewest):
     recorded, fresh = drawn("plain", 1.0, 100, 64, 256)
     fresh -= 16 * (np.random.default_rng(0).random(fresh.shape) < 0.4)
     study = Study(RULES["plain"], 100, settles, is_edited)
-    caught = sum(judge(study, *pair).regressed for pair in zip(recorded, fresh, strict=True))
+    caught = sum(simulate(study, *pair).regressed for pair in zip(recorded, fresh, strict=True))
     assert caught >= fewest
 
 
 @pytest.mark.parametrize("share", [0.21, 0.79])
 def test_a_settled_verdict_is_seldom_wrong_even_beside_a_line(share):
     study = Study(RULES["plain"], 1, settles=True)
-    results = [judge(study, None, fresh) for fresh in drawn("plain", share, 200, 256)[0]]
+    results = [simulate(study, None, fresh) for fresh in drawn("plain", share, 200, 256)[0]]
     assert sum(r.settled and r.verdict != true_verdict(share, study.rule) for r in results) <= 10

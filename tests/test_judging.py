@@ -13,7 +13,7 @@ from circuitclaims.judge.records.declaration import Rule
 from circuitclaims.judge.records.sample import Summary
 from circuitclaims.judge.verdicts import seed_counts, settled_verdict, verdict_of
 from circuitclaims.model_zoo.seeds import parse_seeds
-from circuitclaims.report.wording import mean_span, number, published_figure
+from circuitclaims.report.words.digits import mean_span, number, published_value
 
 
 @pytest.mark.parametrize(
@@ -43,8 +43,8 @@ def test_impossible_bands_are_refused(make):
 
 
 def test_our_margin_is_never_shown_as_the_authors():
-    assert published_figure(about(0.95, within=0.01)) == "0.95"
-    assert published_figure(about(0.98, within=0.003, authors_margin=True)) == "0.980 ± 0.003"
+    assert published_value(about(0.95, within=0.01)) == "0.95"
+    assert published_value(about(0.98, within=0.003, authors_margin=True)) == "0.980 ± 0.003"
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from test_formats import SAMPLES
 
 from circuitclaims.common.errors import InputError
-from circuitclaims.judge.records import results
 from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.observations import RunResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.report.page import notebook_html, report_page
 
@@ -71,7 +71,7 @@ def test_each_refusal_fits_in_two_gigabytes_and_twenty_seconds(project, real_pyt
 def test_drawing_reads_each_of_a_claims_values_a_fixed_number_of_times(monkeypatch, own_control):
     def times_read(names):
         values, reads = dict.fromkeys(map(str, range(names)), 1.0), []
-        seed = results.RunResult(label="0", usable=True, held=True, values=values)
+        seed = RunResult(label="0", usable=True, held=True, values=values)
         seeds = {"seeds": [seed], "control": [seed], "own_control": own_control}
         claim = ClaimResult(id="t[m]", verdict="replicated", held=1, usable=1, **seeds)
         with monkeypatch.context() as patch:

@@ -84,7 +84,7 @@ def test_a_file_that_compression_makes_larger_is_downloaded(zoo, tiny, server):
     ],
 )
 def test_the_forms_of_a_mirror_on_the_hub(monkeypatch, published, address, kind, revision):
-    def download(repository, name, *, cache_dir, **where):
+    def download(repository, name, *, cache_dir, tqdm_class, **where):
         assert (repository, where) == ("owner/repo", {"repo_type": kind, "revision": revision})
         return published / name
 

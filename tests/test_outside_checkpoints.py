@@ -64,7 +64,7 @@ def prefixed(prefix):
 
 def loaded(tmp_path, contents, name="model.pt"):
     (tmp_path / name).write_bytes(contents)
-    return outside(RECIPE, tmp_path / name).load(0, None).weights
+    return outside(RECIPE, tmp_path / name).runs([0], None)[0].model().weights
 
 
 FORMS = {
@@ -205,7 +205,9 @@ def test_spare_positions_are_kept_and_stated(tmp_path):
     torch.save(WEIGHTS | {"pos_embed.W_pos": W_pos}, tmp_path / "m.pt")
     files, tokens = outside(RECIPE, tmp_path / "m.pt"), MODEL.held_out()[0]
     assert files.facts.settings["n_ctx"] == 8
-    torch.testing.assert_close(files.load(0, None).logits(tokens), MODEL.logits(tokens))
+    torch.testing.assert_close(
+        files.runs([0], None)[0].model().logits(tokens), MODEL.logits(tokens)
+    )
 
 
 def test_a_custom_recipe_takes_files(project):

@@ -119,11 +119,11 @@ def test_an_edited_config_is_another_model_even_within_one_process(folder):
 )
 def test_an_edit_never_reaches_the_next_measurement(folder, edit):
     source = Pretrained("little", folder)
-    first = source.open().load(0, None)
+    first = source.open().runs([0], None)[0].model()
     expected = first.run_with_cache("a b c")[0]
-    assert source.open().load(1, None) is first
+    assert source.open().runs([1], None)[0].model() is first
     edit(first)
-    assert torch.equal(source.open().load(2, None)("a b c"), expected)
+    assert torch.equal(source.open().runs([2], None)[0].model()("a b c"), expected)
 
 
 def test_the_hub_is_asked_for_the_commit_that_was_keyed(folder, monkeypatch):
@@ -183,7 +183,7 @@ def test_a_fixtures_patch_reaches_its_own_claim_alone(project, folder, selected,
 
 def test_a_model_from_load_model_is_the_callers_own(folder):
     source = Pretrained("little", folder)
-    assert load_model(source) is not source.open().load(0, None)
+    assert load_model(source) is not source.open().runs([0], None)[0].model()
 
 
 SAMPLES = """

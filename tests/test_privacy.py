@@ -18,7 +18,7 @@ from circuitclaims.judge.baseline import Entry
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
-from circuitclaims.report.wording import command_text
+from circuitclaims.report.words.plain import command_text
 
 MARKER = "/home/someone/PRIVATE/data.csv at https://ada:PRIVATE@PRIVATE.example/m.pt?sig=PRIVATE"
 # The author's own words, and digests. To add one is to decide that it is safe.

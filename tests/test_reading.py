@@ -9,7 +9,7 @@ from circuitclaims import about, at_least, evaluate
 from circuitclaims.judge.records.declaration import Declaration, Rule
 from circuitclaims.judge.records.observations import Observations
 from circuitclaims.judge.verdicts import judge, run_result
-from circuitclaims.report import wording
+from circuitclaims.report.words import phrases
 
 STUDY = '''
 PAPER = Source("A paper", caveat="We assume the width.", thresholds="We had a pilot.")
@@ -271,7 +271,7 @@ def test_a_history_that_ends_near_its_threshold_shows_the_miss(project, browser)
 )
 def test_numbers_keep_the_digits_that_their_margin_needs(published, expect, value, shown):
     blank = Declaration(id="a[b]", rule=Rule(expect={"n": expect}), published={"n": published})
-    (line,) = wording.shown_values(
+    (line,) = phrases.shown_values(
         judge(blank, Observations(seeds=[run_result("0", {"n": value}, blank.rule)]))
     )
     assert (line.published, line.ours) == shown

@@ -611,6 +611,10 @@ def test_files_that_are_lacking_show_the_note_on_how_to_get_them(tmp_path):
         load_model(source)
 
 
+def labels_of(opened):
+    return [run.label for run in opened.runs([], None)]
+
+
 class Options:
     """As the training_args.bin that Hugging Face's Trainer writes into every checkpoint."""
 
@@ -624,11 +628,12 @@ def test_a_trainers_folder_and_a_pattern_with_its_own_ending_open(tmp_path):
     torch.save(Options(), run / "training_args.bin")
     torch.save(build().state_dict(), tmp_path / "seed0.tar")
     opened = Released("theirs", run, build=build).open(None)
-    assert (opened.labels, [*opened.facts.left_out]) == (
+    assert (labels_of(opened), [*opened.facts.left_out]) == (
         ["pytorch_model.bin"],
         ["training_args.bin"],
     )
-    assert Released("theirs", tmp_path / "*.tar", build=build).open(None).labels == ["seed0.tar"]
+    opened = Released("theirs", tmp_path / "*.tar", build=build).open(None)
+    assert labels_of(opened) == ["seed0.tar"]
 
 
 def test_lightnings_hyperparameters_do_not_stop_its_weights(tmp_path, monkeypatch):

@@ -14,8 +14,8 @@ from circuitclaims.common.errors import InputError
 from circuitclaims.measure import Experiment, Head, accuracy
 from circuitclaims.model_zoo.spacing import spacing_from
 from circuitclaims.report.latex import latex
-from circuitclaims.report.sentences import first_sentence
 from circuitclaims.report.tables import Table, seed_table
+from circuitclaims.report.words.plain import first_sentence
 
 M = CustomRecipe("m", lambda: nn.Linear(2, 1), None, seeds=4)
 

@@ -39,7 +39,7 @@ def from_reference(reference, name, norm):
     expected = json.loads((reference / "standard.json").read_text())
     settings = expected.pop("config")
     recipe = Recipe("theirs", Extremum(6, settings.pop("d_vocab")), norm=norm, **settings)
-    model = outside(recipe, reference / f"{name}.safetensors").load(0, None)
+    model = outside(recipe, reference / f"{name}.safetensors").runs([0], None)[0].model()
     return model, {field: torch.tensor(values) for field, values in expected.items()}
 
 
@@ -163,7 +163,7 @@ def test_an_outside_file_with_norms_and_mlps(tmp_path, norm, form):
     model = standard(norm)
     torch.save(model.weights if form == "weights" else model.lens().state_dict(), tmp_path / "m.pt")
     recipe = Recipe("theirs", model.task, norm=norm, **STANDARD)
-    loaded = outside(recipe, tmp_path / "m.pt").load(0, None)
+    loaded = outside(recipe, tmp_path / "m.pt").runs([0], None)[0].model()
     torch.testing.assert_close(loaded.weights, model.weights, rtol=0, atol=0)
     assert loaded.operations == model.operations
 

@@ -10,9 +10,9 @@ from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep, holds_sweep
 from circuitclaims.report.diff import diff
 from circuitclaims.report.latex import latex
-from circuitclaims.report.notices import alarms, caveats, tally
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import Table, markdown_text, seed_table, sweep_table, verdict_table
+from circuitclaims.report.words.notices import alarms, caveats, tally
 
 FORMATS = {
     ".html": "html",

@@ -11,7 +11,8 @@ from circuitclaims.judge.sensitivity import fits_by_study
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.plugin.sweep_session import run_sweep
 from circuitclaims.report.sweep_view import LEAD, fit_summary, label
-from circuitclaims.report.wording import command_text, title
+from circuitclaims.report.words.phrases import title
+from circuitclaims.report.words.plain import command_text
 from circuitclaims.run.options import usable_cores
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.sweep_plan import parse_grid

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from circuitclaims.common.errors import InputError
+from circuitclaims.common.grouping import grouped
 from circuitclaims.model_zoo.location import zoo_folder
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.seeds import parse_seeds
@@ -20,9 +21,8 @@ from circuitclaims.model_zoo.store.maintenance import (
     remove,
     stored_settings,
 )
-from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
-from circuitclaims.report.wording import setting
+from circuitclaims.report.words.plain import setting
 from circuitclaims.run.options import Options
 from circuitclaims.run.progress import display_on
 from circuitclaims.run.scheduler import Scheduler

@@ -16,7 +16,7 @@ from circuitclaims.plugin import selections
 from circuitclaims.plugin.command_line import absolute, is_secret
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
 from circuitclaims.report.failures import by_cause
-from circuitclaims.report.wording import command_text
+from circuitclaims.report.words.plain import command_text
 from circuitclaims.run.events import Planned
 from circuitclaims.run.options import Options
 

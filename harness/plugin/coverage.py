@@ -11,7 +11,8 @@ from circuitclaims.declare.case import Case, cases_of
 from circuitclaims.judge.baseline import Baseline
 from circuitclaims.plugin.collected import COLLECTED
 from circuitclaims.plugin.items import IDS
-from circuitclaims.report.wording import a_few, claims_among, plural
+from circuitclaims.report.words.phrases import claims_among
+from circuitclaims.report.words.plain import a_few, plural
 
 WITH_ID = rb"""claim\(\s*(?:id=)?["']%b["']\s*,"""
 

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 from pytest_html import extras
 
+from circuitclaims.report.words import phrases
+
 if TYPE_CHECKING:
     from circuitclaims.judge.records.claim import ClaimResult
 
@@ -79,12 +81,11 @@ class HtmlLog:
     def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
         if not cells or not self._has_claims():
             return
-        from circuitclaims.report import wording
 
         texts = ["", "", ""]
         if claim := self._claim_of(report.nodeid):
-            holds = wording.counted(claim) if claim.judged else ""
-            texts = [claim.verdict, holds, "; ".join(wording.means(claim))]
+            holds = phrases.counted(claim) if claim.judged else ""
+            texts = [claim.verdict, holds, "; ".join(phrases.means(claim))]
             # pytest-html escapes nothing, and a parameter such as <MID> would be read as a tag.
             cells[:] = [
                 cell.replace(report.nodeid, escape(report.nodeid)) if "col-testId" in cell else cell

@@ -19,8 +19,8 @@ from circuitclaims.plugin.commands import Repeating
 from circuitclaims.plugin.controller import CHANNEL, CONTROLLER
 from circuitclaims.plugin.coverage import expected_entries, is_resumed, omissions
 from circuitclaims.plugin.items import CASE, keep_claims, selected_cases
-from circuitclaims.report import reasons
 from circuitclaims.report.failures import explain
+from circuitclaims.report.words import reasons
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.engine import Coverage, Engine
 from circuitclaims.run.events import Emit, Event, Planned, Refused, Retiring, encode

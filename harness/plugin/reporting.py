@@ -24,7 +24,8 @@ from circuitclaims.plugin.commands import Repeating, with_commands
 from circuitclaims.plugin.html import NAME as PYTEST_PAGE
 from circuitclaims.report.failures import by_cause
 from circuitclaims.report.terminal import WIDTH, lists_every_check, summary_lines
-from circuitclaims.report.wording import a_few, checks, plural
+from circuitclaims.report.words.phrases import checks
+from circuitclaims.report.words.plain import a_few, plural
 from circuitclaims.run.events import Event, Planned, decode
 from circuitclaims.run.ledger import Ledger
 from circuitclaims.run.outputs import retire_entries, write_baselines, write_report

@@ -1,1 +1,5 @@
-"""The page and its tables, drawn from results alone. Nothing here imports torch."""
+"""From results to what people read. words/ says it, and the modules here lay it out.
+
+page.py makes the HTML, terminal.py the summary of a run, tables.py Markdown and CSV, and latex.py
+a file for a paper.
+"""

@@ -6,10 +6,10 @@ from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE, compare_claim
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.declaration import asks_otherwise
 from circuitclaims.judge.records.results import Results
-from circuitclaims.report import reasons
 from circuitclaims.report.failures import moves_table
 from circuitclaims.report.tables import Table
-from circuitclaims.report.wording import checks
+from circuitclaims.report.words import reasons
+from circuitclaims.report.words.phrases import checks
 
 
 def diff(first: Results, second: Results) -> tuple[Table, list[str]]:

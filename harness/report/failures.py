@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from circuitclaims.common.grouping import grouped
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.sample import Sample
-from circuitclaims.report import reasons, wording
-from circuitclaims.report.grouping import grouped
 from circuitclaims.report.tables import Table
+from circuitclaims.report.words import phrases, reasons
+from circuitclaims.report.words.plain import a_few, plural
+from circuitclaims.report.words.vocabulary import MOVES
 
 NOTHING_DIFFERS = "no setting, code or data; look at the fixtures and the seeds"
 MOST_IN_DETAIL = 10
@@ -16,7 +18,7 @@ OVERRIDES_FIRST = "put the overrides into the recipe"
 
 
 def by_cause(claims: Sequence[ClaimResult]) -> list[list[ClaimResult]]:
-    """The failed claims. Two share a cause even if it struck different models."""
+    """The failed claims, grouped by cause. Two may share one although their models differ."""
 
     def shared(claim: ClaimResult) -> object:
         if claim.verdict == "error":
@@ -32,13 +34,20 @@ def regressions(claims: Sequence[ClaimResult]) -> list[list[ClaimResult]]:
     return by_cause([claim for claim in claims if claim.regressed])
 
 
+def alarming(claims: Sequence[ClaimResult]) -> list[ClaimResult]:
+    """The failures that need an alert, besides errors and regressions, which have their own."""
+    # A claim that does not hold is a finding, even where that fails its test.
+    findings = ("no-entry", "stale-entry", "verdict")
+    return [c for c in claims if c.failure and not c.regressed and c.fails_for not in findings]
+
+
 def explain(
     claims: Sequence[ClaimResult], overrides: Sequence[object], *, in_full: bool = False
 ) -> list[str]:
     """The lines for claims that failed for one cause. Unless `in_full`, only a few get details."""
     first, *others = claims
     if first.verdict == "error":
-        count = wording.plural(len(others), "more check")
+        count = plural(len(others), "more check")
         also = [f"  The same error stopped {count}: {_ids(others, in_full)}"] if others else []
         return [f"{_placed(first)}: {first.error}", *also]
     lines, detailed = [], len(claims) if in_full else MOST_IN_DETAIL
@@ -51,7 +60,7 @@ def explain(
         lines.append(f"Likewise, each of these {failure}: {_ids(rest, in_full)}")
     shared = list(_labelled(differs=cause(claims)))
     for command in accepting(claims):
-        first_step = f"{OVERRIDES_FIRST}, then: " * lacks_overrides(command, overrides)
+        first_step = f"{OVERRIDES_FIRST}, then: " if lacks_overrides(command, overrides) else ""
         shared += _labelled(**{"to accept": first_step + command})
     heading = [f"For all {len(claims)} of these:"] if others and shared else []
     return lines + heading + shared
@@ -61,7 +70,7 @@ def _ids(claims: Sequence[ClaimResult], in_full: bool) -> str:
     ids = [claim.id for claim in claims]
     if in_full or len(ids) <= MOST_IDS:
         return ", ".join(ids)
-    return f"{wording.a_few(ids, MOST_IDS)}, which -v and the report list"
+    return f"{a_few(ids, MOST_IDS)}, which -v and the report list"
 
 
 def accepting(claims: Sequence[ClaimResult]) -> list[str]:
@@ -70,7 +79,7 @@ def accepting(claims: Sequence[ClaimResult]) -> list[str]:
 
 
 def lacks_overrides(command: str, overrides: Sequence[object]) -> bool:
-    """The usual baseline is never recorded with them."""
+    """Whether the command drops the run's overrides, which the usual baseline never takes."""
     return bool(overrides) and "--zoo-set=" not in command
 
 
@@ -80,7 +89,7 @@ def _placed(claim: ClaimResult) -> str:
 
 def _own(claim: ClaimResult) -> dict[str, str]:
     return {
-        "expects": wording.whole_rule(claim.rule),
+        "expects": phrases.whole_rule(claim.rule),
         "baseline": _state(claim, claim.baseline, 1) if claim.baseline else "",
         "now": _state(claim, claim.sample(), claim.looks),
         "because": "; ".join(claim.change.reasons) if claim.change else "",
@@ -102,7 +111,7 @@ def moves_table(claims: Sequence[ClaimResult]) -> Table:
     rows = [
         [
             claim.id,
-            wording.CHANGES[claim.change.kind]
+            MOVES[claim.change.kind].brief
             or ("within seed noise" if claim.varies else "the same values"),
             _brief(claim, claim.baseline),
             _brief(claim),
@@ -115,9 +124,9 @@ def moves_table(claims: Sequence[ClaimResult]) -> Table:
 
 def _brief(claim: ClaimResult, earlier: Sample | None = None) -> str:
     side = earlier or claim
-    return "; ".join([f"{side.verdict}, {wording.counted(side)}", *wording.means(claim, earlier)])
+    return "; ".join([f"{side.verdict}, {phrases.counted(side)}", *phrases.means(claim, earlier)])
 
 
 def _state(claim: ClaimResult, sample: Sample, looks: int) -> str:
-    means = (wording.named(n, wording.summarised(claim, sample, n, looks)) for n in sample.names)
-    return "; ".join([f"{sample.verdict}, holds in {wording.counted(sample)}", *means])
+    means = (phrases.named(n, phrases.summarised(claim, sample, n, looks)) for n in sample.names)
+    return "; ".join([f"{sample.verdict}, holds in {phrases.counted(sample)}", *means])

@@ -66,6 +66,13 @@ def member_bars(claim: ClaimResult, name: str, most: int = MOST_BARS) -> Bars:
     return _bars(claim.members[name], wanted, wanted, firsts, most)
 
 
+def headline_bars(claim: ClaimResult, name: str) -> tuple[Bars, str]:
+    """The few bars that show best whether a label passes, and the noun for what each counts."""
+    if (band := claim.rule.expect.get(name)) and band.includes:
+        return member_bars(claim, name, 5), "member"
+    return label_bars(claim, name, 4), "result"
+
+
 def _bars(
     counts: Mapping[str, int],
     wanted: Sequence[str],

@@ -2,13 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
-from circuitclaims.judge.band import Band, label_text
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.results import Results
-from circuitclaims.report import summary, wording
-from circuitclaims.report.tables import single_line
+from circuitclaims.report.words import phrases, summary
+from circuitclaims.report.words.fields import citable_fields, citable_mean, with_minus_signs
+from circuitclaims.report.words.phrases import Comparison, named, shown_values
+from circuitclaims.report.words.plain import single_line, with_aside
+from circuitclaims.report.words.vocabulary import MOVES, SIDES, VERDICTS
 
 MATH = {
     "<": "<", ">": ">", "|": "|", "−": "-", "≥": r"\geq", "≤": r"\leq", "≠": r"\neq", "±": r"\pm",
@@ -20,9 +22,8 @@ MATH = {
 GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 # LaTeX knows these, but its default font encoding lacks them.
 ONLY_IN_T1 = "«»‹›‚„ÐðÞþĐđŊŋĄąĘęĮįǪǫŲų˛"  # noqa: RUF001
-SIDES = {"higher": " ↑", "lower": " ↓", "apart": " ≠"}
 WIDTHS = {"Claim": 18, "Verdict": 21, "Holds in": 15, "Number": 17, "Published": 17, "Ours": 12}
-"""In hundredths of the line."""
+"""The table's columns, each with its width in hundredths of the line."""
 KEY = (
     "A claim holds in so many of its usable seeds; where some are left out, the total stands in "
     "brackets. Ours is the mean, or a label's counts. An arrow shows that the mean misses the "
@@ -57,13 +58,13 @@ ENDING = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
 
 
 def latex(results: Results, remarks: Sequence[str]) -> str:
-    """`remarks` stand above the table."""
+    """The whole file. `remarks` stand above its table."""
     run = results.run
     origin = single_line(f"Written by circuitclaims from a run of {run.date}: {run.command}")
     values = [
         rf"\circuitclaimsset{{{_key(claim.id)}:{_key(name)}:{_key(field)}}}{{{escaped(text)}}}%"
         for claim in results.claims
-        for name, field, text in _fields(claim)
+        for name, field, text in citable_fields(claim)
     ]
     table = [
         r"\gdef\claimstable{\par\medskip\begingroup\footnotesize",
@@ -80,7 +81,7 @@ def _paragraph(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """So that it prints as written, under any engine and font encoding."""
+    """LaTeX that prints this text as written, under any engine and font encoding."""
     letters = "".join(map(_letter, unicodedata.normalize("NFC", single_line(text))))
     return re.sub(r"-(?=-)|'(?=')|`|,(?=,)", r"{\g<0>}", letters)
 
@@ -105,67 +106,15 @@ def _letter(letter: str) -> str:
 
 
 def _key(text: str) -> str:
-    """As an author types it in a macro's argument."""
+    """An id or a name, as an author types it in a macro's argument."""
     return re.sub(r"[\\%#{}^]", r"\\\g<0>", single_line(text))
-
-
-def _signed(text: str) -> str:
-    return re.sub(r"-(?=\d)", "−", text)
-
-
-def _fields(claim: ClaimResult) -> Iterator[tuple[str, str, str]]:
-    """What was not measured has no field, so that a paper which cites it does not compile."""
-    found = {"": {"verdict": wording.VERDICTS[claim.verdict].lower(), "statement": claim.statement}}
-    if claim.judged:
-        counts = {"held": str(claim.held), "usable": str(claim.usable)}
-        found[""] |= counts | {"count": " of ".join(counts.values())}
-        found[""]["interval"] = wording.interval(claim)
-        sample = claim.sample()
-        for name, own in claim.summaries.items():
-            band = claim.published.get(name)
-            numbers = {
-                "mean": "" if own.mean is None else _mean(claim, name),
-                "sd": "" if own.sd is None else wording.short(own.sd),
-                "meaninterval": wording.mean_span(own),
-                "published": wording.published_figure(band) if band else "",
-            }
-            found[name] = found.get(name, {}) | {k: _signed(text) for k, text in numbers.items()}
-        for name in sample.labels:
-            found[name] = found.get(name, {}) | _label_fields(claim, name, sample.counts(name))
-        if len(claim.rule.expect) == 1:
-            found[""] |= found.get(next(iter(claim.rule.expect)), {})
-    return ((name, k, text) for name, own in found.items() for k, text in own.items() if text)
-
-
-def _mean(claim: ClaimResult, name: str) -> str:
-    """It says so where it leaves out values, since a paper shows it without the report."""
-    sample = claim.sample()
-    mean, finite = wording.ours(claim, sample, name), len(sample.numbers(name))
-    if not sample.not_finite(name):
-        return mean
-    return f"{mean} (of {finite} finite in {sample.usable})" if finite else "none finite"
-
-
-def _label_fields(claim: ClaimResult, name: str, counts: Mapping[str, int]) -> dict[str, str]:
-    band = claim.rule.expect.get(name, Band())
-    # What the claim expects has a count even if no seed gave it.
-    by_label = dict.fromkeys(map(label_text, band.one_of), 0) | dict(counts)
-    members = dict.fromkeys(band.includes, 0) | claim.members.get(name, {})
-    commonest = [label for label, count in counts.items() if count == max(counts.values())]
-    whole = [wording.label(label, len(label)) for label in commonest]
-    return {
-        "commonest": f"a tie of {'; '.join(whole)}" if whole[1:] else whole[0],
-        "counts": wording.label_counts(counts, claim.unit),
-        **{f"seeds:{label}": str(count) for label, count in by_label.items()},
-        **{f"member:{member}": str(count) for member, count in members.items()},
-    }
 
 
 def _table(results: Results) -> Iterator[str]:
     """A stack of tabulars, since one cannot span pages, and longtable fails in two columns."""
     pieces = [[r"\toprule", " & ".join(WIDTHS) + r" \\ \midrule"]]
     for study in summary.studies(results.claims):
-        above = [_across(rf"\bfseries{{}}{escaped(wording.title(study.source))}")]
+        above = [_across(rf"\bfseries{{}}{escaped(phrases.title(study.source))}")]
         for claims in (claim.results for claim in study.claims):
             name = claims[0].name
             above.append(
@@ -188,23 +137,32 @@ def _across(text: str) -> str:
 
 
 def _rows(claim: ClaimResult) -> Iterator[str]:
-    marks = {"*": claim.afterwards, "†": claim.weak_evidence, "‡": claim.settled is False}
-    verdict = wording.VERDICTS[claim.verdict].lower() + "".join(m for m in marks if marks[m])
-    total = f" ({len(claim.seeds)})" * (claim.usable < len(claim.seeds))
-    start = [
-        claim.id.removeprefix(claim.name),
-        verdict + ", regressed" * claim.regressed,
-        f"{claim.held} of {claim.usable}{total}" * claim.judged,
-    ]
-    for line in wording.shown_values(claim) or [wording.Comparison("", "", "", "")]:
-        name = wording.named(line.name, "").replace("_", " ")
-        ours = (
-            line.ours
-            if line.name in claim.counts
-            else _signed(line.ours and _mean(claim, line.name))
-        )
-        ours += SIDES.get(line.side, "")
-        first, *rest = map(escaped, [*start, name, _signed(line.published), ours])
+    start = [claim.id.removeprefix(claim.name), _verdict(claim), _holds_in(claim)]
+    for line in shown_values(claim) or [Comparison("", "", "", "")]:
+        name = named(line.name, "").replace("_", " ")
+        texts = [*start, name, with_minus_signs(line.published), _ours(claim, line)]
+        first, *rest = map(escaped, texts)
         cells = [first.replace("+", r"+\allowbreak{}"), *rest]
         yield " & ".join(rf"\raggedright{{}}{cell}" for cell in cells) + r" \tabularnewline"
         start = ["", "", ""]
+
+
+def _verdict(claim: ClaimResult) -> str:
+    """The verdict, with the marks that `KEY` explains."""
+    marks = {"*": claim.afterwards, "†": claim.weak_evidence, "‡": claim.settled is False}
+    verdict = VERDICTS[claim.verdict].lower() + "".join(mark for mark in marks if marks[mark])
+    return f"{verdict}, {MOVES['regressed'].brief}" if claim.regressed else verdict
+
+
+def _holds_in(claim: ClaimResult) -> str:
+    if not claim.judged:
+        return ""
+    total = str(len(claim.seeds)) if claim.usable < len(claim.seeds) else ""
+    return with_aside(f"{claim.held} of {claim.usable}", total)
+
+
+def _ours(claim: ClaimResult, line: Comparison) -> str:
+    if line.name in claim.counts or not line.ours:
+        return line.ours
+    mark = SIDES[line.side].mark if line.side else ""
+    return f"{with_minus_signs(citable_mean(claim, line.name))} {mark}"

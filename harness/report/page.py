@@ -1,31 +1,29 @@
 """From results to the HTML pages."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.records.claim import largest_move_first
+from circuitclaims.judge.records.claim import ClaimResult, largest_move_first
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
-from circuitclaims.report import (
-    failures,
-    label_plots,
-    phases,
-    plots,
-    sentences,
-    summary,
-    sweep_view,
-    wording,
-)
-from circuitclaims.report.afterwards import findings
-from circuitclaims.report.notices import about_files, alarms, caveats, to_supply
-from circuitclaims.report.voice import voice_of
+from circuitclaims.report import failures, label_plots, phases, plots, sweep_view
+from circuitclaims.report.tables import Table
+from circuitclaims.report.words import digits, phrases, plain, sentences, summary
+from circuitclaims.report.words.afterwards import findings
+from circuitclaims.report.words.notices import about_files, alarms, caveats, to_supply
+from circuitclaims.report.words.vocabulary import MOVES, voice_of
 
 SECTIONS = ("top", "totals", "index", "guide", "methods", "settings")
 """Anchors that a claim of the same name must not take."""
 MARKS = {"replicated": "●", "seed-dependent": "◐", "not-replicated": "○", "error": "!"}
+NOTEBOOK_HEADER = (
+    *("claim", "verdict", "holds in", "95% interval"),
+    *("number", "mean", "expected", "published", "remarks"),
+)
 
 
 def report_page(results: Results, sweep: Sweep | None = None) -> str:
@@ -39,6 +37,7 @@ def report_page(results: Results, sweep: Sweep | None = None) -> str:
         sweep=sweep,
         survivals=sweep_view.survivals_for(results, sweep) if sweep else {},
         studies=summary.studies(results.claims),
+        units={claim.unit for claim in results.claims},
         findings=findings(results),
         meanings={n: text for m in results.models.values() for n, text in m.meanings.items()},
         alarms=alarms(results),
@@ -49,7 +48,29 @@ def report_page(results: Results, sweep: Sweep | None = None) -> str:
 
 def notebook_html(results: Results) -> str:
     problems = [*results.run.problems, *about_files(results)]
-    return _render("notebook.html.jinja", results=results, problems=problems)
+    rows = [row for claim in results.claims for row in _notebook_rows(claim)]
+    table = Table(NOTEBOOK_HEADER, rows)
+    return _render("notebook.html.jinja", results=results, problems=problems, table=table)
+
+
+def _notebook_rows(claim: ClaimResult) -> Iterator[list[str]]:
+    """A row for each named value. Only the first has the cells about the whole claim."""
+    sample, compared = claim.sample(), phrases.comparisons_by_name(claim)
+    holds = phrases.counted(claim) if claim.judged else ""
+    whole = [claim.id, claim.verdict, holds, phrases.interval(claim)]
+    remarks = "; ".join(filter(None, [*phrases.remarks(claim), claim.error, claim.note_error]))
+    if not sample.names:
+        yield [*whole, "", "", "", "", remarks]
+    for name in sample.names:
+        yield [
+            *whole,
+            "" if name == LONE_VALUE else name,
+            phrases.summarised(claim, sample, name, claim.looks),
+            str(claim.rule.expect.get(name, "")),
+            compared[name].published_and_side if name in compared else "",
+            remarks,
+        ]
+        whole, remarks = ["", "", "", ""], ""
 
 
 def sweep_page(sweep: Sweep) -> str:
@@ -80,15 +101,20 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        wording=wording,
+        # Words
+        plain=plain,
+        digits=digits,
+        phrases=phrases,
+        say=sentences,
+        summary=summary,
+        failures=failures,
+        view=sweep_view,
+        to_supply=to_supply,
+        MOVES=MOVES,
+        # Layout
         plots=plots,
         label_plots=label_plots,
         phases=phases.phases,
-        view=sweep_view,
-        failures=failures,
-        say=sentences,
-        summary=summary,
-        to_supply=to_supply,
         LONE_VALUE=LONE_VALUE,
         MARKS=MARKS,
         SECTIONS=SECTIONS,

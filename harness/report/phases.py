@@ -8,9 +8,10 @@ from typing import NamedTuple
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import Survival
-from circuitclaims.report import wording
 from circuitclaims.report.label_plots import colours_of, strips
-from circuitclaims.report.sentences import meaning
+from circuitclaims.report.words import digits, phrases
+from circuitclaims.report.words.phrases import fraction, meaning
+from circuitclaims.report.words.plain import label_counts
 
 MOST_SLICES = 6
 MOST_COLUMNS_WITH_TEXT = 8
@@ -90,7 +91,7 @@ def _diagrams(
     """Colours go by `everywhere`, so that they mean the same in each slice."""
     unit, samples = everywhere[0].unit, [claim.sample() for claim in everywhere]
     shares = {
-        place: Tile(f"{c.held}/{c.usable}", wording.counted(c, f" {unit}s"), c.held / c.usable)
+        place: Tile(fraction(c), phrases.counted(c, f" {unit}s"), c.held / c.usable)
         for place, c in grid.items()
     }
     yield Diagram(f"Share of {unit}s that pass", shares, ("0%", "100%"))
@@ -114,7 +115,7 @@ def _commonest(counts: Mapping[str, int]) -> list[str]:
 
 def _label_tile(counts: Mapping[str, int], colours: Mapping[str, int], unit: str) -> Tile:
     first, *tied = _commonest(counts)
-    detail = wording.label_counts(counts, unit)
+    detail = label_counts(counts, unit)
     if tied:
         return Tile("tie", detail, colour=0)
     return Tile(f"{counts[first]}/{sum(counts.values())}", detail, colour=colours.get(first, 0))
@@ -123,11 +124,11 @@ def _label_tile(counts: Mapping[str, int], colours: Mapping[str, int], unit: str
 def _of_means(grid: Grid, name: str, low: float, high: float) -> Diagram:
     tiles = {
         # Halved, since the distance between two floats need not be one.
-        place: Tile(wording.short(mean), wording.mean(sample, name), (mean / 2 - low / 2) / span)
+        place: Tile(digits.short(mean), digits.mean(sample, name), (mean / 2 - low / 2) / span)
         for span in [high / 2 - low / 2 or 1]
         for place, claim in grid.items()
         if (mean := (sample := claim.sample()).mean(name)) is not None
     }
     return Diagram(
-        f"Mean {meaning(next(iter(grid.values())), name)}", tiles, wording.apart(low, high)
+        f"Mean {meaning(next(iter(grid.values())), name)}", tiles, digits.apart(low, high)
     )

@@ -12,7 +12,7 @@ from circuitclaims.judge.band import Band
 from circuitclaims.judge.history import replicates_at
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import RunResult
-from circuitclaims.report.wording import apart, number
+from circuitclaims.report.words.digits import apart, number
 
 WIDTH = 300
 INSET = 6
@@ -80,6 +80,11 @@ class Curve:
     is_steep: bool
     """If so, the values have a logarithmic axis."""
     description: str
+
+    @property
+    def thread_opacity(self) -> float:
+        """How strongly each thread is drawn: the more there are, the fainter."""
+        return round(max(0.3, math.pow(len(self.threads), -0.25)), 2)
 
 
 def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str]) -> DotPlot:

@@ -19,8 +19,10 @@ from circuitclaims.judge.sensitivity import (
     survivals,
     trials,
 )
-from circuitclaims.report import plots, reasons, wording
-from circuitclaims.report.wording import plural
+from circuitclaims.report import plots
+from circuitclaims.report.words import plain, reasons
+from circuitclaims.report.words.phrases import meaning
+from circuitclaims.report.words.plain import agreeing, joined, plural, up_to
 
 LEAD = (
     "A fit found by search is only a lead: among many settings, some match by "
@@ -48,6 +50,10 @@ class AxisCurve(NamedTuple):
     curve: plots.Curve
     lines_left_out: int
 
+    def title(self, claim: ClaimResult) -> str:
+        text = meaning(claim, self.name)
+        return f"{text}, without {self.lines_left_out} more lines" if self.lines_left_out else text
+
 
 @dataclass(frozen=True)
 class SweptStudy:
@@ -58,7 +64,7 @@ class SweptStudy:
 
 
 def survivals_for(results: Results, sweep: Sweep) -> dict[str, Survival]:
-    """Raises unless the sweep starts from the same recipes, and judged the same claims."""
+    """Each claim's survival, by id. The sweep must have the results' own recipes and claims."""
     if not sweep.complete:
         raise Unjoinable("the sweep did not finish; run its command again to go on")
     if not sweep.models:
@@ -119,15 +125,13 @@ def axes(sweep: Sweep) -> list[Axis]:
         own: dict[str, list[str]] = {}
         for name, (_, setting) in reached.items():
             if name in sweep.models:
-                own.setdefault(wording.setting(sweep.models[name].settings[setting]), []).append(
-                    name
-                )
+                own.setdefault(plain.setting(sweep.models[name].settings[setting]), []).append(name)
         found.append(Axis(axis, values, " ".join(dict.fromkeys(meanings)), own))
     return found
 
 
 def curves(survival: Survival) -> Iterator[AxisCurve]:
-    """For each axis of numbers and each named number, with a line for each choice of the rest."""
+    """A curve for each numeric setting and value, with a line for each choice of the others."""
     judged = [(trial, claim) for trial, claim in survival.outcomes if claim and claim.judged]
     samples = {id(claim): claim.sample() for _, claim in judged}
     names = dict.fromkeys(name for sample in samples.values() for name in sample.values)
@@ -167,7 +171,7 @@ def _models(cell: Cell) -> dict[str, SourceResult]:
 
 
 def ranked(study: StudyFit) -> list[tuple[Trial, Fit]]:
-    """The best, and the recipe's own wherever it stands."""
+    """The settings that fit best, and the starting settings wherever they stand."""
     return [pair for i, pair in enumerate(study.ranking) if i < MOST_RANKED or pair[0].is_own]
 
 
@@ -191,21 +195,21 @@ def survival_sentence(survival: Survival) -> str:
 
 
 def overall(found: Sequence[Survival], verb: str) -> str:
-    """A claim on several models counts once for each."""
+    """How many results survive all, some or none of the changes."""
     always = sum(s.survived == len(s.changes) for s in found)
     never = sum(not s.survived for s in found)
     counts = {"all": always, "only some": len(found) - always - never, "none": never}
     parts = [
-        f"{plural(n, 'result')} {verb}{'s' * (n == 1)} with {which} of the changes"
+        f"{plural(n, 'result')} {agreeing(n, verb)} with {which} of the changes"
         for which, n in counts.items()
         if n
     ]
-    return f"{wording.joined(parts)}." if found else ""
+    return f"{joined(parts)}." if found else ""
 
 
 def survival_count(survival: Survival) -> str:
-    undecided = len(survival.undecided)
-    return f"{survival.survived} of {survival.judged}" + f", {undecided} unjudged" * bool(undecided)
+    text = f"{survival.survived} of {survival.judged}"
+    return f"{text}, {len(survival.undecided)} unjudged" if survival.undecided else text
 
 
 def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -> str:
@@ -219,7 +223,7 @@ def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -
 
 
 def run_of(sweep: Sweep) -> Invocation:
-    """With what the sweep leaves out of its study, which only its cells record."""
+    """How the sweep was run, with the warnings and omissions that only its cells record."""
     first = next((cell.results.run for cell in sweep.cells if cell.results), Invocation())
     whole = {"partial": first.partial, "warnings": sweep.warnings, "command": sweep.command}
     return sweep.run.replaced(**whole)
@@ -227,7 +231,7 @@ def run_of(sweep: Sweep) -> Invocation:
 
 def seeds_of(sweep: Sweep) -> str:
     counts = sorted({len(c.seeds) for cell in sweep.cells for c in cell.claims if c.judged} or {0})
-    return f"{counts[0]} to " * (len(counts) > 1) + plural(counts[-1], "seed")
+    return up_to(counts[0], counts[-1], "seed")
 
 
 def fit_summary(study: StudyFit) -> str:
@@ -240,7 +244,7 @@ def fit_summary(study: StudyFit) -> str:
     own = [
         f"; with {name_of(t)} it is {f.matched}" for t, f in study.ranking[len(best) :] if t.is_own
     ]
-    tie = "each of " * (len(best) > 1)
+    tie = "each of " if len(best) > 1 else ""
     return f"{text}, with {tie}{_listed(best)}{''.join(own)}."
 
 

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import textwrap
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, Literal
@@ -17,8 +17,10 @@ from circuitclaims.judge.band import exact
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
-from circuitclaims.report import wording
 from circuitclaims.report.sweep_view import survival_sentence, survivals_for
+from circuitclaims.report.words import phrases
+from circuitclaims.report.words.phrases import comparisons, counted, interval, means, whole_rule
+from circuitclaims.report.words.plain import single_line
 
 TableValue = str | int | float | None
 
@@ -52,10 +54,10 @@ class Table:
     notes: Mapping[int, Sequence[str]] = field(default_factory=dict)
     """Lines that a terminal shows under the row with this index."""
     headings: Mapping[int, str] = field(default_factory=dict)
-    """And the line that it shows above."""
+    """The line that a terminal shows above the row with this index."""
 
     def terminal(self, width: int = UNLIMITED_WIDTH, *, colour: bool = False) -> list[str]:
-        """Without empty columns. Where `width` is too little, the widest cells wrap."""
+        """The table's lines, without empty columns. The widest cells wrap to fit `width`."""
         # An empty line after each row shows where it ends, however it wraps.
         drawn = rich.table.Table(box=None, pad_edge=False, highlight=False, padding=(0, 1, 1, 1))
         rows = [[_styled(cell) for cell in row] for row in self.rows]
@@ -101,33 +103,30 @@ def markdown_text(cell: TableValue) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", single_line(cell))
 
 
+VERDICT_COLUMNS: dict[str, Callable[[ClaimResult], str]] = {
+    "claim": lambda claim: claim.id,
+    "verdict": lambda claim: claim.verdict,
+    "holds in": lambda claim: counted(claim) if claim.judged else "",
+    "95% interval": interval,
+    "baseline": lambda claim: counted(claim.baseline) if claim.baseline else "",
+    "number": lambda claim: "; ".join(map(str, comparisons(claim))),
+    "remarks": lambda claim: "; ".join(filter(None, [*phrases.remarks(claim), claim.error])),
+    "mean": lambda claim: "; ".join(means(claim)),
+    "expectation": lambda claim: whole_rule(claim.rule),
+    "statement": lambda claim: claim.statement,
+    "settled": lambda claim: YES_OR_NO[claim.settled],
+}
+
+
 def verdict_table(results: Results, sweep: Sweep | None = None) -> Table:
+    """A row for each check, for Markdown and CSV."""
     survivals = survivals_for(results, sweep) if sweep else {}
     depends = {i: survival_sentence(s) for i, s in survivals.items() if s.is_varied}
-    header = ["claim", "verdict", "holds in", "95% interval", "baseline", "number", "remarks"]
-    rows = [
-        [
-            claim.id,
-            claim.verdict,
-            wording.counted(claim) if claim.judged else "",
-            wording.interval(claim),
-            wording.counted(claim.baseline) if claim.baseline else "",
-            "; ".join(
-                wording.named(c.name, f"{c.ours} against {c.published}: {c.side}")
-                + (f" ({c.among_seeds})" if c.among_seeds else "")
-                for c in wording.comparisons(claim)
-            ),
-            "; ".join(wording.remarks(claim) + ([claim.error] if claim.error else [])),
-            "; ".join(wording.means(claim)),
-            wording.whole_rule(claim.rule),
-            claim.statement,
-            YES_OR_NO[claim.settled],
-            *([depends.get(claim.id, "")] if sweep else []),
-        ]
-        for claim in results.claims
-    ]
-    header += ["mean", "expectation", "statement", "settled", *(["sweep"] if sweep else [])]
-    return Table(header, rows)
+    columns = dict(VERDICT_COLUMNS)
+    if sweep:
+        columns["sweep"] = lambda claim: depends.get(claim.id, "")
+    rows = [[cell(claim) for cell in columns.values()] for claim in results.claims]
+    return Table(list(columns), rows)
 
 
 def seed_table(cells: Sequence[tuple[Mapping[str, str], Sequence[ClaimResult]]]) -> Table:
@@ -204,12 +203,8 @@ def _styled(cell: TableValue) -> Text:
     return Text(f"  {text}") if isinstance(cell, Detail) else Text(text, COLOURS.get(text, ""))
 
 
-def single_line(cell: TableValue) -> str:
-    return "" if cell is None else re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", str(cell)).strip()
-
-
 def _as_cell(cell: TableValue, is_label: bool) -> TableValue:
-    """An apostrophe keeps text from being run as a formula, or head 9.10 from being read as 9.1."""
+    """A CSV cell. An apostrophe keeps text from being a formula, and head 9.10 from being 9.1."""
     if not isinstance(cell, str):
         return cell
     if NUMBER.fullmatch(cell):

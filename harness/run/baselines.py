@@ -12,7 +12,7 @@ from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.losses import Look
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.sources import Fingerprint
-from circuitclaims.report import reasons
+from circuitclaims.report.words import reasons
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan
 

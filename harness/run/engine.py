@@ -15,7 +15,7 @@ from circuitclaims.judge.verdicts import Measurement, judge
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.sources.run import Run
-from circuitclaims.report import reasons
+from circuitclaims.report.words import reasons
 from circuitclaims.run import evidence
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.events import (
@@ -128,7 +128,7 @@ class Engine:
                     is_last=seeds is looks[-1],
                 )
                 if result.identical:
-                    self._emit(Warned(text=reasons.identical_samples(result)))
+                    self._emit(Warned(text=reasons.vary_the_prompts(result)))
                 if result.identical or not result.needs_seeds(settling=bool(plan.options.settle)):
                     break
         except Exception as error:

@@ -15,11 +15,11 @@ from circuitclaims.judge.records.results import Results
 from circuitclaims.model_zoo.seeds import most_seeds, seeds_from
 from circuitclaims.model_zoo.spacing import spacing_from
 from circuitclaims.report.listing import listing
-from circuitclaims.report.notices import about_files, tally
 from circuitclaims.report.page import notebook_html
-from circuitclaims.report.reasons import broken_evidence
 from circuitclaims.report.tables import seed_rows
 from circuitclaims.report.terminal import WIDTH
+from circuitclaims.report.words.notices import about_files, tally
+from circuitclaims.report.words.reasons import broken_evidence
 from circuitclaims.run.baselines import Baselines
 from circuitclaims.run.collecting import collect
 from circuitclaims.run.engine import Coverage, Engine

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.declare.figures import drawn
 from circuitclaims.judge.records.claim import ClaimResult
-from circuitclaims.report import wording
 from circuitclaims.report.label_plots import label_bars, strips
 from circuitclaims.report.plots import bounds_of, marks_of, seed_histories
-from circuitclaims.report.sentences import meaning
+from circuitclaims.report.words import plain
+from circuitclaims.report.words.phrases import meaning
+from circuitclaims.report.words.plain import plural
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -68,9 +69,9 @@ def _seeds(axes: "Axes", claim: ClaimResult, name: str) -> None:
         bars = label_bars(claim, name)
         axes.barh(range(0, -len(bars.shown), -1), [bar.seeds for bar in bars.shown])
         axes.set_yticks(
-            range(0, -len(bars.shown), -1), [wording.label(b.label, 30) for b in bars.shown]
+            range(0, -len(bars.shown), -1), [plain.label(b.label, 30) for b in bars.shown]
         )
-        rest = f"; {wording.plural(bars.others, 'rarer label')} left out" * bool(bars.others)
+        rest = f"; {plural(bars.others, 'rarer label')} left out" if bars.others else ""
         axes.set_xlabel(f"{claim.unit}s, of {claim.usable}{rest}")
         return
     values = claim.sample().numbers(name)
@@ -90,7 +91,7 @@ def _history(axes: "Axes", claim: ClaimResult, name: str) -> None:
             axes.plot(steps, counts)
         axes.set_ylabel(f"{claim.unit}s")
         # Given outright, since Matplotlib leaves out a line's own label if it starts with _.
-        axes.legend(axes.lines, [wording.label(label, 30) for label in labels])
+        axes.legend(axes.lines, [plain.label(label, 30) for label in labels])
         return
     for own in seed_histories(claim):
         values = [seed.values.get(name) if seed else None for seed in own]

@@ -14,7 +14,7 @@ from circuitclaims.common.installed import is_bundled, versions_of
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.results import Invocation, Results
 from circuitclaims.judge.records.sources import ModelFile, SourceResult
-from circuitclaims.report.wording import checks
+from circuitclaims.report.words.phrases import checks
 from circuitclaims.run.events import (
     Concluded,
     CutShort,

@@ -18,7 +18,7 @@ from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
 from circuitclaims.model_zoo.weight_files.finding import Files
 from circuitclaims.model_zoo.weight_files.lens_loader import LensLoader
-from circuitclaims.report.notices import how_read
+from circuitclaims.report.words.notices import how_read
 from circuitclaims.run.downloading import download
 from circuitclaims.run.ongoing import ONGOING, measuring_in
 from circuitclaims.run.options import Options

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from circuitclaims.common.files import printable, sole_writer, write_together
+from circuitclaims.common.grouping import grouped
 from circuitclaims.common.privacy import shareable
 from circuitclaims.judge import baseline
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
-from circuitclaims.report.grouping import grouped
 from circuitclaims.report.page import report_page, sweep_page
 from circuitclaims.report.tables import sweep_table
 

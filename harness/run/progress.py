@@ -13,8 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from circuitclaims.common.errors import visible
-from circuitclaims.report.reasons import OPEN_QUESTIONS
-from circuitclaims.report.wording import a_few, plural
+from circuitclaims.report.words.plain import a_few, plural
+from circuitclaims.report.words.reasons import OPEN_QUESTIONS
 from circuitclaims.run.backlog import Backlog
 from circuitclaims.run.events import Event, Progressed, Queued, Retraining, Settling, Warned
 
@@ -118,7 +118,8 @@ class Display:
             for key, event in backlog.under_way.items()
         )
         whole = ", ".join(filter(None, [self._count(), self._time_left()]))
-        self.say(visible(f"  {self._elapsed()}: {whole}" + f"; {a_few([*jobs], 2)}" * bool(jobs)))
+        line = f"  {self._elapsed()}: {whole}"
+        self.say(visible(f"{line}; {a_few([*jobs], 2)}" if jobs else line))
 
     def _count(self) -> str:
         return f"{self._backlog.done} of {plural(self._backlog.models, 'model')}"

@@ -10,7 +10,7 @@ from circuitclaims.judge.records.sources import Fingerprint
 from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
-from circuitclaims.report import reasons
+from circuitclaims.report.words import reasons
 
 ANOTHER_RELEASE = "another release of circuitclaims trained its stored models"
 

@@ -16,9 +16,10 @@ from circuitclaims.judge.records.sweep import Cell, Sweep
 from circuitclaims.model_zoo.keys.digests import trainer_as_it_is_now
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
 from circuitclaims.model_zoo.sources.source import MOST_CELLS, SourceOfRuns
-from circuitclaims.report.notices import tally
 from circuitclaims.report.sweep_view import label
-from circuitclaims.report.wording import checks, plural
+from circuitclaims.report.words.notices import tally
+from circuitclaims.report.words.phrases import checks
+from circuitclaims.report.words.plain import plural
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
 from circuitclaims.run.plan import Plan, Shared, distinct_sources

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from circuitclaims.common.grouping import grouped
 from circuitclaims.judge.band import LONE_VALUE
 from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.gate import FEWEST_SEEDS_TO_GATE
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.judgement import Difference, Sign
 from circuitclaims.judge.sensitivity import Mismatch
-from circuitclaims.report.grouping import grouped
-from circuitclaims.report.wording import counted, exceptions
+from circuitclaims.report.words.phrases import counted, exceptions, identical_samples
 
 # A task's digest covers its data, so its own settings change that too.
 CODE_PARTS = {
@@ -50,15 +50,14 @@ def small_baseline(seeds: int) -> str:
     )
 
 
-def identical_samples(claim: ClaimResult) -> str:
+def vary_the_prompts(claim: ClaimResult) -> str:
     return (
-        f"{claim.id}: all {claim.identical} samples gave the same values from the same prompts, "
-        "so they count as one; draw the prompts from seed, and fix no other seed"
+        f"{claim.id}: {identical_samples(claim)}; draw the prompts from seed, and fix no other seed"
     )
 
 
 def explained(claim: ClaimResult) -> ClaimResult:
-    """With the fields of results.json that put its comparison with the baseline into words."""
+    """The result, with the fields that put its comparison with the baseline into words."""
     if not claim.change:
         return claim
     reasons = [_sign(sign, claim) for sign in claim.change.signs]
@@ -84,7 +83,7 @@ def _sign(sign: Sign, claim: ClaimResult) -> str:
 
 
 def differences(found: Iterable[Difference | Mismatch]) -> list[str]:
-    """Each once, with all the sources that it concerns."""
+    """Each difference in words, once, with all the sources that it concerns."""
     found = list(found)
     mismatches = (f"{m.subject}: {MISMATCHES[m.of]}" for m in found if isinstance(m, Mismatch))
     changes = (each for each in found if isinstance(each, Difference))
@@ -109,7 +108,7 @@ def _difference(alike: Sequence[Difference]) -> str:
 
 
 def failure(claim: ClaimResult) -> str | None:
-    """It follows the claim's id."""
+    """Why a claim's test fails, in words that follow its id."""
     verdict = f"is {claim.verdict}"
     return {
         None: None,

@@ -8,23 +8,23 @@ from circuitclaims.judge.published import matches
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.fit import published_values
 from circuitclaims.judge.records.results import Results
-from circuitclaims.report.sentences import capital
-from circuitclaims.report.wording import Comparison, comparisons_by_name, plural
+from circuitclaims.report.words.phrases import Comparison, comparisons_by_name
+from circuitclaims.report.words.plain import capital, plural
 
 
 class Pair(NamedTuple):
-    """One published figure, and our two answers to it."""
+    """One published value, and our answers under the original and the post hoc settings."""
 
     claim: ClaimResult
-    """As stated."""
+    """The result under the original settings."""
     stated: Comparison
     found: Comparison
     twin: ClaimResult
-    """As found."""
+    """The result under the post hoc settings."""
 
 
 class Tally(NamedTuple):
-    """How many published figures match."""
+    """How many published values match."""
 
     stated: int
     found: int
@@ -33,6 +33,8 @@ class Tally(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
+    """What one post hoc setting changes."""
+
     label: str
     notes: list[str]
     pairs: list[Pair]
@@ -74,7 +76,7 @@ class Finding:
             f"{capital(self.label)}, {larger.found} of {published} match, "
             f"against {larger.stated} with the original settings."
         )
-        rest = "So this change may not matter. " * (larger.found <= larger.stated)
+        rest = "So this change may not matter. " if larger.found <= larger.stated else ""
         if larger is now:
             return answer, f"{rest}These counts are over {plural(now.fewest_seeds, 'seed')}."
         return answer, (
@@ -104,7 +106,8 @@ def findings(results: Results) -> list[Finding]:
 
 
 def _counterparts(results: Results) -> Iterator[tuple[str, ClaimResult, ClaimResult]]:
-    """Once a model is overridden or replaced by files, the label may no longer be what differs."""
+    """Each post hoc result, after its label and its result under the original settings."""
+    # Once a model is overridden or replaced by files, the label may no longer be what differs.
     intact = {n for n, m in results.models.items() if not m.overridden and not m.stands_in}
     judged = [claim for claim in results.claims if claim.judged and intact >= set(claim.models)]
     by_subject = {(c.name, *c.models, *c.parameters.items()): c for c in judged}
