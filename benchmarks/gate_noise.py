@@ -59,7 +59,10 @@ def against_the_baseline(fresh: Pools, rng: random.Random) -> Iterator[str]:
 
 
 def against_any_baseline(fresh: Pools, recorded: Pools, rng: random.Random) -> Iterator[str]:
-    """The baseline is drawn anew too, so that the luck of one recording averages out."""
+    """How often the gate fails a run, over many baselines.
+
+    The baseline is drawn anew too, so that the luck of one recording averages out.
+    """
     for selection, counts in POOLS.items():
         size = counts.recorded
         drawn = rng.sample(range(counts.fresh + size), size + counts.default)
@@ -102,7 +105,7 @@ def shifts(claims: list[ClaimResult], rng: random.Random) -> None:
 
 
 def count_thresholds() -> None:
-    """When only the count falls: the most seeds that can hold in a run that is flagged."""
+    """Print the most seeds that can hold in a flagged run, when only the count falls."""
 
     def counts(held: int, seeds: int) -> Sample:
         return Sample(verdict="seed-dependent", held=held, usable=seeds, seeds=seeds, values={})

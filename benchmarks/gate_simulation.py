@@ -64,7 +64,10 @@ def false_alarms(share: float, values: str, baseline: int, given: bool) -> dict[
 
 
 def caught(kind: str, values: str, mode: str, claims: int, baseline: int) -> float:
-    """The other seeds stay as they were, which is harder to see than a shift of them all."""
+    """The share of the runs that fail when the finding collapses in some seeds.
+
+    The other seeds stay as they were, which is harder to see than a shift of them all.
+    """
     rng = generator(kind, values, mode, claims, baseline)
     recorded, fresh = (
         draw(rng, (RUNS_FOR_POWER, seeds), 1.0, tied=values == "tied", given=kind == "given")

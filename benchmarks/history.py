@@ -38,7 +38,7 @@ def build() -> torch.nn.Module:
 
 
 def train(model: torch.nn.Module, snapshot: Callable[[int], None], every: int) -> None:
-    """About the cheapest step that torch can take, so the worst case for a snapshot."""
+    """Train by about the cheapest step that torch can take: the worst case for a snapshot."""
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
     for step in range(1, 2001):
         x = torch.rand(64, 1)
@@ -72,7 +72,7 @@ def time_the_snapshots() -> None:
 
 
 def seconds(source: TrainableSource, backend: str, count: int) -> tuple[float, float]:
-    """In all, and for the snapshots."""
+    """The time of the whole training, and the time of its snapshots."""
     snapshots = Logarithmic(count) if count else None
     with tempfile.TemporaryDirectory() as folder:
         scheduler = Scheduler(Options(zoo_dir=folder, backend=backend), lambda event: None)

@@ -42,7 +42,7 @@ def loss(w: Any, tokens: Any, answers: Any) -> Any:
 
 
 def scan_timer(recipe: Recipe) -> Callable[[], float]:
-    """For a recipe with one layer and one head. The timer gives steps a second."""
+    """A function that times the JAX loop, in steps a second. It needs one layer and one head."""
     settings, weights = recipe.settings, recipe.untrained(0).weights
     beta_1, beta_2 = settings.betas
     drawn = next(blocks(recipe.task, 0, STEPS * settings.batch_size))

@@ -53,7 +53,7 @@ def compare(name: str, model: Any, bridge: Any, tokens: Tensor, rounds: int) -> 
 
 
 def compare_keep(gpt2: Any, rounds: int) -> None:
-    """On 48 prompts of three lengths, in six groups, with 26 heads at their own positions."""
+    """Time `keep` on 48 prompts of three lengths, in six groups, with 26 heads at own positions."""
     batches = [torch.randint(50_000, (16, length)) for length in (14, 15, 18)]
     prompts, reference = ([row for batch in batches for row in batch.roll(n, 0)] for n in (0, 1))
     positions = per_example([2, 9] * 24)

@@ -30,7 +30,7 @@ def trainable_bridge(recipe: Recipe, weights: Weights) -> Any:
 
 
 def plain_loss(bridge: Any, tokens: Tensor, answers: Tensor) -> Tensor:
-    """`answers` are [example, position], for the last position or for all."""
+    """The cross-entropy. `answers` are [example, position], for the last position or for all."""
     logits = bridge(tokens)[:, -answers.shape[1] :]
     return cross_entropy(logits.flatten(0, 1), answers.flatten())
 

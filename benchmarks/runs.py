@@ -22,7 +22,7 @@ class Run(NamedTuple):
     status: int
     seconds: float
     peak_megabytes: float
-    """Of the largest single process."""
+    """The peak memory of the largest single process."""
 
 
 def assemble(checkout: Path, folder: Path) -> Path:

@@ -18,7 +18,7 @@ from circuitclaims.judge.verdicts import run_result, seed_counts
 from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE
 
 Values = NDArray[np.float64]
-"""[claim, seed]. A seed holds from 0 up, and one that `given` leaves out is infinite."""
+"""Values [claim, seed]. A seed holds from 0 up, and one that `given` leaves out is infinite."""
 
 DEFAULT_SEEDS = 5
 KEPT_BY_GIVEN = 0.2
@@ -120,7 +120,7 @@ def _rank_z(old: Values, new: Values) -> Values:
 
 
 def failing_runs(study: Study, recorded: Values, fresh: Values, among: list[int]) -> int:
-    """Each `study.claims` rows are one run."""
+    """How many runs fail, where each `study.claims` rows are one run."""
     regressed = (
         claim for claim in among if simulate(study, recorded[claim], fresh[claim]).regressed
     )

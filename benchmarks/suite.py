@@ -48,7 +48,7 @@ def bound_seconds() -> float:
 
 
 def plugin_milliseconds() -> float:
-    """In a project without claims, the plugin only gets imported and adds its options."""
+    """What the plugin costs a project without claims, where it only adds its options."""
     command = [sys.executable, "-X", "importtime", "-c", "import pytest, circuitclaims.plugin"]
     timings = []
     for _ in range(9):

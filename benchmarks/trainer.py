@@ -56,7 +56,7 @@ def plain_rate(recipe: Recipe) -> float:
 
 
 def stacked_rate(recipe: Recipe, seeds: int, hardware: Hardware) -> float:
-    """Of the real training's start, with its batches and its comparisons with autograd."""
+    """Steps a second at the start of a real training, with its batches and its comparisons."""
     marks: list[tuple[float, float]] = []
 
     def note(status: Status) -> None:
@@ -91,7 +91,7 @@ def measure(recipe: Recipe, device: str, compiled: bool) -> dict[str, float]:
 
 
 def profile(recipe: Recipe) -> None:
-    """The shares of a default training by the fused step."""
+    """Print where the time of a default training by the fused step goes."""
     Chunk(recipe.overridden({"steps": "1"}).open(), [0]).train(Hardware())
     chunk = Chunk(recipe.open(), recipe.default_seeds())
     with cProfile.Profile() as profiler:

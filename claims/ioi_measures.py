@@ -41,12 +41,12 @@ def with_averaged_names(model: Model) -> Model:
 
 
 def in_the_other_template(rows: Tensor) -> Tensor:
-    """For each sequence's row, that of the one with the same first two names."""
+    """For each row, the row with the same first two names in the other template."""
     return torch.cat([rows[ROWS["BABA"]], rows[ROWS["BAAB"]]])
 
 
 def total_variation(first: Tensor, second: Tensor) -> Tensor:
-    """Between distributions along the last axis: the share of attention that would have to move."""
+    """The share of attention that would have to move between two distributions on the last axis."""
     return (first - second).abs().sum(-1) / 2
 
 
@@ -61,12 +61,12 @@ class Attention:
         ]
 
     def to(self, role: str) -> Tensor:
-        """[head, template]"""
+        """The attention that goes to a role, as [head, template]."""
         return torch.stack([by_role[role] for by_role in self._by_template], dim=1)
 
     @property
     def by_position(self) -> Tensor:
-        """[head, template, key position]"""
+        """The attention as [head, template, key position]."""
         rows = [
             torch.stack([by_role[role] for role in sorted(roles, key=roles.__getitem__)], dim=1)
             for by_role, roles in zip(self._by_template, ROLES.values(), strict=True)
@@ -75,7 +75,7 @@ class Attention:
 
     @property
     def subject_head(self) -> int:
-        """Heads have no fixed order: the subject head is the one with more attention on S2."""
+        """The head with more attention on S2. Heads have no fixed order, so it differs by seed."""
         if len(self.to("S2")) != 2:
             raise ValueError(f"head roles need two heads, and this model has {len(self.to('S2'))}")
         return int(self.to("S2").mean(1).argmax())
@@ -103,7 +103,7 @@ class Lens(NamedTuple):
 
 
 def head_outputs(model: Model, tokens: Tensor) -> Tensor:
-    """[example, head, d_model]: what layer 0 writes at <MID>, as the unembedding reads it."""
+    """What layer 0 writes at <MID>, as the unembedding reads it: [example, head, d_model]."""
     names = ["blocks.0.attn.hook_z", f"blocks.{model.architecture.n_layers - 1}.hook_resid_post"]
     z, final = (activation[:, -1].double() for activation in model.activations(tokens, names))
     outputs = torch.einsum("ehd,hdm->ehm", z, model.weights["blocks.0.attn.W_O"].double())

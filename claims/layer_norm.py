@@ -21,5 +21,5 @@ def also_with_ln(*plain: Recipe) -> list[Recipe]:
 
 
 def same_with_ln(by_recipe: dict[Recipe, Bands]) -> dict[Recipe, Bands]:
-    """No threshold or margin is chosen anew."""
+    """The same bands, for the LayerNorm variants too. No threshold or margin is chosen anew."""
     return by_recipe | {WITH_LN[recipe]: bands for recipe, bands in by_recipe.items()}

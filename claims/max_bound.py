@@ -104,6 +104,6 @@ def _tables(model: Model) -> _Tables:
 
 
 def _over_the_maximum(logits: Tensor, maxima: Tensor) -> Tensor:
-    """[m, row, output]: each output's logit less that of m, and −∞ for m itself."""
+    """Each output's logit less that of m, and −∞ for m itself: [m, row, output]."""
     is_maximum = torch.eye(logits.shape[1], dtype=torch.bool)[maxima, None]
     return (logits[None] - logits.T[maxima, :, None]).masked_fill(is_maximum, -math.inf)

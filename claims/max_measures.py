@@ -20,7 +20,7 @@ DECOMPOSITION_STREAM = 4
 
 
 def spearman(first: Tensor, rows: Tensor) -> Tensor:
-    """Of `first` with each row, and NaN for a constant. `spearmanr` is slow, for its p-values."""
+    """Each row's rank correlation with `first`, or NaN for a constant. SciPy's is slower."""
     ranks = scipy.stats.rankdata(torch.vstack([first.double(), rows.double()]).numpy(), axis=1)
     return torch.corrcoef(torch.from_numpy(ranks))[0, 1:]
 
@@ -38,13 +38,13 @@ def used_positions(model: Model) -> Tensor:
 
 
 def sought_directions(model: Model, query_position: int = -1) -> Tensor:
-    """[query value, d_model]: the direction along which each query scores keys."""
+    """The direction along which each query scores keys: [query value, d_model]."""
     queries = model.weights["embed.W_E"] + used_positions(model)[query_position]
     return queries.double() @ (head_weight(model, "W_Q") @ head_weight(model, "W_K").T)
 
 
 def qk_table(model: Model, query_position: int = -1) -> Tensor:
-    """[query value, key value], averaged over the key positions that the query can see."""
+    """The scores [query value, key value], averaged over the key positions that the query sees."""
     visible = used_positions(model).double()
     if model.architecture.attention == "causal":
         visible = visible[: query_position % len(visible) + 1]
@@ -72,7 +72,7 @@ def strictly_positive_share(circuit: Tensor) -> float:
 
 
 class Contributions(NamedTuple):
-    """To the answer's logit through attention, as means over the sequences."""
+    """What each position adds to the answer's logit through attention, as means over sequences."""
 
     answer_position: Tensor
     other_positions: Tensor
@@ -88,7 +88,7 @@ class Contributions(NamedTuple):
 
 
 def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
-    """[example, position]: αᵢ (W_E[tᵢ] + W_pos[i]) W_V W_O W_U[:, answer], summed over heads."""
+    """Each position's part, [example, position]: αᵢ (W_E[tᵢ] + W_pos[i]) W_V W_O W_U[:, answer]."""
     if model.architecture.n_layers > 1:
         raise ValueError("the post's logit decomposition is for models of one layer")
     embedded = (model.weights["embed.W_E"][tokens] + used_positions(model)).double()
@@ -101,7 +101,7 @@ def parts_by_formula(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
 
 
 def parts_through_norms(model: Model, tokens: Tensor, answers: Tensor) -> Tensor:
-    """The same from the real pass, with each norm's divisor held at its value there."""
+    """Each position's part in the real pass, with each norm's divisor held at its value there."""
     names = ["blocks.0.attn.v.hook_in", "blocks.0.attn.hook_pattern", "blocks.0.hook_resid_post"]
     inputs, pattern, final = (x.double() for x in model.activations(tokens, names))
     ov = model.weights["blocks.0.attn.W_V"].double() @ model.weights["blocks.0.attn.W_O"].double()
@@ -128,12 +128,12 @@ def contributions(
 
 
 class Components(NamedTuple):
-    """Of the centred embedding, largest first. PC1 is signed to rise with value."""
+    """The centred embedding's principal components, largest first. PC1 rises with the value."""
 
     directions: Tensor
-    """[component, d_model]"""
+    """The components, as [component, d_model]."""
     coordinates: Tensor
-    """[component, token]"""
+    """Each token's place along them, as [component, token]."""
     variance_shares: Tensor
 
 

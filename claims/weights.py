@@ -8,7 +8,7 @@ EPSILON = 1e-5
 
 
 def head_weight(model: Model, name: str, head: int = 0) -> Tensor:
-    """Of the first layer."""
+    """One head's weight of this name, in the first layer."""
     return model.weights[f"blocks.0.attn.{name}"][head].double()
 
 

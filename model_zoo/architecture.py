@@ -22,11 +22,14 @@ class Operations:
     act_fn: Activation = "relu"
     attention: Attention = "causal"
     positional_embedding_type: Positional = "standard"
-    """`shortformer` adds positions to the queries' and keys' inputs alone. Only files have it."""
+    """How positions enter. `shortformer`, which only files have, adds them to Q and K alone."""
 
     @classmethod
     def of_checkpoint(cls, metadata: Mapping[str, Any]) -> Self:
-        """Format 1 states no architecture, since it had only the default one."""
+        """The operations that a checkpoint states.
+
+        Format 1 states none, and had the default ones.
+        """
         stated = metadata.get("architecture", {})
         return cls(**{name: stated[name] for name in vars(cls()) if name in stated})
 

@@ -20,7 +20,7 @@ from circuitclaims.model_zoo.training.stack import Stack
 
 @dataclass(frozen=True)
 class Hardware:
-    """It is no part of a cache key."""
+    """The device and back end that train a model. They are no part of a cache key."""
 
     device: str = "cpu"
     compiled: bool = False
@@ -28,13 +28,13 @@ class Hardware:
 
     @property
     def prefers_fused(self) -> bool:
-        """For the models that the fused step covers."""
+        """Whether to take the fused step, for the models that it covers."""
         if self.backend != "auto":
             return self.backend == "fused"
         return self._is_cpu and not self.compiled and fused.why_unavailable() is None
 
     def repeating(self, metadata: Mapping[str, Any]) -> "Hardware":
-        """With the back end that made this checkpoint, as far as it can run here."""
+        """This hardware with the back end that made a checkpoint, as far as that can run here."""
         backend = backend_of(metadata)
         if backend == "fused" and (not self._is_cpu or fused.why_unavailable()):
             return self
@@ -65,7 +65,7 @@ class Hardware:
 
 
 def backend_of(metadata: Mapping[str, Any]) -> str:
-    """Checkpoints from before the fused step name none."""
+    """The back end that made a checkpoint. Those from before the fused step name none."""
     return str(metadata.get("backend", "autograd"))
 
 
@@ -94,7 +94,7 @@ def prepare_kernel(on_compiling: Callable[[], None]) -> None:
 
 
 def _try_kernel(dtype: torch.dtype) -> None:
-    """Numba raises at a damaged cache file, and would never replace it."""
+    """Run the kernel once. If Numba's cache is damaged, which it never mends, build it anew."""
     settings, batch = Settings(d_model=2), torch.zeros(1, 1, 1, dtype=torch.long)
     weights = initial_weights(settings, d_vocab=2, length=1, seed=0)
     stack = Stack([{name: weight.to(dtype) for name, weight in weights.items()}], settings)

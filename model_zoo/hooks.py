@@ -13,7 +13,7 @@ from circuitclaims.common.errors import InputError
 
 Hooks = Mapping[str, Callable[..., Tensor | None]]
 Attached = list[tuple[str, Callable[..., Tensor | None]]]
-"""As TransformerLens calls them, in the order in which they are added."""
+"""Hooks in the form in which TransformerLens calls them, in the order in which they are added."""
 
 MID = ".hook_resid_mid"
 
@@ -48,7 +48,10 @@ class _MidStream:
         self._block, self._edit = block, edit
 
     def around(self, others: Attached) -> Attached:
-        """The others may edit what the MLP writes, and must see the corrected stream."""
+        """The hooks to attach.
+
+        `others` may edit what the MLP writes, and see the corrected stream.
+        """
         return [
             (f"{self._block}{MID}", self._edit_input),
             (f"{self._block}.hook_resid_post", self._correct_output),
@@ -84,7 +87,7 @@ def activations_of(run: Callable[[Hooks], object], names: Sequence[str]) -> list
 
 
 def adapted_hooks(hooks: Hooks | None, fired: set[str]) -> dict[str, Callable[..., Tensor]]:
-    """As TransformerLens calls them. Each adds its name to `fired` when it runs."""
+    """The hooks as TransformerLens calls them. Each adds its name to `fired` when it runs."""
     if not isinstance(hooks := hooks or {}, Mapping):
         raise InputError("hooks must be a dict from hook names to functions, not a list")
     return {name: _adapt(name, edit, fired) for name, edit in hooks.items()}

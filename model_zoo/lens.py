@@ -63,7 +63,7 @@ def _idle_bridges(architecture: Architecture) -> list[_Kept]:
 
 @functools.cache
 def _import_transformer_lens() -> None:
-    """Late, since it takes seconds and hundreds of megabytes, and training does not need it."""
+    """Import TransformerLens. That waits until now, since it is slow and training does without."""
     # It makes millions of objects that never die, which the collector would keep walking.
     collecting = gc.isenabled()
     gc.disable()
@@ -99,7 +99,7 @@ def _boot(architecture: Architecture) -> Any:
 
 
 def _load(weights: Weights, bridge: Any, state: Weights) -> None:
-    """Copies into the state's own tensors, which is many times faster than `load_state_dict`."""
+    """Copy weights into the bridge's tensors, which is many times faster than `load_state_dict`."""
     from transformer_lens.utilities.tl_checkpoint_conversion import convert_tl_checkpoint
 
     converted = convert_tl_checkpoint(weights, bridge.cfg)

@@ -14,6 +14,9 @@ def zoo_folder(given: str | Path | None = None) -> Path:
 
 
 def memo_folder() -> Path:
-    """For the digests of data files. A machine that only trains for others has no zoo."""
+    """Where the digests of data files are kept.
+
+    A machine that only trains for others has no zoo.
+    """
     zoo = zoo_folder()
     return (zoo if zoo.exists() else user_cache_path("circuitclaims")) / ".digests"

@@ -35,7 +35,7 @@ def seeded(seed: int) -> Iterator[None]:
 
 @contextmanager
 def repeatable_on(device: str) -> Iterator[None]:
-    """On a GPU, `scatter_add_` and others sum in any order, so one seed could give two models."""
+    """A context in which a GPU sums in a fixed order. Otherwise one seed could give two models."""
     if torch.device(device).type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return

@@ -16,7 +16,7 @@ UNKNOWN_SEED = (
 
 
 def first_seeds(number: int) -> list[int]:
-    """123, 0, 1, 2, …: the max write-up's order, without repeats."""
+    """The first seeds: 123, 0, 1, 2, …, which is the max write-up's order, without repeats."""
     others = (seed for seed in count() if seed != CANONICAL_SEED)
     return list(islice(chain([CANONICAL_SEED], others), number))
 
@@ -29,7 +29,7 @@ def extended(seeds: Sequence[int], number: int) -> list[int]:
 
 
 def parse_seeds(text: str) -> list[int]:
-    """`N` for the first N seeds, `A:B` for seeds A to B − 1, or a list with commas."""
+    """The seeds that `--zoo-seeds` names: the first `N`, `A:B` for A to B − 1, or a list."""
     if "," in text and re.fullmatch(r"(?:\s*[0-9]{1,18}\s*(?:,|$))+", text):
         return seeds_from([int(seed) for seed in re.findall("[0-9]+", text)])
     if match := re.fullmatch(r"(?:([0-9]{1,18}):)?([0-9]{1,18})", text.strip()):
@@ -49,7 +49,7 @@ def most_seeds(given: object, option: str) -> int:
 
 
 def seeds_from(given: int | Iterable[int]) -> list[int]:
-    """A count for the first seeds, or the seeds themselves."""
+    """The seeds that an argument names: a count of the first ones, or the seeds themselves."""
     listed = list(islice(given, MOST_SEEDS + 1)) if isinstance(given, Iterable) else [given]
     whole = [int(n) for n in listed if isinstance(n, Integral) and not isinstance(n, bool)]
     if not isinstance(given, Iterable):

@@ -109,7 +109,7 @@ class Settings(BaseModel):
     @field_validator("norm", mode="before")
     @classmethod
     def _read_norm(cls, value: Any) -> Any:
-        """TransformerLens writes these as None, "LN", "LNPre" and "RMS"."""
+        """Accept TransformerLens's spellings too: None, "LN", "LNPre" and "RMS"."""
         return str(value).lower() if value is None or isinstance(value, str) else value
 
     @field_validator("init", mode="before")

@@ -19,7 +19,7 @@ CANDIDATES_FOR_EACH_SNAPSHOT = 8
 
 @dataclass(frozen=True)
 class Spacing(ABC):
-    """Its `str` is as a command line writes it."""
+    """A choice of steps for snapshots. Its `str` is as a command line writes it."""
 
     count: int
 
@@ -30,18 +30,21 @@ class Spacing(ABC):
 
     @abstractmethod
     def steps(self, last: int) -> list[int]:
-        """For a training of known length. They end in `last`."""
+        """The steps for a training of known length. They end in `last`."""
 
     @abstractmethod
     def spare(self, steps: Sequence[int]) -> int | None:
-        """For a training of unknown length: which snapshot so far to let go. Never the latest."""
+        """The snapshot to let go, if any, while a training's length is unknown.
+
+        Never the latest.
+        """
 
     def kept(self, steps: Sequence[int]) -> list[int]:
-        """Of those that remain when such a training ends."""
+        """The steps to store, of those that remain when a training of unknown length ends."""
         return list(steps)
 
     def judged(self, steps: Sequence[int]) -> list[int]:
-        """Of those that are stored."""
+        """The steps on which to judge a claim, of those that are stored."""
         return list(steps)
 
     def lacking(self, steps: Sequence[int]) -> list[int]:
@@ -107,7 +110,7 @@ class Chosen(Spacing):
         return next((step for step in steps[-2:-1] if step not in self.chosen), None)
 
     def judged(self, steps: Sequence[int]) -> list[int]:
-        """The last step stands in for those that lie beyond it."""
+        """The chosen steps. The last step of training stands in for any that lie beyond it."""
         return [s for s in steps if s in self.chosen or s == steps[-1] < self.chosen[-1]]
 
     def lacking(self, steps: Sequence[int]) -> list[int]:
@@ -115,7 +118,7 @@ class Chosen(Spacing):
 
 
 def spacing_from(given: object, option: str) -> Spacing | None:
-    """From `--claims-history` or `history=`."""
+    """The spacing that `--claims-history` or `history=` asks for."""
     if given is None or isinstance(given, bool):
         return Logarithmic(USUAL_SNAPSHOTS) if given else None
     listed = given.rstrip(", ").split(",") if isinstance(given, str) and "," in given else given
@@ -134,7 +137,7 @@ def spacing_from(given: object, option: str) -> Spacing | None:
 
 
 def _as_text(step: Any) -> str:
-    """`np.linspace` gives floats, which stand for the nearest steps."""
+    """A step as text. `np.linspace` gives floats, which stand for the nearest steps."""
     step = step.item() if getattr(step, "ndim", None) == 0 else step
     return str(round(step) if isinstance(step, float) and math.isfinite(step) else step).strip()
 

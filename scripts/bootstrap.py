@@ -56,7 +56,7 @@ def watch(command: list[str]) -> str | None:
 
 
 def install(*arguments: str) -> str | None:
-    """Returns None, or what went wrong."""
+    """Install packages into the environment. Returns None, or what went wrong."""
     uv = ["uv", "pip", "install", "--compile-bytecode", f"--python={PYTHON}"]
     # uv is quicker, but it would pass over an index that pip is told to use.
     if shutil.which("uv") and not pip_has_its_own_sources() and watch([*uv, *arguments]) is None:
@@ -71,7 +71,7 @@ def pip_has_its_own_sources() -> bool:
 
 
 def prefer_cpu_torch() -> None:
-    """On Linux, plain `torch` is a CUDA build of several gigabytes."""
+    """Install torch's CPU build on Linux, where plain `torch` is several gigabytes of CUDA."""
     if (
         sys.platform != "linux"
         or shutil.which("nvidia-smi")

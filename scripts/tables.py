@@ -99,7 +99,7 @@ def verdicts(claims: Sequence[ClaimResult]) -> Rows:
 
 
 def figures(claims: Sequence[ClaimResult], twins: dict[str, ClaimResult], label: str = "") -> Rows:
-    """With a `label`, each value's twin stands beside it."""
+    """The table of published values. With a `label`, each one's post hoc twin stands beside it."""
     header = [
         "Check",
         "Published",
@@ -134,7 +134,7 @@ def headlines(claims: Sequence[ClaimResult]) -> Rows:
 
 
 def arguments(function: Any) -> Rows:
-    """From the `Args:` of its docstring."""
+    """The table of a function's arguments, from the `Args:` of its docstring."""
     section = str(inspect.getdoc(function)).partition("Args:\n")[2].partition("\n\n")[0]
     entries = re.findall(r"(?ms)^    (\w+): (.*?)(?=^    \w+: |\Z)", section)
     return [
@@ -144,7 +144,7 @@ def arguments(function: Any) -> Rows:
 
 
 def options() -> tuple[Rows, Rows]:
-    """Those of the command line, and those of pytest's configuration."""
+    """The tables of the command line's options, and of those in pytest's configuration."""
     flags, keys = [["Option", "Meaning"]], [["Key", "Meaning"]]
 
     def addoption(name: str, help: str, **how: Any) -> None:
@@ -191,7 +191,7 @@ def tables() -> dict[str, Rows]:
 
 
 def markdown(rows: Rows) -> str:
-    """Without the columns that are empty."""
+    """The rows as a Markdown table, without the columns that are empty."""
     columns = [[*map(str, column)] for column in zip(*rows, strict=True)]
     kept = [[header, "---", *cells] for header, *cells in columns if any(cells)]
     return "".join(f"| {' | '.join(row)} |\n" for row in zip(*kept, strict=True))

@@ -103,7 +103,7 @@ def compare(arguments: argparse.Namespace) -> int:
 
 
 def _print(text: str) -> None:
-    """As UTF-8 with its own line ends, which a redirect on Windows would not give."""
+    """Print as UTF-8 with the text's own line ends, which a redirect on Windows would change."""
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()

@@ -57,7 +57,7 @@ def list_models(arguments: argparse.Namespace) -> int:
 
 
 def _differing_settings(files: Sequence[Path]) -> list[str]:
-    """For a file of each variant of a recipe: its settings that not all the variants share."""
+    """The settings in which each variant of a recipe differs, from one file of each."""
     if len(files) == 1:
         return [""]
     settings = [{n: setting(value) for n, value in stored_settings(file).items()} for file in files]

@@ -20,7 +20,7 @@ class TrainingError(RuntimeError):
 
 
 def visible(text: str) -> str:
-    """With control characters, and bytes that were not UTF-8, written out as Python would."""
+    """The text, with control characters and bytes that were not UTF-8 written as escapes."""
     return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

@@ -24,7 +24,7 @@ def write_atomically(path: Path, contents: bytes | str) -> None:
 
 
 def write_together(files: Mapping[Path, bytes | str]) -> None:
-    """However this ends, no file is left beside an older version of another."""
+    """Write several files. However this ends, none is left beside an older version of another."""
     # tempfile would make a file private to its owner, whatever the umask.
     drafts = {p: p.with_name(f"{p.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}") for p in files}
     try:
@@ -47,7 +47,7 @@ def write_together(files: Mapping[Path, bytes | str]) -> None:
 
 @contextmanager
 def sole_writer(path: Path) -> Iterator[None]:
-    """For a moment's work. The lock is a file that is removed, so it needs no `flock`."""
+    """Lock a file for a moment's work. The lock is a file too, so it needs no `flock`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = SoftFileLock(path.with_name(f".{path.name}.lock"))
     try:
@@ -140,7 +140,10 @@ def printable(data: Any, depth: int = 0) -> Any:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A careless merge can repeat a key, and `json` would silently keep the last."""
+    """A JSON object, unless a key repeats.
+
+    A careless merge does that, and `json` keeps the last.
+    """
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found:

@@ -17,7 +17,7 @@ LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 
 @functools.cache
 def is_a_librarys(place: Path) -> bool:
-    """`place` is a top-level module's file, or a package's folder."""
+    """Whether a top-level module's file, or a package's folder, belongs to a library."""
     if owner := _owner_of(place):
         # conda notes the folder in which it built each of its packages.
         is_from_conda = (owner.read_text("INSTALLER") or "").strip() == "conda"
@@ -40,7 +40,7 @@ def inside_library_folder(path: str) -> str:
 
 @functools.cache
 def version_at(place: Path) -> str | None:
-    """Of the library that has this file or folder."""
+    """The version of the library that has this file or folder."""
     if (owner := _owner_of(place)) is None:
         return None
     if not _direct_url(owner).keys() & {"archive_info", "vcs_info"}:
@@ -51,13 +51,16 @@ def version_at(place: Path) -> str | None:
 
 
 def release_of(version: str) -> str:
-    """Without the device that it was built for, which only changes the rounding."""
+    """A version without the device that it was built for, which only changes the rounding."""
     return re.sub(r"\+(cpu|cu\d+|rocm[\d.]+|xpu)\b", "", version)
 
 
 @functools.cache
 def _owner_of(place: Path) -> Distribution | None:
-    """`pip install --target`, Nix and cluster modules use other folders, and leave a RECORD."""
+    """The installed distribution that has this file or folder.
+
+    `pip install --target`, Nix and cluster modules use other folders, and leave a RECORD.
+    """
     name, beside = place.name.partition(".")[0], [str(place.parent)]
     is_in_site = place.parent.name in LIBRARY_FOLDERS
     for found in distributions(name=name, path=beside):
@@ -77,7 +80,7 @@ def _record_of(distribution: Distribution, place: Path) -> Iterable[str]:
 
 
 def _direct_url(distribution: Distribution) -> dict[str, object]:
-    """pip writes this for what it did not take from an index."""
+    """Where a distribution came from, if pip did not take it from an index."""
     return dict(json.loads(distribution.read_text("direct_url.json") or "{}"))
 
 

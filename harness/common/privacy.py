@@ -28,17 +28,17 @@ class Text(Enum):
 
 
 Written = Annotated[T, Text.WRITTEN]
-"""An author's own words, or a digest. It loses only the password of an address."""
+"""The type of an author's own words, or a digest. It loses only an address's password."""
 Typed = Annotated[T, Text.TYPED]
-"""It loses folders, addresses and secrets. The user's name stays, since it may be `max`."""
+"""The type of text that loses folders, addresses and secrets. The user's name may be `max`."""
 Name = Annotated[T, Text.NAME]
-"""As `Typed`. One that loses something gains a short hash, so that two names never become one."""
+"""The type of a name. It is masked as `Typed` is, and then gains a hash to stay distinct."""
 
 HIDDEN = "(hidden)"
 SECRET_OPTION = re.compile(
     r"(?i)token(?!s|iz)|secret|passw|passphrase|credential|(?:^|[_-]|api)(?:key|auth|pat)$"
 )
-"""The name of an option or an environment variable."""
+"""Matches the name of an option or an environment variable that holds a secret."""
 # Narrower, because in a study a `token` or a `key` is usually the model's.
 _SECRET = (
     r"(?i:secret|passw(?:or)?d|passphrase|credentials?|"
@@ -92,7 +92,7 @@ _HASHED_SECRET = re.compile(rf"^{re.escape(HIDDEN)} \([0-9a-f]{{8}}\)$")
 
 
 def is_secret(name: object, value: str) -> bool:
-    """Whether a setting's value is one, by its name and by what it looks like."""
+    """Whether a setting's value is a secret, by its name and by what it looks like."""
     is_credential = MAYBE_SECRET_SETTING.search(str(name)) and CREDENTIAL.fullmatch(value[:4096])
     return bool(SECRET_SETTING.search(str(name)) or is_credential)
 
@@ -154,7 +154,7 @@ class _Masker:
 
 @cache
 def _kinds_of(record: type[BaseModel]) -> dict[str, Text]:
-    """By field, without those that can only hold one of a few fixed words."""
+    """How to mask each field of a record, but for those that hold one of a few fixed words."""
     return {
         name: next((mark for mark in field.metadata if isinstance(mark, Text)), Text.MESSAGE)
         for name, field in record.model_fields.items()
@@ -181,7 +181,7 @@ def _replaced(text: str, masks: dict[re.Pattern[str], str]) -> str:
 
 def _without_secrets(text: str) -> str:
     def unless_words(match: re.Match[str]) -> str:
-        """A name such as Llama3InstructChatVersion2 is mostly words, and a random key is not."""
+        """Hide a random key, and keep a name such as Llama3InstructChatVersion2."""
         in_words = sum(map(len, re.findall("[A-Z]?[a-z]{3,}", match[0])))
         return match[0] if in_words > 0.55 * len(match[0]) else HIDDEN
 
@@ -194,6 +194,6 @@ def _told_apart(masked: str, whole: str) -> str:
 
 @cache
 def slow_digest(name: str, value: str) -> str:
-    """Salted with the name, and slow to compute, for a value that may be a password."""
+    """A digest of a value that may be a password: salted with its name, and slow to compute."""
     salt = os.fsencode(f"circuitclaims ${name}")
     return hashlib.scrypt(os.fsencode(value), salt=salt, n=2**14, r=8, p=1, dklen=16).hex()

@@ -8,7 +8,10 @@ from typing import Any
 
 
 def rewrite_as_pytest_does(module: ast.Module, source: str) -> None:
-    """If pytest drops this, a function with an `assert` is keyed by its bytecode, which is safe."""
+    """Rewrite the module's asserts in place.
+
+    If pytest drops this, a function with an `assert` is keyed by its bytecode, which is safe.
+    """
     with suppress(ImportError, TypeError):
         from _pytest.assertion.rewrite import rewrite_asserts
 
@@ -16,7 +19,7 @@ def rewrite_as_pytest_does(module: ast.Module, source: str) -> None:
 
 
 def options_of_parser(parser: Any) -> tuple[list[argparse.Action], set[str]] | None:
-    """All of them, and the names of those in no group. None if pytest no longer shows them."""
+    """The parser's options, and the names of those in no group. None if pytest hides them."""
     with suppress(AttributeError, TypeError):
         ungrouped = {option.dest for option in parser.getgroup("_anonymous").options}
         return list(parser.optparser._actions), ungrouped
@@ -24,7 +27,7 @@ def options_of_parser(parser: Any) -> tuple[list[argparse.Action], set[str]] | N
 
 
 def expression_matches(expression: str, is_true: Callable[[str], bool]) -> bool:
-    """Whether the text of `-k` or `-m` holds. If pytest drops this, it does, which is safe."""
+    """Whether the text of `-k` or `-m` holds. True if pytest no longer says, which is safe."""
     with suppress(ImportError, AttributeError, TypeError):
         from _pytest.mark.expression import Expression
 

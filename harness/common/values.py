@@ -20,7 +20,7 @@ def read_value(name: str, kind: Any, text: str) -> Any:
 
 
 def in_full(text: str) -> str:
-    """`1e4` as `10000`, so that it can be a count."""
+    """A number such as `1e4` written as `10000`, so that it can be a count."""
     is_short = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,9})?[eE]\+?[0-9]{1,2}", text)
     return str(int(Decimal(text))) if is_short and float(text).is_integer() else text
 

@@ -45,7 +45,7 @@ class Case:
     declared_by: CodeType
     """The module, class body or notebook cell that ran `@claim`."""
     skip: str | None = None
-    """Why it is not to be measured."""
+    """Why the case is not to be measured."""
 
     def __repr__(self) -> str:
         return self.declaration.id

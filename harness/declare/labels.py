@@ -13,7 +13,7 @@ LONGEST_LABEL = 10_000
 
 
 def as_value(given: Any) -> Value:
-    """Takes a number, a string, a part such as `Head`, or a set of strings, integers or parts."""
+    """The stored form of a number, a string, a part such as `Head`, or a set of labels."""
     given = _unwrapped(given)
     if isinstance(given, Real):
         return float(given)
@@ -26,7 +26,7 @@ def as_value(given: Any) -> Value:
 
 
 def members(given: Set[Any]) -> tuple[str, ...]:
-    """Sorted by their text and the numbers in it, so that head 9.9 comes before head 10.0."""
+    """A set's members as text, in natural order, so that head 9.9 comes before head 10.0."""
     texts = {
         _tuple_text(member) if isinstance(member, tuple) else _text(member) for member in given
     }
@@ -59,7 +59,7 @@ def _text(given: Any) -> str:
 
 
 def _unwrapped(given: Any) -> Any:
-    """A tensor or an array of one element counts as that element."""
+    """The element of a tensor or array that has only one. Anything else is returned as it is."""
     if not hasattr(given, "shape") or not hasattr(given, "item"):
         return given
     if any(size != 1 for size in given.shape):

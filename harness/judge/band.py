@@ -29,7 +29,7 @@ class Band(BaseModel):
     authors_margin: bool = False
     # These are stored only when set, so that a range is stored as every release has stored it.
     runs: int | None = Field(default=None, exclude_if=not_)
-    """Of a published figure: how many trainings it comes from, where that was said."""
+    """How many trainings a published value comes from, where that was said."""
     one_of: Name[tuple[str | float, ...]] = Field(default=(), exclude_if=not_)
     includes: Name[tuple[str, ...]] = Field(default=(), exclude_if=not_)
 
@@ -45,7 +45,7 @@ class Band(BaseModel):
         return judges_labels != isinstance(value, float)
 
     def as_compared(self, value: float) -> float:
-        """A float32 that is as near to a bound as a float32 can be counts as that bound."""
+        """The value as it is compared. A float32 counts as a bound that it cannot get nearer to."""
         bounds = (
             bound for bound in (self.low, self.high, *self.one_of) if isinstance(bound, float)
         )
@@ -109,12 +109,12 @@ def _in_float32(number: float) -> float:
 
 
 def _gap(high: float, low: float) -> float:
-    """In decimal, since a float's difference has dust far above its twelfth digit."""
+    """`high` less `low`, worked out in decimal, where no rounding error creeps in."""
     return float(Decimal(exact(high)) - Decimal(exact(low)))
 
 
 def tidy(number: float) -> float:
-    """Drops binary dust, so that 1 − 0.1 and 54/60 fall on the same side of a bound."""
+    """The number to 12 digits, so that 1 − 0.1 and 54/60 fall on the same side of a bound."""
     return float(exact(number))
 
 

@@ -41,11 +41,11 @@ class Entry(Sample):
     parameter_digest: Written[str | None] = None
     models: dict[str, Fingerprint]
     decimals: int | None = 6
-    """To which its values were rounded. Only the entries of earlier releases do not say."""
+    """The decimals to which its values were rounded. None means that they are exact."""
 
     @classmethod
     def of(cls, claim: ClaimResult, models: Mapping[str, Fingerprint]) -> Self:
-        """As it is stored. A baseline is committed, so it is masked as a report is."""
+        """The entry for a result. A baseline is committed, so it is masked as a report is."""
         fields = set(Fingerprint.model_fields)
         fingerprints = {
             name: Fingerprint(**models[name].model_dump(include=fields)) for name in claim.models
@@ -66,7 +66,7 @@ class Entry(Sample):
         return asks_otherwise(self, ours) or bool(is_unknown)
 
     def as_stored(self, sample: Sample) -> Sample:
-        """So that an unchanged value equals the entry's."""
+        """A sample rounded as this entry was, so that an unchanged value equals the entry's."""
         if self.decimals is None:
             return sample
         values = {
@@ -82,7 +82,7 @@ class Baseline(Record):
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
-        """A file that does not exist is an empty baseline."""
+        """The baseline in this file, or an empty one if there is no file."""
         try:
             return read_versioned(cls, path, "baseline", FORMAT)
         except InputError as error:
@@ -137,7 +137,7 @@ def _differing(entry: Entry, ours: Entry) -> list[Difference]:
 
 
 def _with_recorded_counterexample(claim: ClaimResult, then: Sample) -> ClaimResult:
-    """A counterexample refutes the same code, whichever seeds a later run draws."""
+    """The claim, refuted if a baseline of the same code has a counterexample that it lacks."""
     is_refuted = claim.rule.always and claim.varies and then.held < then.usable
     if not is_refuted or claim.counterexamples:
         return claim
@@ -170,7 +170,7 @@ def _entries_to_edit(path: Path) -> Iterator[dict[str, Any]]:
 
 
 def to_json(stored: Mapping[str, Any]) -> str:
-    """One line for each fact, sorted by claim, so that a diff shows what changed."""
+    """A baseline's text, with a line for each fact, so that a diff shows what changed."""
     entries = {}
     for claim_id, entry in sorted(stored["claims"].items()):
         facts = {name: _dump(value) for name, value in entry.items() if name not in _TABLES}

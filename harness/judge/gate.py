@@ -38,7 +38,7 @@ def compare(
     looks: int = 1,
     varies: bool = True,
 ) -> Change:
-    """`claims` is how many the run gates."""
+    """How a claim moved between two samples. `claims` is how many claims the run gates."""
     if not varies:
         return _compare_directly(then, now)
     counts = counts_of(then, now)
@@ -80,14 +80,17 @@ def compare(
 def compare_claim(
     claim: ClaimResult, then: Sample, now: Sample, identical_then: int, *, claims: int, looks: int
 ) -> Change:
-    """Beside samples that vary, identical ones count in full: a single one could never regress."""
+    """`compare`, for a claim whose prompt samples may have been identical.
+
+    Beside samples that vary, identical ones count in full: a single one could never regress.
+    """
     if varies := claim.varies_from(then):
         then, now = then.repeated(identical_then or 1), now.repeated(claim.identical or 1)
     return compare(then, now, claim.rule, claims=claims, looks=looks, varies=varies)
 
 
 def level_of_each_test(rule: Rule, claims: int, looks: int) -> float:
-    """The tests are of the held count, of the ranks and, with `given`, of the usable count."""
+    """The level of each test: of the held count, the ranks and, with `given`, the usable count."""
     return FALSE_ALARMS / claims / looks / (3 if rule.given else 2)
 
 
@@ -144,7 +147,7 @@ def _rounded(value: float) -> float:
 
 
 def _compare_directly(then: Sample, now: Sample) -> Change:
-    """With nothing to vary there is no noise, and so no test."""
+    """How a claim moved where nothing varies, so that there is no noise and no test."""
     names = (name for name in now.values if name in then.values)
     moved = [Sign(of="values", name=n) for n in names if _differ(then.numbers(n), now.numbers(n))]
     counted = (name for name in now.labels if name in then.labels)

@@ -17,17 +17,17 @@ Columns = Mapping[str, Sequence[float | None]]
 
 class Match(BaseModel):
     side: Literal["lower", "matches", "higher", "apart"]
-    """Where ours lies. `apart`: enough seeds meet it, but not with the claim's other figures."""
+    """Where our value lies. `apart` means that seeds meet it, but not with the other values."""
     within: int | None = None
-    """For a figure from one run, as are the next two: how many seeds lie within its margin."""
+    """How many seeds lie within the margin of a value that was published for one run."""
     together: int | None = None
-    """How many lie within the margins of all such figures of the claim."""
+    """How many seeds lie within the margins of all the claim's values from one run."""
     percentile: float | None = None
-    """The share of the seeds that lie below the figure."""
+    """The share of the seeds that lie below a value from one run."""
 
 
 def matches(published: Mapping[str, Band], columns: Columns) -> dict[str, Match]:
-    """Without the figures for which nothing finite was measured."""
+    """How each published value stands to ours, where we measured anything finite."""
     meeting = {
         name: [band.holds(math.nan if value is None else value) for value in columns[name]]
         for name, band in published.items()

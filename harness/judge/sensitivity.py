@@ -25,7 +25,7 @@ class Trial(NamedTuple):
 
     cell: Cell
     settings: dict[str, str]
-    """Those of the cell that apply to these sources."""
+    """The cell's settings that apply to these sources."""
     is_own: bool
 
     @property
@@ -55,27 +55,27 @@ def trials(sweep: Sweep, sources: Sequence[str]) -> list[Trial]:
 
 
 def _identities(models: dict[str, SourceResult], names: Sequence[str]) -> tuple[str, ...] | None:
-    """A source whose claims are all skipped has none."""
+    """What tells these sources' models apart. None if all their claims were skipped."""
     return tuple(models[name].identity for name in names if name in models) or None
 
 
 @dataclass(frozen=True)
 class Survival:
     claim: ClaimResult
-    """As any cell has it, for what it states."""
+    """The claim's result in any one cell, for its declaration."""
     outcomes: list[tuple[Trial, ClaimResult | None]]
     plausible: bool
 
     @property
     def changes(self) -> list[tuple[Trial, ClaimResult | None]]:
-        """Only these are counted, since a claim does not survive settings that stayed the same."""
+        """The outcomes under changed settings. Only these count as survived or not."""
         return [(trial, claim) for trial, claim in self.outcomes if not trial.is_own]
 
     def under(self, *verdicts: Verdict) -> list[Trial]:
         return [trial for trial, claim in self.changes if claim and claim.verdict in verdicts]
 
     def beside(self, own: ClaimResult) -> "Survival":
-        """For the recipe's own settings, the result on more seeds is the one that counts."""
+        """The survival with `own` as the starting settings' result, unless it has fewer seeds."""
         outcomes = []
         for trial, claim in self.outcomes:
             has_no_more_seeds = not claim or len(claim.seeds) <= len(own.seeds)
@@ -96,7 +96,7 @@ class Survival:
 
     @property
     def is_fragile(self) -> bool:
-        """It holds under some settings, and not under all."""
+        """Whether the claim holds under some settings, and not under all."""
         holding = [bool(claim and claim.verdict == "replicated") for _, claim in self.outcomes]
         return any(holding) and not all(holding)
 
@@ -114,7 +114,7 @@ class Survival:
 
 
 def survivals(sweep: Sweep) -> dict[str, Survival]:
-    """By claim id."""
+    """How each claim fares over the sweep, by claim id."""
     by_cell = {id(cell): {claim.id: claim for claim in cell.claims} for cell in sweep.cells}
     claims = {claim.id: claim for cell in sweep.cells for claim in cell.claims}
     tried = {models: trials(sweep, models) for models in {(*c.models,) for c in claims.values()}}
@@ -129,7 +129,7 @@ def survivals(sweep: Sweep) -> dict[str, Survival]:
 
 
 class Miss(NamedTuple):
-    """A published figure that no cell matches."""
+    """A published value that no cell matches."""
 
     name: str
     outcomes: list[tuple[Trial, ClaimResult]]
@@ -147,7 +147,7 @@ class Miss(NamedTuple):
 class StudyFit:
     source: Citation
     ranking: list[tuple[Trial, Fit]]
-    """Best first, and the recipe's own before any that only equal it."""
+    """The settings by their fit, best first. The starting ones come before any that equal them."""
     misses: list[Miss]
 
     @property
@@ -156,7 +156,7 @@ class StudyFit:
 
 
 def fits_by_study(sweep: Sweep) -> list[StudyFit]:
-    """For each write-up that has published figures, and whose models the sweep reaches."""
+    """The fit to each write-up that has published values, and whose models the sweep reaches."""
     by_title: dict[str, dict[str, ClaimResult]] = {}
     for claim in (claim for cell in sweep.cells for claim in cell.claims):
         if claim.published and not claim.afterwards:
@@ -200,7 +200,7 @@ class Mismatch(NamedTuple):
 def mismatches(
     results: Results, sweep: Sweep, shared: Sequence[tuple[ClaimResult, Survival]]
 ) -> Iterator[Mismatch | Difference]:
-    """None, if the sweep starts from the same recipes and judged the same claims."""
+    """Each way in which the sweep's recipes or claims are not those of the results."""
     for name in dict.fromkeys(name for claim, _ in shared for name in claim.models):
         then, now = sweep.models.get(name), results.models.get(name)
         if not then or not now or then.identity != now.identity:
@@ -227,7 +227,10 @@ def mismatches(
 def _measures_otherwise(
     claim: ClaimResult, results: Results, other: ClaimResult, cell: Cell
 ) -> bool:
-    """No digest covers a fixture, an option or a library. Rounding moves only the odd seed."""
+    """Whether the same weights gave other values in most seeds.
+
+    No digest covers a fixture, an option or a library. Rounding moves only the odd seed.
+    """
     assert cell.results
     retrained: set[str] = set()
     for name in claim.models:

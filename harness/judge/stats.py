@@ -11,12 +11,12 @@ from functools import lru_cache
 import numpy as np
 
 ERROR_RATE = 0.05
-"""Of an interval. One that is looked at several times shares it equally among the looks."""
+"""The error rate of an interval. One that is looked at several times shares it among the looks."""
 MOST_RANKED = 256
 FEWEST_NEARLY_NORMAL = 20
 
 Counts = tuple[int, int]
-"""k of n."""
+"""A count and its total: k of n."""
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +72,7 @@ def deviation(values: Sequence[float]) -> float | None:
 
 
 def mean_interval(values: Sequence[float], looks: int = 1) -> tuple[float, float] | None:
-    """Student's. It is too narrow where a rare seed lies far out, and none has come up yet."""
+    """The mean's interval by Student's t. It is too narrow if a rare, far seed has not come up."""
     if (spread := deviation(values)) is None:
         return None
     from scipy.special import stdtrit
@@ -106,13 +106,13 @@ class RankTest:
         return self._sum / (self._m * self._n) if self._sum else 0.0
 
     def p(self) -> float:
-        """Twice the smaller tail over all the ways to split the values, and so exact with ties."""
+        """The p-value: twice the smaller tail over all splits, and so exact with ties."""
         pairs = self._m * self._n
         lower = _tail(self._ties, self._m, pairs + self._sum)
         return min(1.0, 2 * min(lower, _tail(self._ties[::-1], self._m, pairs - self._sum)))
 
     def p_if_below(self, level: float) -> float | None:
-        """The exact tail is slow, so it is worked out only where it could be that small."""
+        """The p-value if it is below `level`. The slow exact tail is skipped where it cannot be."""
         if not self._sum:
             return None
         total = self._m + self._n
@@ -125,7 +125,7 @@ class RankTest:
 
 
 def least_z(level: float, smaller_sample: int) -> float:
-    """A rank sum nearer than this many deviations to its mean is not significant at `level`.
+    """How many deviations from its mean a rank sum must be to be significant at `level`.
 
     The normal tail overstates the exact one, most for a small sample that lies wholly outside the
     other, but never so far as to be its cube root.

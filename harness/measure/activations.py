@@ -15,7 +15,7 @@ from circuitclaims.measure.sequences import Sequences, as_tensor
 def _head_outputs(
     network: Transformer, tokens: Tensor, layers: Sequence[int], position: int
 ) -> list[Tensor]:
-    """For each layer [example, head, d_model], as the unembedding reads them."""
+    """Each layer's head outputs [example, head, d_model], as the unembedding reads them."""
     # TransformerLens 4 never fires hook_result.
     names = [network.final_residual, *(f"blocks.{layer}.attn.hook_z" for layer in layers)]
     final, *zs = (x[:, position].double() for x in network.activations(tokens, names))
@@ -25,7 +25,7 @@ def _head_outputs(
 
 
 def head_logits(model: AnyModel, tokens: Tensor, layer: int = 0, *, position: int = -1) -> Tensor:
-    """[example, head, vocabulary]: what each head writes straight to one position's logits.
+    """What each head writes straight to one position's logits: [example, head, vocabulary].
 
     It passes through the final LayerNorm, whose divisor is held at its value in this run.
     """
@@ -39,7 +39,7 @@ def head_logits(model: AnyModel, tokens: Tensor, layer: int = 0, *, position: in
 
 
 def direct_logit_differences(network: Transformer, examples: Examples, others: Sequences) -> Tensor:
-    """[layer, head]: the mean of `head_logits` for one token less another, in one pass."""
+    """The mean of `head_logits` for one token less another, in one pass: [layer, head]."""
     network.require_plain_stream()
     rows_of = network.weight("unembed.W_U").T
     right = among("answers", examples.answers.padded, len(rows_of))

@@ -23,9 +23,9 @@ MOST_RANDOM_SETS = 100_000
 
 class Test(NamedTuple):
     ablations: Callable[[Placed, Placed], list[Placed]]
-    """From a circuit and the whole model, what to ablate in each run."""
+    """Gives what to ablate in each pass, from a circuit and the whole model."""
     score: Callable[[list[float]], float]
-    """From those runs' faithfulness. Higher bears the circuit out."""
+    """Gives the test's score from those passes' faithfulness. Higher bears the circuit out."""
 
 
 SUFFICIENT = Test(lambda circuit, whole: [outside(circuit, whole)], lambda found: found[0])
@@ -43,7 +43,7 @@ class Trials:
     whole: Placed
     """All that may be ablated."""
     ablated: Callable[[list[Placed]], list[Tensor]]
-    """For each run, every answer's score without these parts. High is good."""
+    """Gives every answer's score without each of these sets of parts. High is good."""
     distinct_answers: float
 
     def __post_init__(self) -> None:
@@ -75,7 +75,10 @@ class Trials:
         return {"score": score, "random": fmean(others), "beats": fmean(score > x for x in others)}
 
     def pruned(self, least: float) -> set[Part]:
-        """Among parts that cost the same, the earliest goes first."""
+        """The circuit that pruning leaves.
+
+        Among parts that cost the same, the earliest goes first.
+        """
         if not isinstance(least, int | float) or not 0 < least <= 1:
             raise InputError(f"faithfulness must be above 0 and at most 1, got {least!r}")
         circuit: Placed = dict.fromkeys(self.whole)
@@ -95,7 +98,10 @@ class Trials:
         return faithfulness(self.ablated([{}, self.whole, *runs]), self.distinct_answers)[2:]
 
     def _at_the_positions_of(self, circuit: Placed, others: Circuit) -> Placed:
-        """In the model's order, so that the earliest head stands in for the circuit's earliest."""
+        """Other parts at the circuit's positions.
+
+        The earliest stands in for the circuit's earliest.
+        """
         own, theirs = (
             [
                 part
@@ -113,7 +119,7 @@ def _with_one_dropped(circuit: Placed) -> list[Placed]:
 
 
 def faithfulness(runs: Sequence[Tensor], distinct_answers: float) -> list[float]:
-    """For each run: 1 where it scores as the intact model does, and 0 as with everything ablated.
+    """Each pass's score on a scale where the intact model has 1, and the wholly ablated one 0.
 
     Those are the first two. Unless they clearly differ, it is a ratio of noise to noise, and NaN.
     """

@@ -16,9 +16,9 @@ from circuitclaims.measure.sequences import Sequences, require_one_each
 Ablation = Literal["zero", "mean", "resample", "reference"]
 Activations = Mapping[str, Tensor]
 Donor = Callable[[Tensor, list[str]], Activations]
-"""For some rows of the examples, what replaces the activation at each of these hooks."""
+"""Gives what replaces the activation at each of these hooks, for some rows of the examples."""
 Means = dict[str, dict[int, Tensor]]
-"""By hook and then by pool."""
+"""Mean activations, by hook and then by pool."""
 
 FEWEST_FOR_A_MEAN = 10
 
@@ -32,7 +32,10 @@ def patching(network: Network, other: Sequences) -> Donor:
 
 
 class Ablating:
-    """Means and resamples stay within a pool: the examples of one group and one length."""
+    """The source of the activations that replace ablated ones.
+
+    Means and resamples stay within a pool: the examples of one group and one length.
+    """
 
     def __init__(self, network: Network, examples: Examples, reference: Any, groups: Any) -> None:
         self._examples, self._has_reference = examples, reference is not None
@@ -110,7 +113,7 @@ class Ablating:
         return {h: torch.stack([known[h][pool] for pool in pools.tolist()])[chosen] for h in hooks}
 
     def _means(self, network: Network, hooks: list[str]) -> Means:
-        """At each position."""
+        """The mean activation of each pool at each of these hooks, position by position."""
         means: Means = {hook: defaultdict(lambda: torch.tensor(0.0)) for hook in hooks}
         for rows in self._examples.batches(network):
             seen, pools = _recorded(network, self._source[rows], hooks), self._pool_of[rows]

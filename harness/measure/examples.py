@@ -23,7 +23,7 @@ class Scores(NamedTuple):
 
     values: Tensor
     examples: Tensor
-    """The example to which each belongs."""
+    """The example to which each score belongs."""
 
 
 def in_order(batches: Iterable[Scores]) -> Tensor:
@@ -47,7 +47,7 @@ class Examples:
         metric: Metric = "accuracy",
         wrong: Any = None,
     ) -> Self:
-        """Without tokens and answers, they are the network's held-out ones."""
+        """The examples, once they fit the network. By default they are its held-out ones."""
         if (tokens is None) != (answers is None):
             raise InputError("give both tokens and answers, or neither")
         if not callable(metric) and metric not in get_args(NamedMetric):
@@ -88,7 +88,7 @@ class Examples:
 
     @property
     def distinct_answers(self) -> float:
-        """How many there are, where an example that is repeated counts once."""
+        """How many answers there are, where an example that is repeated counts once."""
         distinct = sum(len(self.inputs[rows].unique(dim=0)) for rows in self.inputs.by_length())
         return distinct / len(self.inputs) * int((self.answers.padded != NO_ANSWER).sum())
 
@@ -97,7 +97,7 @@ class Examples:
         return self.answers.padded.ndim > 1
 
     def scores(self, network: Network, rows: Tensor, hooks: Hooks | None = None) -> Scores:
-        """For rows of one length."""
+        """The metric for each answer in these rows, which must have one length."""
         logits = network.logits(self.inputs[rows], hooks, every_position=self.every_position)
         answers = self.answers[rows]
         are_tokens = logits.shape[:-1] == answers.shape and not answers.is_floating_point()
@@ -190,7 +190,7 @@ def among(name: str, tokens: Tensor, outputs: int) -> Tensor:
 
 
 def are_correct(logits: Tensor, answers: Tensor) -> Tensor:
-    """For each example 1 or 0, or NaN where a logit is."""
+    """Whether each answer is right, as 1 or 0, or NaN where a logit is."""
     # NumPy's argmax is vectorised, and torch's is not. Both take NaN for the largest.
     readable = logits.to(torch.promote_types(logits.dtype, torch.float32)).numpy()
     chosen = torch.from_numpy(readable.argmax(1))

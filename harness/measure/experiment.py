@@ -160,7 +160,7 @@ class Experiment:
         return self._trials(self._whole(among, {}), how).pruned(faithfulness)
 
     def _network(self) -> Network:
-        """Anew for each call, since the model may have been put into another mode meanwhile."""
+        """The model's network. It is made anew, since the model may have changed its mode."""
         return network_of(self._model, self._batch_size)
 
     def _ablated(self, runs: list[Placed], how: Ablation) -> list[float]:

@@ -33,7 +33,7 @@ class Intervening:
     examples: Examples
 
     def scores(self, runs: Sequence[Placed], donor: Donor, route: Reach = directly) -> list[Tensor]:
-        """For each run, every answer's score when that run's parts alone are replaced.
+        """Every answer's score in each pass, when that pass's parts alone are replaced.
 
         Each batch meets all the runs in turn, so that its donor runs once, and only one batch's
         activations are ever kept.
@@ -52,7 +52,7 @@ class Intervening:
         return list(map(in_order, found))
 
     def _require_editable(self, name: str, *, by_example: bool, by_position: bool) -> None:
-        """A name can stand for anything."""
+        """Raise unless this hook's activation can be replaced. A name can stand for anything."""
         if by_position and name.endswith("hook_pattern"):
             raise InputError(f"{name} has two axes of positions, so at= is ambiguous")
         probe, seen = self.examples.probe(self.network), list[Tensor]()

@@ -9,7 +9,7 @@ from circuitclaims.model_zoo.lens import EPSILON
 
 class Norm(NamedTuple):
     kind: str
-    """As the setting `norm` names it."""
+    """The kind of norm, as the setting `norm` names it."""
     gain: Tensor | float = 1.0
     bias: Tensor | float = 0.0
     epsilon: float = EPSILON

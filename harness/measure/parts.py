@@ -44,13 +44,13 @@ Parts = Part | Iterable[Part] | Mapping[Any, Any]
 """One part, several, or a dict that gives each its positions."""
 
 KINDS = (Residual, Head, MLP)
-"""In the order in which a layer meets them."""
+"""The kinds of part, in the order in which a layer meets them."""
 
 
 class Site(NamedTuple):
     hook: str
     head: int | None = None
-    """Along the third axis."""
+    """The head's place along the activation's third axis."""
 
 
 def listed(parts: Parts, *, may_be_empty: bool = False) -> list[Part]:

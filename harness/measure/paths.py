@@ -38,7 +38,7 @@ def along_paths(
 
 
 class _Paths:
-    """For one batch. Layers that no change reaches return what they did in the intact pass."""
+    """Path patching on one batch. Layers that no change reaches return their intact output."""
 
     def __init__(
         self, to: Placed, through: str, network: Network, examples: Examples, rows: Tensor
@@ -85,7 +85,7 @@ class _Paths:
         return received
 
     def _require_private(self, layer: int, letter: str) -> None:
-        """Heads may share their keys and values, or a norm over all their queries."""
+        """Raise if heads share their keys and values, or a norm over all their queries."""
         hook, z = (site_of(self._model, Head(layer, 0), name).hook for name in (letter, "z"))
         seen: list[Tensor] = []
 
@@ -106,7 +106,7 @@ def _layers_of(hooks: Iterable[str]) -> list[int]:
 
 
 def _depth(part: Part) -> tuple[int, int]:
-    """A part can read only those of a smaller depth."""
+    """How deep a part lies in the model. It can read only the parts of a smaller depth."""
     if isinstance(part, str):
         raise InputError(f"a path runs between Head, MLP and Residual, and not the name {part!r}")
     return part.layer, KINDS.index(type(part))

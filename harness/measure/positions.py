@@ -70,7 +70,7 @@ class Placing:
         return placed
 
     def circuit(self, parts: Parts) -> Placed:
-        """It may be empty."""
+        """A circuit's parts with their positions. Unlike other sets of parts, it may be empty."""
         if not isinstance(parts, Mapping):
             return dict.fromkeys(listed(parts, may_be_empty=True))
         for part, at in parts.items():

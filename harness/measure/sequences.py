@@ -12,7 +12,10 @@ from circuitclaims.common.errors import InputError
 
 @dataclass(frozen=True)
 class Sequences:
-    """No model sees the padding, since only examples of one length are ever taken together."""
+    """Examples of any lengths, held in one padded tensor.
+
+    No model sees the padding, since only examples of one length are ever taken together.
+    """
 
     padded: Tensor
     lengths: Tensor
@@ -20,7 +23,7 @@ class Sequences:
 
     @classmethod
     def of(cls, name: str, values: Any, fill: int = 0) -> Self:
-        """From a tensor, a list of sequences, or a pandas column of either."""
+        """The sequences in a tensor, a list, or a pandas column of either."""
         values = values.to_list() if hasattr(values, "to_list") else values
         if not is_list_of_sequences(values):
             return cls._of_one_length(as_tensor(name, values))
@@ -75,7 +78,7 @@ def require_one_each(name: str, entries: int, examples: int) -> None:
 
 
 def is_list_of_sequences(values: Any) -> bool:
-    """A list of tensors that hold one number each, as indexing gives them, is a list of numbers."""
+    """Whether each item is a sequence. Tensors that hold one number each count as numbers."""
     return isinstance(values, list | tuple) and any(
         isinstance(row, list | tuple) or (getattr(row, "ndim", 0) and row.shape != (1,))
         for row in values

@@ -137,7 +137,7 @@ def pytest_load_initial_conftests(
 
 
 def _keep_paths_from_bare_options(args: list[str]) -> None:
-    """In `pytest --claims-settle claims/`, the option would take the folder for its value."""
+    """Keep the option in `pytest --claims-settle claims/` from taking the folder as its value."""
     for place in reversed(range(len(args) - 1)):
         following = args[place + 1]
         is_bare = args[place] in ("--claims-settle", "--claims-history") and not following.isdigit()
@@ -203,7 +203,7 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
 @pytest.fixture(scope="session")
 def _claim_models(pytestconfig: pytest.Config) -> None:
-    """Fills the zoo. It has the widest scope, so that no test's own fixtures reach training."""
+    """Fill the zoo. The scope is the widest, so that no test's own fixtures reach training."""
     from circuitclaims.plugin.judging import PROVISION
 
     pytestconfig.stash[PROVISION]()
@@ -211,7 +211,7 @@ def _claim_models(pytestconfig: pytest.Config) -> None:
 
 @pytest.fixture
 def _claim_judge(request: pytest.FixtureRequest, _claim_models: None) -> Callable[..., None]:
-    """Takes the claim's function, and runs it over the seeds."""
+    """A function that takes the claim's function, and runs it over the seeds."""
     from circuitclaims.plugin.items import refuse_own_settings_fixture
     from circuitclaims.plugin.judging import JUDGING
 

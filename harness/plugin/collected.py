@@ -16,7 +16,7 @@ class Collected:
         self.files: set[Path] = set()
         """The files that were collected whole, or that failed to be."""
         self.broken: dict[Path, pytest.CollectReport] = {}
-        """Those that raised, or skipped themselves."""
+        """The files that raised, or skipped themselves."""
         self._baselines: set[Path] = set()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -31,7 +31,7 @@ class Collected:
             self._baselines.add(file_path)
 
     def folders(self, config: pytest.Config) -> set[Path]:
-        """Those in which the run looked for claims."""
+        """The folders in which pytest looked for claims."""
         named = (path for path in self._baselines if self.is_in_a_named_folder(path, config))
         return {path.parent for path in (*self.files, *named)}
 

@@ -92,7 +92,7 @@ def absolute(text: str, config: pytest.Config) -> Path:
 
 
 def _refuse_masks(config: pytest.Config) -> None:
-    """Otherwise a command from a shared report would record into a folder named `…`."""
+    """Refuse a masked command from a shared report, which would record into a folder named `…`."""
     for word in map(str, config.invocation_params.args):
         if MASKED_ARGUMENT.search(word):
             raise InputError(

@@ -91,7 +91,10 @@ class Repeating:
         )
 
     def _as_bundled(self, argument: str) -> str:
-        """Its name in the installed package, which works from any folder."""
+        """A bundled file's name in the installed package, which works from any folder.
+
+        Else empty.
+        """
         text, separator, node = argument.partition("::")
         if is_bundled((path := absolute(text, self._config)) / "conftest.py"):
             return BUNDLED_PACKAGE
@@ -100,7 +103,10 @@ class Repeating:
         return argument if argument.startswith(BUNDLED_PACKAGE) else ""
 
     def _path(self, argument: str) -> str:
-        """A path outside the study stays absolute, so that it is masked where it is shared."""
+        """A path for the command.
+
+        One outside the study stays absolute, and so is masked if shared.
+        """
         text, separator, node = argument.partition("::")
         is_from_here = (
             not Path(text).is_absolute() and self._here == self._config.invocation_params.dir
@@ -115,7 +121,10 @@ class Repeating:
         return self._path(str(value)) if Path(str(value)).is_absolute() else str(value)
 
     def _shaping_options(self) -> list[str]:
-        """Those that shape the results. Where the zoo and the report lie is not among them."""
+        """The options that shape the results.
+
+        Where the zoo and the report lie is not among them.
+        """
         option, options = self._config.option, self._options
         words = [*self._selecting_options(), *self._studys_options()]
         words += [f"--claims-only={name}" for name in options.only]
@@ -171,7 +180,7 @@ class Repeating:
 
 
 def _top_of_the_study(config: pytest.Config) -> Path:
-    """Its git repository, or else the folder that pytest takes for its root."""
+    """The study's git repository, or else the folder that pytest takes for its root."""
     named = config.args[0].partition("::")[0]
     path = Path(os.path.normpath(absolute(named, config)))
     folder = path if path.is_dir() else path.parent

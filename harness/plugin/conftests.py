@@ -20,7 +20,7 @@ def before_loading(config: pytest.Config, parser: pytest.Parser, args: list[str]
 
 
 def studys_options(config: pytest.Config) -> dict[argparse.Action, list[object]]:
-    """Those that a conftest.py adds and this run sets, since a fixture may pass them to a claim."""
+    """The options that a conftest.py adds and this run sets. A fixture may pass them to a claim."""
     from circuitclaims.common.pytest_internals import options_of_parser
 
     if _BEFORE not in config.stash:  # A conftest.py has loaded this plugin.

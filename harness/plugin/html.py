@@ -52,7 +52,10 @@ class HtmlLog:
                 self._draft = out / "report.html"
 
     def put_in_place(self, *, claims_ran: bool, is_wanted: bool) -> list[str]:
-        """Call it once pytest-html has written. Returns the lines for the terminal."""
+        """Move the page that pytest-html has written into place.
+
+        Returns the lines for the terminal.
+        """
         if self._draft is None or (self._is_asked_for and not claims_ran):
             return []
         plugins = self._config.pluginmanager
@@ -113,7 +116,7 @@ class HtmlLog:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
-        """pytest-html shows a test only after its teardown, which a crashed worker never sends."""
+        """Send the teardown that a crashed worker never sent, or its test would not be shown."""
         for crash in self._crashed:
             teardown = pytest.TestReport(
                 crash.nodeid, crash.location, {}, "passed", None, "teardown"
@@ -131,5 +134,5 @@ class HtmlLog:
 
 
 def _resolved(option: str) -> Path:
-    """As pytest-html reads its path."""
+    """The path of `--html`, as pytest-html reads it."""
     return Path(os.path.expandvars(option)).expanduser().resolve()

@@ -25,7 +25,10 @@ IDS = pytest.StashKey[dict[Case, set[str]]]()
 
 
 def make_items(collector: pytest.Collector, name: str, function: Callable[..., Any]) -> Any:
-    """pytest collects a stand-in, whose signature names the fixtures and not `model` or `seed`."""
+    """A pytest item for each of a claim's cases and parameters.
+
+    pytest collects a stand-in, whose signature names the fixtures and not `model` or `seed`.
+    """
 
     @functools.wraps(function)
     def test(*arguments: Any, **named: Any) -> Any:
@@ -74,7 +77,7 @@ def case_of(item: pytest.Item) -> Case | None:
 
 
 def selected_cases(session: pytest.Session, only_on: Sequence[str] = ()) -> dict[pytest.Item, Case]:
-    """`only_on` deselects the claims that are not on one of these sources alone."""
+    """Each selected claim's case. `only_on` deselects those that are not on one of these alone."""
     _reject_duplicates(session)
     if only_on:
         _keep_claims_on(only_on, session)

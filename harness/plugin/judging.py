@@ -99,7 +99,7 @@ def _start_without_claims(session: pytest.Session, expected: dict[str, Path], em
 
 
 def _provision(engine: Engine, planned: dict[str, str]) -> None:
-    """A session's fixture, or an earlier test, may have changed a value that training reads."""
+    """Train what is lacking. A fixture or an earlier test may have changed what training reads."""
     engine.follow_changes(planned)
     engine.provision()
 
@@ -135,7 +135,7 @@ def _with_failure(result: ClaimResult, item: pytest.Item, options: Options) -> C
 
 
 def make_printable(report: pytest.TestReport) -> None:
-    """An error's text could steer the terminal, and xdist cannot send one that is not UTF-8."""
+    """Escape an error's text, which could steer the terminal or fail to pass through xdist."""
     if isinstance(report.longrepr, tuple):
         report.longrepr = (*report.longrepr[:2], visible(report.longrepr[2]))
     elif (text := visible(str(report.longrepr))) != str(report.longrepr):

@@ -79,7 +79,10 @@ class Reporting:
         problems: Sequence[str],
         other_tests: Counter[str],
     ) -> None:
-        """What pytest saw apart from the claims. `study` is a file that should have had some."""
+        """Note what pytest saw apart from the claims.
+
+        `study` is a file that should have had some.
+        """
         ledger, self._others_passed = self._ledger, other_tests["passed"] > 0
         if study:
             ledger(Planned(file=study))
@@ -94,7 +97,7 @@ class Reporting:
             ledger.failures.append(f"Besides the claims, {plural(failed, 'test')} failed.")
 
     def results(self, ending: str | None) -> Results | None:
-        """None for a run that is to leave the output folder alone."""
+        """The results so far, or None for a run that is to leave the output folder alone."""
         if self._ledger.refusal or self._ledger.retiring or self._ledger.plan is None:
             return None
         options = options_of(self._config)
@@ -148,7 +151,7 @@ class Reporting:
         return found
 
     def _claim_the_folder(self) -> None:
-        """A run that is killed can write nothing then, so it says so beforehand."""
+        """Write a report that says the run is unfinished, since a killed run can write nothing."""
         # Whatever stops this will stop the last write too, which reports it.
         with suppress(OSError):
             (out_folder(self._config) / PYTEST_PAGE).unlink(missing_ok=True)

@@ -41,7 +41,7 @@ def read(option: str, values: Iterable[str], among: Collection[str], what: str) 
 
 
 def _code(ids: set[str], among: list[str]) -> str:
-    """A bit for each check, and a digest by which a code for other checks is refused."""
+    """A code with a bit for each check, and a digest by which a code for others is refused."""
     bits = sum(1 << place for place, claim_id in enumerate(among) if claim_id in ids)
     packed = zlib.compress(bits.to_bytes(len(among) // 8 + 1), wbits=-15)
     return f"{_start(ids)}.{base64.b32encode(packed).decode().lower().rstrip('=')}"

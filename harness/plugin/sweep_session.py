@@ -41,7 +41,7 @@ Workers = Callable[[Hardware], AbstractContextManager[Pool]]
 
 
 def run_sweep(sweep: Sweep, arguments: Sequence[str], workers: Workers, display: Display) -> Path:
-    """`arguments` are pytest's, and complete the sweep's command.
+    """Run a sweep in one pytest session. `arguments` are pytest's, and complete its command.
 
     Returns the output folder, which is written however the sweep ends.
     """

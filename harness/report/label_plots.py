@@ -12,7 +12,7 @@ from circuitclaims.report import plots
 
 MOST_BARS = 8
 COLOURS = 7
-"""The style sheet has this many, and a grey for all rarer labels."""
+"""How many colours the style sheet has, besides a grey for all rarer labels."""
 
 
 class Bar(NamedTuple):
@@ -20,7 +20,7 @@ class Bar(NamedTuple):
     seeds: int
     is_expected: bool
     example: str | None
-    """The first seed that gave it."""
+    """The first seed that gave this label."""
 
 
 class Bars(NamedTuple):
@@ -46,7 +46,7 @@ class Strips(NamedTuple):
 
 
 def label_bars(claim: ClaimResult, name: str, most: int = MOST_BARS) -> Bars:
-    """An expected label has a bar even if no seed gave it."""
+    """A bar for each of the commonest labels, and for an expected one even if no seed gave it."""
     band = claim.rule.expect.get(name)
     expected = list(map(label_text, band.one_of)) if band else []
     firsts: dict[str, str] = {}
@@ -86,7 +86,7 @@ def _bars(
 
 
 def colours_of(labels: Iterable[str], earlier: Mapping[str, int]) -> dict[str, int]:
-    """From 1, for the commonest labels. A label keeps its colour from an `earlier` plot."""
+    """A colour's number for each of the commonest labels. Each keeps that of an `earlier` plot."""
     commonest = list(commonest_first(labels))[:COLOURS]
     kept = {label: earlier[label] for label in commonest if label in earlier}
     free = (colour for colour in range(1, COLOURS + 1) if colour not in kept.values())

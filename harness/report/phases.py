@@ -25,9 +25,9 @@ class Tile(NamedTuple):
     text: str
     detail: str
     level: float | None = None
-    """From 0 to 1, for a share or a mean."""
+    """The shade of a share or a mean, from 0 to 1."""
     colour: int | None = None
-    """For a label."""
+    """The number of a label's colour."""
 
 
 class Diagram(NamedTuple):
@@ -43,7 +43,7 @@ class Phases(NamedTuple):
     xs: list[str]
     ys: list[str]
     slices: dict[str, list[Diagram]]
-    """By the values of any further settings."""
+    """The diagrams, by the values of any further settings."""
     slices_left_out: int
 
     @property
@@ -56,7 +56,7 @@ class Phases(NamedTuple):
 
 
 def phases(sweep: Sweep, survival: Survival, beside: ClaimResult) -> Phases | None:
-    """Over the first two settings that vary and apply to the claim's models.
+    """A claim's diagrams, over the first two settings that vary and apply to its models.
 
     Labels take the colours that they have in the history of `beside`.
     """
@@ -88,7 +88,7 @@ def _in_order(values: list[str]) -> list[str]:
 def _diagrams(
     grid: Grid, everywhere: Sequence[ClaimResult], beside: ClaimResult
 ) -> Iterator[Diagram]:
-    """Colours go by `everywhere`, so that they mean the same in each slice."""
+    """One slice's diagrams. Colours go by `everywhere`, so that they mean the same in each."""
     unit, samples = everywhere[0].unit, [claim.sample() for claim in everywhere]
     shares = {
         place: Tile(fraction(c), phrases.counted(c, f" {unit}s"), c.held / c.usable)

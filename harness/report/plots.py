@@ -32,16 +32,16 @@ class DotRow(NamedTuple):
     """One value of one model. Places are in percent of the width."""
 
     dots: list[tuple[float, int, bool]]
-    """x, y, and whether that seed passes."""
+    """Each seed's x and y, and whether it passes."""
     control: list[tuple[float, int]]
-    """Only a claim's own, since untrained models would stretch the axis far from the seeds."""
+    """The control values to plot. Untrained models are left out: they would stretch the axis."""
     band: tuple[float, float] | None
     published: list[float]
 
 
 class DotPlot(NamedTuple):
     rows: dict[tuple[str, str], DotRow]
-    """By the result's id and the value's name. They share one axis."""
+    """The rows, by the result's id and the value's name. They share one axis."""
     ticks: list[Tick]
     is_logarithmic: bool
 
@@ -70,7 +70,7 @@ class Axis(NamedTuple):
 class Curve:
     lines: list[Line]
     threads: list[list[tuple[float, float]]]
-    """One for each seed."""
+    """The points of each seed's own line."""
     ends: list[tuple[float, float, bool]]
     """Where each thread ends, and whether the value passes there."""
     band: tuple[float, float] | None
@@ -78,7 +78,7 @@ class Curve:
     axis: Axis
     y_ticks: list[Tick]
     is_steep: bool
-    """If so, the values have a logarithmic axis."""
+    """Whether the values have a logarithmic axis."""
     description: str
 
     @property
@@ -129,7 +129,7 @@ def seed_histories(claim: ClaimResult) -> list[list[RunResult | None]]:
 
 
 def history_curve(claim: ClaimResult, name: str) -> Curve | None:
-    """Each seed has its own line: seeds that jump at different steps average to a false slope."""
+    """A value over training, with a line for each seed: a mean of jumps would be a false slope."""
     threads = [
         [
             (snapshot.step, value)
@@ -185,7 +185,7 @@ def curve(
 
 
 def axis_of(values: Iterable[float], *, from_zero: bool = False) -> Axis:
-    """Logarithmic if the values are spaced that way. With `from_zero`, it may still hold 0."""
+    """An axis, logarithmic if the values are spaced that way. With `from_zero` it may hold 0."""
     places, shift = sorted(set(values)), int(from_zero)
     first, middle, last = (
         x + shift for x in (places[0], places[(len(places) - 1) // 2], places[-1])
@@ -244,7 +244,7 @@ def _shaded(
 def _value_ticks(
     bounds: Sequence[float], low: float, high: float, place: Callable[[float], float], room: float
 ) -> list[Tick]:
-    """The thresholds, and then the ends."""
+    """The ticks of an axis of values: the thresholds, and then the ends where there is room."""
     ends = zip((low, high), (re.sub(r"\.0+$", "", end) for end in apart(low, high)), strict=True)
     labelled = [*((bound, f"{bound:g}") for bound in bounds), *ends]
     return _with_room([(place(value), text) for value, text in labelled], room)

@@ -41,7 +41,7 @@ class Axis(NamedTuple):
     values: list[str]
     meaning: str
     own: dict[str, list[str]]
-    """The sources that it reaches, by their own value."""
+    """The sources that the axis reaches, by their starting value."""
 
 
 class AxisCurve(NamedTuple):

@@ -15,7 +15,7 @@ class _Pace:
 
 
 class Backlog:
-    """It takes the time as an argument, in seconds from any start."""
+    """The jobs that are queued or under way. Times are arguments, in seconds from any start."""
 
     def __init__(self) -> None:
         self.unfinished: dict[str, Job] = {}
@@ -28,7 +28,7 @@ class Backlog:
         self._most_at_once = 1
 
     def expect(self, jobs: dict[str, Job]) -> None:
-        """Each of xdist's workers queues the same jobs, and reports each as done."""
+        """Add jobs, each once, although all of xdist's workers queue the same ones."""
         if not self.unfinished:
             self._cost = self.models = self.done = self.failed = 0
         for key in (key for key in jobs if key not in self._known):
@@ -64,7 +64,7 @@ class Backlog:
         return 1 - sum(map(self._cost_left, self.unfinished)) / self._cost
 
     def seconds_left(self) -> float | None:
-        """None until every job that is left has a measured pace."""
+        """How long the rest will take. None until every job that is left has a measured pace."""
         times = []
         for key, job in self.unfinished.items():
             stage = self.under_way[key].stage if key in self.under_way else "training"

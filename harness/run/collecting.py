@@ -117,7 +117,7 @@ def _choices(
     ids: Any = None,
     scope: object = None,
 ) -> list[_Choice]:
-    """Takes the arguments of `pytest.mark.parametrize`."""
+    """The rows of a `parametrize` mark, from its arguments."""
     names, is_lone = parameter_names(argnames), isinstance(argnames, str) and "," not in argnames
     if indirect:
         raise InputError(

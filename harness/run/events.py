@@ -24,7 +24,7 @@ class Planned(BaseModel):
     claims: list[ClaimResult] = []
     models: dict[str, SourceResult] = {}
     baselines: dict[str, Path] = {}
-    """By claim id, as are `tests`, the node ids under pytest."""
+    """Each claim's baseline, by claim id. `tests` gives pytest's node ids in the same way."""
     tests: dict[str, str] = {}
     partial: str | None = None
     recorded: list[str] = []
@@ -59,7 +59,7 @@ class Job(BaseModel):
     models: int = 1
     cost: float = 1.0
     scale: str = ""
-    """Only jobs on the same scale have costs that can be compared."""
+    """The name of the cost's scale. Only costs on the same scale can be compared."""
 
 
 class Queued(BaseModel):
@@ -70,7 +70,7 @@ class Queued(BaseModel):
 class Progressed(BaseModel):
     kind: Literal["progressed"] = "progressed"
     job: str
-    """The same for one chunk of seeds in every process."""
+    """The job's name, which is the same for one chunk of seeds in every process."""
     title: str
     stage: Stage
     share: float = 0.0
@@ -118,7 +118,7 @@ class Warned(BaseModel):
 
 
 class Retraining(BaseModel):
-    """It is for the terminal alone, since it may name a private file."""
+    """Why a source is trained again. Only the terminal shows it: it may name a private file."""
 
     kind: Literal["retraining"] = "retraining"
     source: str
@@ -144,7 +144,7 @@ _EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="
 
 
 def progress_reporter(emit: Emit, job: str, title: str) -> Callable[..., None]:
-    """It takes the fields of a `Status`."""
+    """A function that takes the fields of a `Status`, and emits them as this job's progress."""
 
     def report(stage: Stage, share: float = 0.0, step: int = 0) -> None:
         emit(Progressed(job=job, title=title, stage=stage, share=share, step=step))
@@ -153,7 +153,7 @@ def progress_reporter(emit: Emit, job: str, title: str) -> Callable[..., None]:
 
 
 def throttled(report: Callable[..., None]) -> Callable[..., None]:
-    """It passes on a few reports a second, and every new stage."""
+    """`report`, passing on only a few calls a second and every new stage."""
     due, latest = 0.0, ""
 
     def now_and_then(stage: Stage, *position: float) -> None:

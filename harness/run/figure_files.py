@@ -30,7 +30,7 @@ class FigureFiles(NamedTuple):
     ending: str
 
     def path(self, claim: ClaimResult, plot: str) -> Path:
-        """As in `max.copying@max3.seeds.pdf`. A name that loses something gains a hash."""
+        """A plot's file, such as `max.copying@max3.seeds.pdf`. A name that is cut gains a hash."""
         self.folder.mkdir(parents=True, exist_ok=True)
         return self.folder / f"{self._name(claim, plot)}.{self.ending}"
 
@@ -40,7 +40,10 @@ class FigureFiles(NamedTuple):
         return name if name == whole else f"{name}-{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
 
     def remove_earlier(self, claims: Iterable[ClaimResult], *, is_whole_study: bool) -> None:
-        """An earlier run's plots would pass for this one's. A partial run keeps the others'."""
+        """Delete an earlier run's plots, which would pass for ours.
+
+        A partial run keeps the others.
+        """
         own = {self._name(claim, "").rpartition(".")[0] for claim in claims}
         for file in self.folder.glob(f"*@*.*.{self.ending}"):
             if (plot := PLOT.fullmatch(file.stem)) and (is_whole_study or plot["claim"] in own):

@@ -32,7 +32,7 @@ class Options:
     settle: int | None = None
     """The most seeds to which a claim with an open question is taken."""
     history: Spacing | Literal[False] | None = None
-    """On which snapshots of its training each claim is also judged. None leaves it to the claim."""
+    """The snapshots on which each claim is also judged. None leaves that to the claim."""
     fail_on: Collection[str] = ()
     """What fails a claim's test besides an error, a regression or a stale entry."""
     repository: str | None = None

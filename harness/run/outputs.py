@@ -31,7 +31,7 @@ def _write(folder: Path, files: Mapping[str, str]) -> None:
 
 
 def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, list[str]]:
-    """`paths` is by claim id. Returns the ids that went into each file."""
+    """Record each claim in the file that `paths` gives for its id. Returns the ids in each file."""
     judged = (claim for claim in results.claims if claim.judged)
     by_file = grouped(judged, lambda claim: paths[claim.id])
     for path, claims in by_file.items():
@@ -40,7 +40,10 @@ def write_baselines(results: Results, paths: Mapping[str, Path]) -> dict[Path, l
 
 
 def retire_entries(entries: Mapping[str, Path]) -> dict[Path, list[str]]:
-    """`entries` gives each claim id's baseline. Returns the ids that left each file."""
+    """Remove each claim id from the baseline that it maps to.
+
+    Returns the ids that left each file.
+    """
     by_file = grouped(entries, lambda claim_id: entries[claim_id])
     for path, claim_ids in by_file.items():
         baseline.retire(path, claim_ids)

@@ -49,7 +49,10 @@ class Plan:
         recorded_seeds: Mapping[str, int] | None = None,
         shared: Shared | None = None,
     ) -> None:
-        """`recorded_seeds` says, by claim id, how many seeds the baseline's entry has."""
+        """Open the sources.
+
+        `recorded_seeds` gives the seeds in each claim's baseline entry, by id.
+        """
         self.cases, self.options, self._shared = cases, options, shared or Shared()
         self._recorded_seeds = recorded_seeds or {}
         self._download = partial(download, zoo_folder(options.zoo_dir), emit)

@@ -45,7 +45,7 @@ def terminal_console(file: TextIO) -> Console | None:
 
 
 class Display:
-    """It says when work starts and ends, and how it stands at steady intervals between."""
+    """Plain lines that say when work starts and ends, and how it stands at steady intervals."""
 
     seconds_between_updates = 15.0
 
@@ -105,7 +105,7 @@ class Display:
             self.say(f"{plural(backlog.done, 'model')} ready after {self._elapsed()}{failed}.")
 
     def _keep_updating(self, stop: threading.Event) -> None:
-        """A thread of its own, since a compiler or a user's `train` reports nothing."""
+        """Update from a thread, since a compiler or a user's `train` reports nothing."""
         while not stop.wait(self.seconds_between_updates):
             with self._showing:
                 if not stop.is_set():

@@ -103,7 +103,7 @@ class Scheduler:
 
     @contextmanager
     def delegating(self, train: Train, at_once: int) -> Iterator[None]:
-        """Meanwhile, threads hand what was requested to `train`, and this one is free to judge."""
+        """A context in which threads hand the queue to `train`, and this one is free to judge."""
         self._delegated = True
         for _ in range(min(at_once, len(self._queue))):
             threading.Thread(target=self._work, args=[train], daemon=True).start()
@@ -146,7 +146,7 @@ class Scheduler:
         job.set_result(None)
 
     def _fill(self, whole: Chunk, train: Train) -> int:
-        """Returns how many seeds failed."""
+        """Download or train what the zoo lacks of a chunk. Returns how many seeds failed."""
         chunk = self._missing(whole, repair=True)
         if chunk.seeds and self._mirror:
             with self._downloading:
@@ -175,7 +175,10 @@ class Scheduler:
         return failed
 
     def _by_hardware(self, chunk: Chunk) -> dict[Hardware, list[int]]:
-        """A model that lacks only its snapshots must be trained as it was the first time."""
+        """The chunk's seeds, by the hardware on which each must train.
+
+        A model that lacks only its snapshots must be trained as it was the first time.
+        """
         groups: dict[Hardware, list[int]] = {}
         for seed, entry in zip(chunk.seeds, chunk.entries, strict=True):
             hardware = self.hardware
@@ -185,7 +188,7 @@ class Scheduler:
         return groups
 
     def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
-        """Snapshots never replace a model, which could change a verdict."""
+        """Store a seed's files. Snapshots never replace a model, which could change a verdict."""
         zoo, entry, history = self.zoo, chunk.opened.entry(seed), stored.history
         earlier = zoo.read(entry) if history and zoo.has(entry) else None
         if listed := list_entry(chunk.opened.folder, {"reads": stored.reads.summary()}):

@@ -50,7 +50,7 @@ class Pool(NamedTuple):
     send: Callable[[bytes, OnProgress], Outcomes]
     at_once: int
     is_remote: bool = False
-    """Whether they may have other files than this machine."""
+    """Whether the workers may have other files than this machine."""
 
 
 def pack(pickled_models: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
@@ -127,7 +127,10 @@ def dask_workers(address: str, say: Callable[[str], None]) -> Iterator[Pool]:
 
 
 def _train_at_most_twice(job: bytes, name: str) -> Outcomes:
-    """Dask gives a dead worker's job to another. If that dies too, the job is what kills them."""
+    """Train a job on a Dask worker.
+
+    Dask gives a dead worker's job to another. If that dies too, the job is what kills them.
+    """
     from distributed import Event
 
     attempts = (Event(f"{name}-{attempt}") for attempt in (1, 2))
@@ -141,7 +144,7 @@ def _train_at_most_twice(job: bytes, name: str) -> Outcomes:
 
 
 def _checked_here(outcome: Stored | str, chunk: Chunk) -> Stored | str:
-    """Data does not travel with a job, so a worker may lack a file, or have another copy."""
+    """The outcome, unless the worker's data differs from ours. Data does not travel with a job."""
     if isinstance(outcome, str):
         return f"{outcome}; {DATA_STAYS}" if re.search("No such file|input", outcome) else outcome
     theirs = outcome.reads.at(Places(chunk.opened.origin.study)).opened
@@ -196,7 +199,7 @@ def _set_aside(models: OpenedTrainable, file: Path) -> Path | str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle sends a cached function by name, so a worker would read its file again.
+    """A pickler that sends a cached function's code. By name, a worker would read its file again.
 
     It cannot send an open archive or a console at all.
     """
@@ -224,7 +227,7 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 
 def _serve(pipe: Connection) -> None:
-    """Answers each job with its progress, and then its outcomes or why there are none."""
+    """Answer each job with its progress, and then its outcomes or why there are none."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     report = throttled(lambda *status: pipe.send(Status(*status)))
     with suppress(EOFError, OSError, KeyboardInterrupt):
@@ -236,7 +239,7 @@ def _serve(pipe: Connection) -> None:
 
 
 def _end_with_parent() -> None:
-    """A sweep that is killed cannot stop its workers."""
+    """End this worker when its sweep ends. A sweep that is killed cannot stop it."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -150,7 +150,7 @@ def _dotted_names(node: ast.AST) -> Iterator[tuple[str, ...]]:
 
 
 def _strings(node: ast.AST) -> Iterator[str]:
-    """An f-string gives each part of its path, with `*` for what is filled in: `*.parquet`."""
+    """The strings in a syntax tree. In an f-string, `*` stands for what is filled in."""
     if isinstance(node, ast.JoinedStr):
         pieces = (str(p.value) if isinstance(p, ast.Constant) else "*" for p in node.values)
         for is_filled_in, parts in groupby("".join(pieces).split("/"), lambda part: "*" in part):

@@ -15,7 +15,7 @@ from circuitclaims.model_zoo.training.init import initial_weights
 from circuitclaims.model_zoo.training.loop import train_stack
 
 METHOD = "v2-"
-"""Starts each digest of code, since one that was made in another way cannot be compared."""
+"""The start of each digest of code. One that was made in another way cannot be compared."""
 
 _TRAINER_DIGEST: ContextVar[str | None] = ContextVar("trainer_digest", default=None)
 
@@ -50,7 +50,7 @@ def home_of(code: Any) -> str:
 
 
 def code_digest(value: Any, describer: Describer | None = None) -> str:
-    """Any value, with the user's own functions, classes and constants that it reaches."""
+    """A digest of any value, with the user's functions, classes and constants that it reaches."""
     try:
         return METHOD + digest((describer or describer_for(value)).describe(value))
     except RecursionError:
@@ -58,12 +58,12 @@ def code_digest(value: Any, describer: Describer | None = None) -> str:
 
 
 def code_only_digest(code: Any) -> str:
-    """Of a function or class, in which an object counts by its class alone."""
+    """A digest of a function or class, in which an object counts by its class alone."""
     return code_digest(code, describer_for(code, code_only=True))
 
 
 def objects_digest(value: Any, beside: Any) -> str | None:
-    """Of as much as can be read of the objects that it reaches. Nothing is stored under it."""
+    """A digest of as much as can be read of the objects that a value reaches. It names no model."""
     with suppress(Exception):  # The user's objects may refuse to be read in any way.
         return code_digest(value, describer_for(beside, lenient=True))
     return None

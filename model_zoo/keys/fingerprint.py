@@ -35,11 +35,13 @@ READS_NAMESPACE = {"globals", "eval", "exec"}
 
 
 class Unkeyable(InputError):
-    """Nothing could show whether this has changed."""
+    """A value cannot be digested, so nothing could show whether it has changed."""
 
 
 class Describer:
-    """`home` is the module of the code to be keyed, and its package is followed even if installed.
+    """Describes values as JSON, following the user's own code wherever it leads.
+
+    `home` is the module of the code to be keyed, and its package is followed even if installed.
 
     `reach` collects what the walk meets. With `code_only`, an object counts by its class alone.
     With `lenient`, only one that cannot be read does, as does a pretrained model or its tokenizer,
@@ -106,7 +108,7 @@ class Describer:
         return [self.describe(kind), self.describe(self._contents(value))]
 
     def _describe_apart(self, item: Any) -> str:
-        """So that the order of a set, which changes from process to process, leaves no trace."""
+        """Describe a set's item by itself, so that the set's changing order leaves no trace."""
         known = len(self._seen)
         described = json.dumps(self.describe(item), sort_keys=True)
         while len(self._seen) > known:
@@ -168,7 +170,10 @@ class Describer:
         return list(found.items())
 
     def _imported_inside(self, code: Code, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        """From the user's modules alone. A library may be slow to import, or absent here."""
+        """What the code imports from the user's own modules.
+
+        A library may be slow, or absent here.
+        """
         for node, alias in [(found, alias) for found in code.imports for alias in found.names]:
             level = getattr(node, "level", 0)
             name = alias.name if isinstance(node, ast.Import) else node.module or ""
@@ -231,7 +236,7 @@ class Describer:
             ) from error
 
     def _outdated_properties(self, value: Any) -> dict[str, Any]:
-        """Cached ones that were assigned, or worked out from what has changed since."""
+        """The cached properties that were assigned, or worked out from what has changed since."""
         outdated = {}
         for name, cached in cached_properties(value).items() if self._follows(type(value)) else ():
             with seeded(0):
@@ -241,7 +246,7 @@ class Describer:
         return outdated
 
     def _library_name(self, value: Any) -> str | None:
-        """Of a library's module, or of a function or class that is found there under its name."""
+        """The name of a library's module, or of a function or class that is found there by name."""
         if isinstance(value, ModuleType):
             return None if self._follows(value) else value.__name__
         if value is dataclasses.MISSING:
@@ -276,7 +281,7 @@ class Describer:
         return False
 
     def _portable(self, path: PurePath | str) -> str:
-        """A path inside the project counts by its place there, so that the project can move."""
+        """A path as it is digested: by its place in the project, so that the project can move."""
         folder = folder_of(self._home)
         if (inner := inside_library_folder(str(path))) and not inside_library_folder(str(folder)):
             return f"installed: {PurePath(inner).as_posix()}"
@@ -297,12 +302,12 @@ class Describer:
 
 
 def _module_of(code: Any) -> str:
-    """`functools.wraps` gives a wrapper the `__module__` of what it wraps."""
+    """The module that really defines some code, whatever `functools.wraps` has copied."""
     return str(code.__globals__.get("__name__") if type(code) is FunctionType else code.__module__)
 
 
 def _is_written(name: str, member: Any) -> bool:
-    """By the class's author. What Python adds to a class differs in each of its versions."""
+    """Whether the class's author wrote this member. What Python adds differs by its version."""
     function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
     if type(function) is FunctionType and type(inner := inspect.unwrap(function)) is FunctionType:
         is_made = re.search("__create_fn__|__annotate", inner.__code__.co_qualname)

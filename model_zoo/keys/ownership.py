@@ -11,7 +11,10 @@ PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py", "pytest.ini")
 
 
 def is_own(module: str) -> bool:
-    """True of any module that cannot be shown to be a library's. Nothing is imported."""
+    """Whether a module is the user's, as any is that we cannot trace to a library.
+
+    It imports none.
+    """
     package = module.partition(".")[0]
     if package in ("circuitclaims", "__main__"):
         return package == "__main__"
@@ -22,7 +25,7 @@ def is_own(module: str) -> bool:
 
 
 def library_versions(packages: Iterable[str]) -> dict[str, str]:
-    """Of those top-level packages that are installed libraries."""
+    """The versions of those top-level packages that are installed libraries."""
     libraries = sorted({*packages} - {"circuitclaims", *sys.stdlib_module_names})
     places = {package: place for package in libraries if (place := _place_of(package))}
     return {package: found for package, place in places.items() if (found := version_at(place))}
@@ -33,13 +36,13 @@ def exists(package: str) -> bool:
 
 
 def folder_of(module: str) -> Path:
-    """A notebook's folder is the current one."""
+    """The folder of a module's file. For a notebook it is the current one."""
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     return Path(file).absolute().parent if isinstance(file, str) else Path.cwd()
 
 
 def project_of(folder: Path) -> Path:
-    """What moves as one when `folder` does. Without a sign of a project, that is its parent."""
+    """The project that holds a folder, and moves with it. Without a sign of one, its parent."""
     marked = (
         p for p in (folder, *folder.parents) if any((p / m).exists() for m in PROJECT_MARKERS)
     )

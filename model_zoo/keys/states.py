@@ -42,7 +42,7 @@ class Keyed(ABC):
 
 
 def code_inside(value: Any, *, is_library: bool) -> tuple[Any, ...] | None:
-    """For an object that only stands for functions: those, with what is bound to them."""
+    """The functions that an object merely stands for, with what is bound to them. Else None."""
     if inspect.ismethod(value):
         return value.__func__, value.__self__
     if isinstance(value, functools.partial):
@@ -60,7 +60,7 @@ def code_inside(value: Any, *, is_library: bool) -> tuple[Any, ...] | None:
 
 
 def state_of(value: Any) -> Any:
-    """Raises whatever the object raises, if it cannot be pickled."""
+    """What pickling would keep of an object. It raises whatever the object raises."""
     if isinstance(value, INERT) or randomness.is_global(value) or _is_surroundings(value):
         return None
     if INERT_NAMES & (kinds := {f"{c.__module__}.{c.__name__}" for c in type(value).__mro__}):
@@ -89,7 +89,7 @@ def state_of(value: Any) -> Any:
 
 
 def cached_properties(value: Any) -> dict[str, Any]:
-    """Those that hold a value."""
+    """An object's cached properties that hold a value."""
     members = (
         (n, inspect.getattr_static(type(value), n, None)) for n in getattr(value, "__dict__", ())
     )
@@ -110,7 +110,7 @@ def _pickled(value: Any) -> Any:
 
 
 def _is_surroundings(value: Any) -> bool:
-    """A stream to write to, or the environment, whose variables count when `inputs` names them."""
+    """Whether it is an output stream, or the environment, whose variables are tracked elsewhere."""
     if value is os.environ or value is sys.stdout or value is sys.stderr:
         return True
     return isinstance(value, io.IOBase) and not value.closed and not value.readable()

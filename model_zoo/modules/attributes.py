@@ -36,7 +36,7 @@ class Opaque:
 
 
 def attributes_of(model: nn.Module) -> Attributes:
-    """A copy, which later training leaves as it is."""
+    """A copy of a module's attributes, which later training leaves as it is."""
     return dict(_Walk(model).everything())
 
 
@@ -65,7 +65,7 @@ def put(model: nn.Module, place: Place, value: Any) -> None:
 
 
 def name_of(place: Place) -> str:
-    """As in `model.blocks.0.config.shift`."""
+    """A place as Python would write it, such as `model.blocks.0.config.shift`."""
     path, *steps = place
     shown = (step for step in steps if step not in ("_buffers", "__class__"))
     return ".".join(map(str, ["model", *filter(None, [path]), *shown]))
@@ -118,7 +118,7 @@ class _Walk:
 
 
 def copied(value: Any) -> Any:
-    """Its tensors, arrays and containers are new, and anything else is itself."""
+    """A copy whose tensors, arrays and containers are new. Anything else in it is shared."""
     if isinstance(value, Tensor):
         return value.detach().clone()
     if type(value) is dict:
@@ -129,7 +129,7 @@ def copied(value: Any) -> Any:
 
 
 def _are_scalars(items: Any) -> bool:
-    """Quickly, since a module may keep every step's loss."""
+    """Whether the items are all scalars. It must be quick: a module may keep every step's loss."""
     return set(map(type, items)).issubset(SCALARS)
 
 

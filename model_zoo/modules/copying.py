@@ -11,7 +11,10 @@ from circuitclaims.model_zoo.modules.attributes import Opaque, attributes_of
 
 
 def separate_copy(model: nn.Module) -> nn.Module:
-    """`deepcopy` alone would keep `lambda x: self.layer(x)`, which runs the original's layer."""
+    """A copy of a module that shares nothing with it.
+
+    `deepcopy` alone would keep `lambda x: self.layer(x)`, which runs the original's layer.
+    """
     memo: dict[int, Any] = {}
     functions = list(_functions_in(model))
     for function in functions:
@@ -32,7 +35,7 @@ def separate_copy(model: nn.Module) -> nn.Module:
 
 
 def _functions_in(model: nn.Module) -> Iterator[FunctionType]:
-    """Those that were made inside another function, and so may hold a part of the module."""
+    """The module's functions that were made inside another one, and so may hold a part of it."""
     for found in attributes_of(model).values():
         if isinstance(found, Opaque) and found.is_code:
             for value in found.value if isinstance(found.value, list) else [found.value]:

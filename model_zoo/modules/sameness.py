@@ -30,7 +30,7 @@ class Call(NamedTuple):
 
 @contextmanager
 def first_calls(model: nn.Module) -> Iterator[dict[str, Call]]:
-    """By submodule: the input of its first pass. The module itself is left as it is."""
+    """A context that notes each submodule's first input, and leaves the module as it is."""
     paths, calls = {id(part): path for path, part in model.named_modules()}, dict[str, Call]()
     remaining = MOST_CALLS_WATCHED
 
@@ -78,7 +78,7 @@ def require_same(trained: nn.Module, restored: nn.Module, calls: Mapping[str, Ca
 
 
 def _agree(trained: nn.Module, restored: nn.Module, call: Call) -> bool | None:
-    """None if the trained module cannot be run again, or gives another answer each time."""
+    """Whether the two give the same output. None if the trained one fails, or varies by itself."""
     if not (wanted := _outputs(trained, call)):
         return None
     # A trainer for mixed precision may leave its wrapper around `forward`.

@@ -31,7 +31,7 @@ from circuitclaims.model_zoo.modules.attributes import (
 from circuitclaims.model_zoo.store.checkpoint import ATTRIBUTES, state_dict_of
 
 PACKED = ":packed"
-"""Ends the name of an entry that is kept as the bytes of `torch.save`."""
+"""The end of the name of an entry that is kept as the bytes of `torch.save`."""
 PLAIN_TYPES = (
     *(torch.float64, torch.float32, torch.float16, torch.bfloat16),
     *(torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torch.bool),

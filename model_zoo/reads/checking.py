@@ -11,18 +11,21 @@ from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.reads.sorting import UNSTEADY, folders_above
 
 Lists = Callable[[], list[Reads]]
-"""They have absolute paths, and are loaded only if something seems to have changed."""
+"""Gives lists of reads with absolute paths. It is called only if something seems changed."""
 
 
 class Checker:
-    """For one recipe. `own` are its seeds' lists, and `every` those of the whole zoo."""
+    """Finds changes in what one recipe read. `own` are its lists, and `every` the whole zoo's."""
 
     def __init__(self, places: Places, own: Lists, every: Lists, digests: dict[str, str]) -> None:
         self._places, self._own, self._every, self._digests = places, own, every, digests
         self._changes: dict[int, str | None] = {}
 
     def change_in(self, reads: Reads) -> str | None:
-        """As in `data.csv has changed`. It looks once, so that a run keeps to one answer."""
+        """A change such as `data.csv has changed`.
+
+        It looks once, so that a run keeps to one answer.
+        """
         if id(reads) not in self._changes:
             # Two trainings may each have made a file that the other read.
             self._changes[id(reads)] = None
@@ -77,7 +80,10 @@ class Checker:
         return any(not self._changed({path: digest}) for digest in written)
 
     def _left_for_others(self, reads: Reads) -> dict[str, str]:
-        """What it wrote and other seeds read. That is data, which someone may replace."""
+        """The files that a training wrote and other seeds read.
+
+        They are data, and may be replaced.
+        """
         others = self._own() if reads.written else []
         return {
             path: digest

@@ -20,7 +20,7 @@ NANOSECONDS_UNTIL_STEADY = 2 * 10**9
 
 
 def file_digests(paths: Iterable[str]) -> dict[str, str]:
-    """By absolute path. Anything but a readable file gives ABSENT."""
+    """The digest of each file, by absolute path. Anything but a readable file gives ABSENT."""
     by_folder = defaultdict(list)
     for path in paths:
         by_folder[os.path.dirname(path)].append(path)

@@ -21,7 +21,7 @@ def input_names(inputs: Inputs) -> list[str]:
 
 
 def inputs_digest(inputs: Sequence[str]) -> str:
-    """The contents of files, folders and environment variables, wherever they lie."""
+    """A digest of the contents of files, folders and environment variables, wherever they lie."""
     return METHOD + digest(
         [_variable(item[1:]) if re.fullmatch(r"\$\w+", item) else _files(item) for item in inputs]
     )

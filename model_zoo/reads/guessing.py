@@ -27,7 +27,7 @@ OUR_OWN = ("__pycache__", "baseline.json", "reports")
 
 
 class Guesses(NamedTuple):
-    """Paths as they would be typed."""
+    """What training may have read unseen, as paths that the code would type."""
 
     files: list[str]
     patterns: list[str]
@@ -37,7 +37,10 @@ class Guesses(NamedTuple):
 def guesses(
     strings: Collection[str], listed: Collection[str], seen: Collection[str], places: Places
 ) -> Guesses:
-    """`seen` are the files that training was seen to read or write."""
+    """What training may have read unseen.
+
+    `seen` are the files that it was seen to read or write.
+    """
     files, folders, absent = _named(strings, places)
     known = [*map(places.absolute, [*seen, *files])]
     endings: dict[str, set[str]] = {}
@@ -67,7 +70,7 @@ def guesses(
 
 
 def names_in(folder: str) -> list[str]:
-    """Without hidden files, and without what a run itself writes."""
+    """The names in a folder, without hidden files and without what we write ourselves."""
     with suppress(OSError, ValueError):
         return sorted(name for name in os.listdir(folder) if name[0] != "." and name not in OUR_OWN)
     return []

@@ -27,7 +27,7 @@ class Places:
         return str(project_of(self.study))
 
     def absolute(self, typed: str) -> str:
-        """From a path as the code gave it."""
+        """The absolute form of a path as the code gave it."""
         return os.path.normpath(os.path.join(self.current, typed))
 
     def name(self, typed: str) -> str:
@@ -60,12 +60,15 @@ class Places:
         return {CURRENT: self.current, STUDY: str(self.study), HOME: os.path.expanduser(HOME)}
 
     def variable(self, name: str) -> str:
-        """The digest of its value. A path counts by its name, so that a checkout can move."""
+        """The digest of a variable's value.
+
+        A path counts by its name, so that a checkout can move.
+        """
         value = self.environment.get(name)
         return variable_digest(name, self.name(value) if value and os.path.isabs(value) else value)
 
     def is_wide(self, folder: str) -> bool:
-        """Whether it holds the study itself, and so much that is no data."""
+        """Whether a folder holds the study itself, and so much that is no data."""
         return any(is_within(start, folder) for start in self._starts.values())
 
     def shown(self, path: str) -> str:

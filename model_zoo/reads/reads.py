@@ -16,7 +16,7 @@ from circuitclaims.model_zoo.reads.places import Places
 
 @dataclass(frozen=True)
 class Reads:
-    """Paths are names as `Places` gives them. The values are digests."""
+    """What one training read, as digests. Paths are names as `Places` gives them."""
 
     opened: dict[str, str] = field(default_factory=dict)
     named: dict[str, str] = field(default_factory=dict)
@@ -26,14 +26,14 @@ class Reads:
     patterns: list[str] = field(default_factory=list)
     """Where a new file would count: its path, or its folder with `*` and any ending."""
     written: dict[str, str] = field(default_factory=dict)
-    """Its own outputs, which are no inputs."""
+    """The training's own outputs, which are no inputs."""
     variables: dict[str, str] = field(default_factory=dict)
     salt: str = ""
-    """Set where every name is masked, as on a mirror."""
+    """The salt with which every name is masked, as on a mirror. Otherwise it is empty."""
 
     @classmethod
     def parse(cls, contents: bytes) -> Self:
-        """Raises unless it is whole, since a list that lacks a line would hide a change."""
+        """The list in these bytes. It must be whole, since a lost line would hide a change."""
         with suppress(ValueError, TypeError, KeyError):
             stored = json.loads(contents)
             if stored["checksum"] == digest(stored["reads"]):
@@ -51,7 +51,7 @@ class Reads:
         return {"list": digest(vars(self)), "inputs": digest(inputs) if any(inputs) else ""}
 
     def masked(self, salt: str) -> Self:
-        """With a hash for each name. Only someone who has the same files can tell them again."""
+        """A copy with a hash for each name, which only someone with the files can tell again."""
         if self.salt:
             return self
 
@@ -62,7 +62,7 @@ class Reads:
         return self._renamed(masked_path, lambda name: _masked(name, salt), salt)
 
     def at(self, places: Places) -> Self:
-        """With absolute paths. A masked name that fits nothing here stays as it is."""
+        """A copy with absolute paths. A masked name that fits nothing here stays as it is."""
         if not self.salt:
             return self._renamed(places.path, str)
 

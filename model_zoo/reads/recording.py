@@ -20,18 +20,21 @@ Memory = dict[str, set[Event]]
 """For each of the user's functions, what it has read. It may keep that, and not read it again."""
 
 _MEMORIES: dict[Path, Memory] = {}
-"""This process's, by study."""
+"""What each study's functions have read in this process."""
 
 
 @dataclass
 class Recording:
     reads: Reads = field(default_factory=Reads)
-    """Filled in when the training has ended."""
+    """What was read. It is filled in when the training has ended."""
 
 
 @contextmanager
 def recording(study: Path, reach: Reach, earlier: Memory) -> Iterator[Recording]:
-    """`earlier` is what the user's code read before training, perhaps in another process."""
+    """A context that records what a training reads.
+
+    `earlier` is what the user's code read before training, perhaps in another process.
+    """
     places, found, began = Places(study), Recording(), time.time_ns()
     time.sleep(SECONDS_OF_A_TICK)
     with watching(reach.modules) as watch:
@@ -51,7 +54,7 @@ def recording(study: Path, reach: Reach, earlier: Memory) -> Iterator[Recording]
 
 
 def pass_on(reads: Reads) -> None:
-    """A training that loads another model depends on all that the other's training read."""
+    """Count another model's reads as the current training's, since it has loaded that model."""
     if not is_watching():
         return
     for path in [*reads.opened, *reads.named]:

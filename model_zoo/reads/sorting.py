@@ -29,7 +29,10 @@ Role = Literal["input", "unsteady", "output", "absent"]
 
 
 class Sorter:
-    """`remembered` is what the code read at another time, and may have kept. Paths are absolute."""
+    """Sorts what a training touched into its inputs and its outputs.
+
+    `remembered` is what the code read at another time, and may have kept. Paths are absolute.
+    """
 
     def __init__(
         self,
@@ -88,7 +91,7 @@ class Sorter:
         return roles
 
     def _role(self, then: Stamp | None, now: Stamp | None, *, was_written: bool) -> Role:
-        """Of a file that training opened to read, from its state then and at the end."""
+        """The role of a file that training opened to read, from its state then and at the end."""
         if then is None:
             return "output" if now else "absent"
         if self._is_new(then):
@@ -149,7 +152,10 @@ class Sorter:
         return found
 
     def _is_relevant(self, path: str) -> bool:
-        """Not so code, which is in the cache key, nor what belongs to a library or the system."""
+        """Whether a file could be data.
+
+        Code is not, nor what belongs to a library or the system.
+        """
         parts, places = path.split(os.sep), self._places
         if path in self._sources or ".git" in parts or "__pycache__" in parts:
             return False

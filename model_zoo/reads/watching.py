@@ -20,7 +20,7 @@ import torch
 from circuitclaims.model_zoo.keys.reach import function_name
 
 Kind = Literal["read", "wrote", "listed", "named", "variable", "environment"]
-"""`named` is a path that may have been read. `environment` is a look at every variable."""
+"""The kinds of event. `named` is a path that may have been read; `environment`, every variable."""
 
 # What these open is code, or their own caches and settings.
 MACHINERY = re.compile(
@@ -61,7 +61,7 @@ class Watch:
     def __init__(self, modules: Collection[str], journal: str, folder: str, process: int) -> None:
         self.modules, self._journal, self._folder, self._process = modules, journal, folder, process
         self.events: dict[Event, Stamp | None] = {}
-        """Each with its file's state at the first time."""
+        """Each event, with its file's state when it first happened."""
         self.by_function: dict[str, set[Event]] = {}
         """For each of the user's functions, what happened while it ran."""
 
@@ -110,7 +110,7 @@ class Watch:
 
 
 _WATCHES: list[Watch] = []
-"""One training may start another, as by `load_model`. The last is the one under way."""
+"""The watches under way. A training may start another, as by `load_model`: the last is current."""
 _BUSY = threading.local()
 
 
@@ -172,7 +172,7 @@ def _resume(*arguments: Any) -> Watch:
 
 @functools.cache
 def _install_hook() -> None:
-    """It cannot be removed, so it is installed once."""
+    """Install the audit hook. It cannot be removed, so this happens once."""
     sys.addaudithook(_audit)
 
 
@@ -217,7 +217,10 @@ class _WatchedEnvironment(type(os.environ)):  # type: ignore[misc]
 
 
 def _is_asked_by_own_code() -> bool:
-    """Libraries read hundreds of variables, which say how they run and not what they compute."""
+    """Whether the user's own code is what asks for a variable.
+
+    Libraries read hundreds of variables, which say how they run and not what they compute.
+    """
     for frame in _callers():
         module = _module_of(frame)
         if module not in ("os", "collections.abc") and frame.f_code.co_name != "expandvars":

@@ -42,7 +42,7 @@ AMOUNT_OF_TRAINING = re.compile(
 
 
 class CustomRecipe(TrainableSource):
-    """`build()` makes an untrained module, and `train(model)` trains it in place.
+    """A module of your own, which `build()` makes and `train(model)` trains in place.
 
     Each function also receives whichever of `seed`, `device` and the `settings` it names as
     parameters. `train` may return its losses. Python, NumPy and torch are seeded beforehand.
@@ -204,7 +204,7 @@ def _curve_of(losses: list[float]) -> list[tuple[int, float]]:
 
 
 def _require_new_weights(first: torch.nn.Module, second: torch.nn.Module) -> None:
-    """Two builds may share a frozen part, and nothing that trains."""
+    """Raise if two builds share a weight that trains. They may share a frozen part."""
     earlier = {id(weight) for weight in first.parameters() if weight.requires_grad}
     for name, weight in second.named_parameters():
         if id(weight) in earlier:

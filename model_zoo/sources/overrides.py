@@ -38,7 +38,7 @@ class Override:
 def changes_by_source(
     sources: Iterable[AnySource], overrides: Sequence[Override]
 ) -> dict[AnySource, dict[str, str]]:
-    """An override that would change nothing is an error."""
+    """The overrides that apply to each source. One that applies to none is an error."""
     by_name = {source.name: source for source in sources}
     for override in overrides:
         _require_target(override, by_name)

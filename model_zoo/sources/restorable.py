@@ -15,7 +15,7 @@ _METHODS_BEFORE_THE_CLAIM: dict[type, dict[str, object]] = {}
 
 @contextmanager
 def keeping_classes() -> Iterator[None]:
-    """What is done to a model's classes meanwhile is undone. A fixture's earlier patch stays."""
+    """A context whose edits to a model's classes are undone. A fixture's earlier patch stays."""
     _note_classes()
     try:
         yield
@@ -44,7 +44,7 @@ class Restorable:
     def __init__(self, bridge: Any) -> None:
         self.bridge = bridge.eval()
         self.prompts = prompts = set[int]()
-        """Hashes of those that it has read since it was last put back."""
+        """Hashes of the prompts that the model has read since it was last put back."""
         bridge.original_model.get_input_embeddings().register_forward_pre_hook(
             lambda _, inputs: prompts.update(hash(str(row)) for x in inputs for row in x.tolist())
         )
@@ -72,12 +72,12 @@ class Restorable:
         return self._checksums() == self._first_checksums
 
     def _checksums(self) -> list[int]:
-        """A copy to put back would double the memory that a model takes."""
+        """A checksum of each tensor. A copy to put back would double the model's memory."""
         flat = (tensor.detach().contiguous().view(-1) for tensor in self._tensors())
         return [zlib.crc32(values.view(torch.uint8).numpy().data) for values in flat]
 
     def _restore_private_attributes(self) -> None:
-        """TransformerLens keeps notes there during any pass, which must not cost a new load."""
+        """Undo the notes that TransformerLens keeps in any pass, which must not cost a new load."""
         for now, first in self._attributes:
             for name in [name for name in now if name[0] == "_"]:
                 if name in first:

@@ -13,11 +13,11 @@ from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.training.stack import Stack
 
 Snapshots = dict[int, Weights] | str
-"""By step, in order; or the reason that there are none."""
+"""The weights at each step, in order, or the reason that there are none."""
 
 
 class StackWatcher:
-    """The trainer's `after_step`."""
+    """Keeps a stack's weights at the wanted steps. The trainer calls it after each step."""
 
     def __init__(self, steps: Collection[int]) -> None:
         self._wanted = set(steps)
@@ -63,7 +63,7 @@ class ModuleWatcher:
             del self._states[spare], self._attributes[spare]
 
     def taken(self, built: Attributes) -> Snapshots:
-        """`built` is what the module held before training."""
+        """The snapshots that are kept. `built` is what the module held before training."""
         kept = self._spacing.kept(list(self._states)) if self._spacing and self._states else []
         return self._fault or {
             step: storable(self._states[step]) | storable_changes(self._attributes[step], built)

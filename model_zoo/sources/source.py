@@ -39,7 +39,7 @@ class SourceOfRuns(Keyed):
     """
 
     kind: str
-    """Its name for its class in the results. No code branches on it."""
+    """A word for its class, for the results. No code branches on it."""
     unit = Unit.SEED
     afterwards: tuple[str, str] | None = None
     """The label of a post hoc variant, and the name of the source that it varies."""

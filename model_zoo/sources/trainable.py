@@ -98,7 +98,7 @@ class TrainableSource(SourceOfRuns):
     @property
     @abstractmethod
     def _own_code(self) -> Any:
-        """A class or function of the user's."""
+        """A class or function of the user's, whose package counts as their own code."""
 
     @abstractmethod
     def _read_code(self, keying: Keying) -> None:

@@ -15,7 +15,7 @@ FORMAT = 2
 # With a second key, the file's bytes would vary from save to save.
 METADATA_KEY = "circuitclaims"
 ATTRIBUTES = ":attributes"
-"""Starts the names of the tensors that hold a module's data outside its state dict."""
+"""The start of the names of the tensors that hold a module's data outside its state dict."""
 
 
 class DamagedCheckpoint(InputError):
@@ -37,7 +37,7 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, contents: bytes) -> "Checkpoint":
-        """Takes bytes, because a mapped file that is truncated later kills the process."""
+        """Read a checkpoint from bytes. A mapped file that is truncated later kills the process."""
         try:
             weights = safetensors.torch.load(contents)
             metadata = dict(json.loads(_header_metadata(contents)[METADATA_KEY]))
@@ -58,7 +58,7 @@ def state_dict_of(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def identity(weights: dict[str, torch.Tensor]) -> str:
-    """Equal for the same model. Its attributes are left out, since one may hold a time."""
+    """A digest that only equal models share. It leaves out attributes, which may hold a time."""
     return checksum(state_dict_of(weights), {})
 
 

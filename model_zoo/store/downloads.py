@@ -30,7 +30,7 @@ class Address(NamedTuple):
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """Of its path. The host and the query may hold secrets, so its hash stands for them."""
+        """The parts of its path, after its hash. The host and the query may hold secrets."""
         path = self.url.partition("?")[0].rstrip("/").split("/")[3:]
         return self.sha256[:8], *map(unquote, path)
 

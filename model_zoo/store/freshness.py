@@ -33,12 +33,15 @@ def list_entry(folder: str, metadata: Metadata) -> str | None:
 
 
 class Freshness:
-    """It answers as things stood when the run began, whatever a test's fixture changes later."""
+    """Tells whether checkpoints are outdated, as things stood before any fixture changed them."""
 
     def __init__(self, zoo: Path, read: Callable[[Path], bytes]) -> None:
         self._zoo, self._read = zoo, read
         self.origins: dict[str, Origin] = {}
-        """By a recipe's folder. A folder that is not here is only being looked at."""
+        """Each recipe's origin, by its folder.
+
+        A folder that is not here is only being looked at.
+        """
         self._checkers: dict[str, Checker] = {}
         self._lists: dict[tuple[str, Path], Reads] = {}
         self.begin()
@@ -51,7 +54,7 @@ class Freshness:
         return had_looked
 
     def forget_checks(self) -> None:
-        """For when the zoo has gained lists, which may show that a file is training's own."""
+        """Check again from now on: a new list in the zoo may show a file to be an output."""
         self._checkers = {}
 
     def other_versions(self, folder: str, metadata: Metadata) -> dict[str, str]:
@@ -64,7 +67,7 @@ class Freshness:
         }
 
     def change_in_data(self, folder: str, metadata: Metadata) -> str | None:
-        """As in `data.csv has changed`."""
+        """What has changed in a checkpoint's data, as in `data.csv has changed`."""
         try:
             reads = self.reads(folder, metadata)
         except (InputError, OSError):
@@ -72,7 +75,7 @@ class Freshness:
         return self.checker(folder).change_in(reads) if reads else None
 
     def reads(self, folder: str, metadata: Metadata) -> Reads | None:
-        """With absolute paths."""
+        """What a checkpoint's training read, with absolute paths."""
         entry = list_entry(folder, metadata)
         return self._list(entry, self.origins[folder].study) if entry else None
 

@@ -18,7 +18,7 @@ ANOTHER_RUN = (
 
 
 def history_entry(entry: str, spacing: Spacing) -> str:
-    """Not `.safetensors`, or a folder of checkpoints would seem to hold more models."""
+    """The path of a seed's snapshots. Its ending differs, so that it is not taken for a model."""
     return f"{entry.removesuffix('.safetensors')}.{spacing.name}.history"
 
 
@@ -63,7 +63,7 @@ def read_history(zoo: Zoo, entry: str, spacing: Spacing) -> dict[int, dict[str, 
 
 
 def every_snapshot(zoo: Zoo, entry: str) -> dict[int, dict[str, Tensor]]:
-    """From all the histories that lead to this checkpoint, whatever their spacing."""
+    """The snapshots of all the histories that lead to this checkpoint, whatever their spacing."""
     found: dict[int, dict[str, Tensor]] = {}
     for path in zoo.folder.glob(f"{entry.removesuffix('.safetensors')}.*.history"):
         name = path.relative_to(zoo.folder).as_posix()

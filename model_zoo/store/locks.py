@@ -15,7 +15,10 @@ SECONDS_UNTIL_ABANDONED = 15.0
 
 
 class Locks:
-    """A holder keeps touching its lock. Without `flock`, nothing else shows that it is alive."""
+    """Locks on jobs.
+
+    A holder keeps touching its lock, which shows that it is alive without `flock`.
+    """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
@@ -23,7 +26,10 @@ class Locks:
 
     @contextmanager
     def attempt(self, path: Path) -> Iterator[bool]:
-        """Whether this worker is to do the work."""
+        """Try for a lock without waiting.
+
+        The context gives whether this worker is to do the work.
+        """
         with ExitStack() as held:
             ours = True
             with suppress(OSError, NotImplementedError):
@@ -39,7 +45,7 @@ class Locks:
             yield ours
 
     def _is_abandoned(self, path: Path) -> bool:
-        """By our own clock, since the holder's host may have another."""
+        """Whether a lock's holder has gone, by our own clock, since its host may have another."""
         try:
             touched, now = path.stat().st_mtime_ns, time.monotonic()
         except FileNotFoundError:

@@ -49,7 +49,7 @@ def read_sound(path: Path) -> bytes:
 
 
 def stored_settings(path: Path) -> dict[str, Any]:
-    """Empty for a damaged file, which `zoo verify` reports."""
+    """A checkpoint's settings. They are empty for a damaged file, which `zoo verify` reports."""
     try:
         return dict(verified(path.read_bytes(), path.as_posix()).metadata.get("settings", {}))
     except (InputError, OSError):

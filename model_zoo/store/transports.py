@@ -26,7 +26,7 @@ SLOWEST_BYTES_PER_SECOND = 10_000
 
 OnShare = Callable[[float], None]
 Fetch = Callable[[str, int], bytes]
-"""Takes a file's name and the most bytes to accept."""
+"""Gives a file's contents, from its name and the most bytes to accept."""
 
 
 class Unavailable(Exception):
@@ -184,7 +184,7 @@ def _with_retries(get: Callable[[], bytes], name: str) -> bytes:
 
 
 def _seconds_to_wait(response: httpx.Response) -> float:
-    """`Retry-After` is a count of seconds, or a date."""
+    """The wait that `Retry-After` asks for, as a count of seconds or a date."""
     asked = response.headers.get("Retry-After", "0")
     with suppress(ValueError):
         return (

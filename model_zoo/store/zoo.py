@@ -87,7 +87,7 @@ class Zoo:
             self._write((self.folder / entry).with_suffix(".run"), self.run_id.encode())
 
     def why_outdated(self, entry: str) -> str | None:
-        """As in `data.csv has changed`, for a stored checkpoint that cannot be used."""
+        """Why a stored checkpoint cannot be used, as in `data.csv has changed`."""
         with suppress(InputError, OSError):
             return self._objection(entry, self._found(self.folder / entry, entry))
         return None
@@ -146,7 +146,7 @@ class Zoo:
             path.with_name(f"{path.name}.{_variant(new)}.earlier").unlink(missing_ok=True)
 
     def _may_have_other_versions(self, entry: str, contents: bytes) -> bool:
-        """A mirror, or a cluster's worker in this run, need not have our libraries."""
+        """Whether a mirror or a cluster's worker made it. Those need not have our libraries."""
         return _sha256(contents) in self._added or self._is_downloaded(entry, contents)
 
     def _is_downloaded(self, entry: str, contents: bytes) -> bool:
@@ -184,7 +184,7 @@ class Zoo:
 
 
 def verified(contents: bytes, entry: str) -> Checkpoint:
-    """Raises unless the checkpoint is whole, and has the key and seed in the name `entry`."""
+    """The checkpoint, if it is whole and has the key and seed that the name `entry` says."""
     checkpoint = Checkpoint.from_bytes(contents)
     key, seed = checkpoint.metadata.get("key"), checkpoint.metadata.get("seed")
     spacing = checkpoint.metadata.get("snapshots")
@@ -195,7 +195,7 @@ def verified(contents: bytes, entry: str) -> Checkpoint:
 
 
 def _variant(metadata: Metadata) -> str:
-    """Equal for two checkpoints of one entry that had the same data and libraries."""
+    """A digest that two checkpoints of one entry share if they had the same data and libraries."""
     return digest([metadata.get("reads", {}).get("inputs"), metadata.get("versions")])[:8]
 
 

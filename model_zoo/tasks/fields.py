@@ -31,7 +31,7 @@ def require_own_names(source: str, task: Task, settings: Iterable[str]) -> None:
 
 
 def field_values(task: Task | None) -> dict[str, Any]:
-    """As JSON values."""
+    """A task's fields, as JSON values."""
     fields = {} if task is None else dataclasses.asdict(cast(Any, task))
     return dict(to_jsonable_python(fields, fallback=readable_name))
 
@@ -54,7 +54,7 @@ def read_setting(task: Task | None, name: str, text: str) -> Any:
 
 
 def meanings_beside(task: Task) -> dict[str, str]:
-    """Of the model's settings, and of the task's fields that have a `meaning` in their metadata."""
+    """What each setting means: the model's, and the task's fields that have a `meaning`."""
     fields = dataclasses.fields(cast(Any, task))
     own = {field.name: field.metadata["meaning"] for field in fields if "meaning" in field.metadata}
     return MEANINGS | _OF_EVERY_TASK | own

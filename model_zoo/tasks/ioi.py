@@ -15,7 +15,7 @@ BOS, MID = 6, 7
 
 @dataclass(frozen=True)
 class SymbolicIOI(Task):
-    """All 60 sequences serve for both training and measuring, as in the paper.
+    """Indirect object identification on 60 sequences, which serve for training and measuring.
 
     The first 30 repeat the second name, and the last 30 the first.
     """

@@ -11,7 +11,7 @@ MOST_STEPS = 10**15
 
 
 def parameters(task: Task, settings: Settings) -> int:
-    """In one seed's matrices."""
+    """How many parameters one seed's matrices have."""
     layer = 4 * settings.n_heads * settings.head_width + 2 * settings.d_mlp
     embeddings = 2 * task.d_vocab + (settings.n_ctx or task.length)
     return int(settings.d_model * (embeddings + settings.n_layers * layer))

@@ -19,7 +19,7 @@ ADVICE = "draw from a generator made from the seed, such as np.random.default_rn
 
 
 def first_examples(task: Task, needed: int) -> tuple[Tensor, Tensor]:
-    """`needed` is how many examples a seed's training takes."""
+    """The task's first examples, once it is shown to work. Training takes `needed` for a seed."""
     name = type(task).__name__
     with seeded(UNLIKELY_SEED):
         before = global_states()
@@ -42,7 +42,7 @@ def first_examples(task: Task, needed: int) -> tuple[Tensor, Tensor]:
 
 
 def _hashes(task: Task, count: int, *, beside: bool) -> Iterator[int]:
-    """Of at least two draws of one seed, between which another seed may draw, as in a stack."""
+    """Hashes of two or more draws of one seed. Another seed draws between them, as in a stack."""
     ours, theirs = (iter(task.training_data(seed)) for seed in (SEED, OTHER_SEED))
     examples = 0
     for draws, drawn in enumerate(ours, start=1):
@@ -55,7 +55,7 @@ def _hashes(task: Task, count: int, *, beside: bool) -> Iterator[int]:
 
 
 def _check_held_out(task: Task) -> None:
-    """A study that makes its own test data may leave the method empty."""
+    """Try the task's `held_out`. A study that makes its own test data may leave it empty."""
     with suppress(NotImplementedError):
         if (examples := task.held_out(SEED)) is not None:
             first = checked(task, examples)

@@ -31,14 +31,14 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 def losses(weights: Weights, tokens: Tensor, answers: Tensor, settings: Settings) -> Tensor:
-    """Each seed's mean over its answers, which are [seed, example, the last or every position]."""
+    """Each seed's mean loss over its answers, which are [seed, example, last or every position]."""
     by_answer = logits(weights, tokens, settings, answers.shape[2]).flatten(0, 2)
     each = functional.cross_entropy(by_answer, answers.flatten(), reduction="none")
     return each.view(len(answers), -1).sum(1) / (answers != NO_ANSWER).sum((1, 2)).clamp(min=1)
 
 
 def logits(weights: Weights, tokens: Tensor, settings: Settings, last: int) -> Tensor:
-    """From tokens [seed, example, position] to [seed, example, `last` positions, vocabulary]."""
+    """The logits [seed, example, `last` positions, vocabulary] for [seed, example, position]."""
     residual = embed(weights, tokens)
     for block in (f"blocks.{layer}" for layer in range(settings.n_layers)):
         normalised = normalise(weights, f"{block}.ln1", residual, settings)

@@ -26,7 +26,10 @@ WEIGHTS = (
 
 
 def applies_to(task: Task, settings: Settings) -> bool:
-    """The last position sees every other, so the mask makes no difference."""
+    """Whether the fused step can train this model: one layer, no MLP, and one answer.
+
+    The last position sees every other, so the mask makes no difference.
+    """
     is_one_layer = settings.n_layers == 1 and not settings.d_mlp
     return is_one_layer and answered_positions(task) < task.length
 
@@ -62,7 +65,7 @@ def make_step(stack: Stack, settings: Settings) -> Step:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Numba multiplies matrices with SciPy's BLAS, which would take every core."""
+    """Keep SciPy's BLAS, with which Numba multiplies matrices, from taking every core."""
     import scipy.linalg  # noqa: F401
     from threadpoolctl import threadpool_limits
 
@@ -72,7 +75,7 @@ def one_thread() -> Iterator[None]:
 
 @functools.cache
 def build(dtype: torch.dtype) -> Any:
-    """Sizes are read at run time, so one build for each float type serves every model."""
+    """The compiled kernel. Sizes are read at run time, so one build serves every model."""
     import numba
     from numba.extending import register_jitable
 

@@ -48,7 +48,7 @@ def is_frozen(name: str, settings: Settings) -> bool:
 
 
 def initial_weights(settings: Settings, d_vocab: int, length: int, seed: int) -> Weights:
-    """Our own init: TransformerLens 4 scales W_O differently from the write-ups' versions."""
+    """A seed's first weights. TransformerLens 4 scales W_O unlike the write-ups' versions."""
     # NumPy draws the same numbers on every CPU, and torch does not.
     rng = np.random.default_rng([seed, INIT_STREAM])
     weights = {}

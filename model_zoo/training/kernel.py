@@ -60,7 +60,7 @@ def losses_and_gradients(
 
 
 def one_seed(w: Views, d_w: Views, tokens: Array, answers: Array, norm: NormOptions) -> Any:
-    """Only the last position asks, and no key or value is ever formed.
+    """One seed's loss, with its gradient in `d_w`. No key or value is ever formed.
 
     b_K adds the same score to every key, which the softmax removes, so its gradient is zero.
     """
@@ -171,7 +171,7 @@ def distinct_inputs(tokens: Array, d_vocab: int) -> tuple[Array, Array, Array, i
 
 
 def products(left: Array, left_rows: Array, x: Array, places: Array) -> Array:
-    """[position, example]: each example's row of `left`, times its input at that position."""
+    """Each example's row of `left`, times its input at each position: [position, example]."""
     found = np.empty(places.shape, x.dtype)
     for position in range(places.shape[0]):
         for example in range(places.shape[1]):
@@ -201,7 +201,7 @@ def through_attention(
     pattern: Array,
     places: Array,
 ) -> Array:
-    """Adds to `d_x` what each input does as a key and as a value, and returns `d_sought`."""
+    """Add to `d_x` what each input does as a key and as a value, and return `d_sought`."""
     d_sought = np.zeros(sought.shape, x.dtype)
     for position in range(places.shape[0]):
         for example in range(places.shape[1]):
@@ -235,7 +235,7 @@ def through_softmax(d_pattern: Array, pattern: Array, scale: Any) -> Array:
 
 
 def cross_entropy(logits: Array, bias: Array, d_bias: Array, answers: Array) -> tuple[Any, Array]:
-    """From logits [token, example] without their bias. They are overwritten by their gradient."""
+    """The loss from logits [token, example] without their bias. Their gradient replaces them."""
     real, examples = logits.dtype.type, len(answers)
     for token in range(len(bias)):
         shift = bias[token]
@@ -284,7 +284,7 @@ def exponentiate(scores: Array, scale: Any) -> tuple[Array, Array]:
 
 
 def exp(x: Any) -> Any:
-    """For x ≤ 0. The library's own does not vectorise, so float32 gets 2ᵏ times a Taylor series."""
+    """exp(x) for x ≤ 0. NumPy's does not vectorise, so float32 gets 2ᵏ times a Taylor series."""
     if isinstance(x, np.float64):
         return np.exp(x)
     f = np.float32
@@ -297,7 +297,7 @@ def exp(x: Any) -> Any:
 
 
 def normalise(x: Array, gain: Array, bias: Array, norm: NormOptions) -> tuple[Array, Array, Array]:
-    """The output, the same before the gain and bias, and one over each row's divisor."""
+    """The norm's output, the same before the gain and bias, and one over each row's divisor."""
     real, inverses = x.dtype.type, np.empty(len(x), x.dtype)
     if not norm.divides:
         return x, x, inverses
@@ -335,7 +335,7 @@ def through_norm(
     d_bias: Array,
     norm: NormOptions,
 ) -> None:
-    """From the gradient at a norm's output to that at its input, in place."""
+    """Turn the gradient at a norm's output into that at its input, in place."""
     if not norm.divides:
         return
     real, per_width = d_x.dtype.type, d_x.dtype.type(1 / d_x.shape[1])
@@ -376,7 +376,10 @@ def add_rows(target: Array, target_rows: Array, source: Array, source_rows: Arra
 
 
 def times(left: Array, right: Array) -> Array:
-    """Callers copy a transposed `right`, which costs less than what BLAS then does."""
+    """The matrix product.
+
+    Callers copy a transposed `right`, which is quicker than what BLAS does.
+    """
     return np.dot(left, right, np.empty((len(left), right.shape[1]), left.dtype))
 
 

@@ -27,7 +27,7 @@ COMPARISONS = 10
 FEWEST_STEPS_BETWEEN_COMPARISONS = 20
 
 AfterStep = Callable[[int, Stack], None]
-"""Takes the number of steps so far. That starts again at 1 when a quick route is given up."""
+"""Is told the number of steps so far. That starts again at 1 when a quick route is given up."""
 
 
 class Trained(NamedTuple):
@@ -158,7 +158,10 @@ def make_schedule(optimizer: torch.optim.Optimizer, settings: Settings) -> LRSch
 
 @contextmanager
 def _training_arithmetic() -> Iterator[None]:
-    """One thread fixes the order of sums. A loss near zero makes denormals, which are slow."""
+    """A context in which training is repeatable and quick.
+
+    One thread fixes the order of sums. A loss near zero makes denormals, which are slow.
+    """
     # Freeing one large block makes glibc keep its memory, where it would otherwise return each
     # step's activations to the system and fault them in again.
     torch.empty(30 * 2**20, dtype=torch.uint8)

@@ -27,7 +27,7 @@ class Route(NamedTuple):
     title: str
     backend: Backend
     make_step: Callable[..., Step]
-    """Takes a stack and its settings, and under autograd also `compiled`."""
+    """Makes the step from a stack and its settings, and under autograd also `compiled`."""
     arithmetic: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
@@ -40,7 +40,7 @@ def general_route() -> Route:
 
 
 def quick_routes(task: Task, settings: Settings, backend: Backend) -> list[Route]:
-    """Quickest first."""
+    """The quick routes that can train this model, quickest first."""
     routes = []
     if backend == "fused" and fused.applies_to(task, settings):
         routes.append(Route("the fused step", "fused", _by_kernel, fused.one_thread))
@@ -58,7 +58,7 @@ class Referee:
         self._steps = [each.make_step(self._copy, settings) for each in (general_route(), route)]
 
     def require_agreement(self, stack: Stack, tokens: Tensor, answers: Tensor, step: int) -> None:
-        """On the stack's weights as they are now, and the batch that it is about to learn from."""
+        """Raise `GivenUp` unless the two agree on the stack's present weights and this batch."""
         examples = max(FEWEST_EXAMPLES_TO_COMPARE, TOKENS_TO_COMPARE // tokens.shape[2])
         tokens, answers = tokens[:, :examples].cpu(), answers[:, :examples].cpu()
         self._copy.parameter.copy_(stack.parameter)

@@ -21,7 +21,7 @@ LARGEST_ELEMENTWISE_HEAD = 1024
 
 
 class Layer(NamedTuple):
-    """b_K is left out: it adds the same score to every key, which the softmax removes."""
+    """One layer's weights, without b_K: the softmax removes what that adds to every key's score."""
 
     heads: int
     W_Q: Tensor  # [seed, head × d_head, d_model], as are W_K and W_V
@@ -33,16 +33,16 @@ class Layer(NamedTuple):
     b_O: Tensor  # [seed, d_model, 1]
 
     def by_head(self, joined: Tensor) -> Tensor:
-        """From [seed, head × d_head, n] to [seed × head, d_head, n]."""
+        """Reshape [seed, head × d_head, n] to [seed × head, d_head, n]."""
         return joined.reshape(len(joined) * self.heads, -1, joined.shape[2])
 
     def queries(self, inputs: Tensor) -> Tensor:
-        """From [seed, d_model, n] to [seed × head, d_head, n], divided by √d_head."""
+        """The queries [seed × head, d_head, n] for inputs [seed, d_model, n], over √d_head."""
         scale = math.sqrt(self.heads / self.W_Q.shape[1])
         return self.by_head(baddbmm(self.b_Q, self.W_Q, inputs, beta=scale, alpha=scale))
 
     def write(self, mixed: Tensor) -> Tensor:
-        """From mixed values [seed × head, d_head, n] to [seed, d_model, n].
+        """What mixed values [seed × head, d_head, n] write to the stream: [seed, d_model, n].
 
         Attention sums to one, so b_V can be added after the mixing.
         """
@@ -57,13 +57,13 @@ def apply_to(task: Task, settings: Settings) -> bool:
 
 
 def losses(operators: Weights, tokens: Tensor, answers: Tensor, settings: Settings) -> Tensor:
-    """As `forward.losses`."""
+    """Each seed's loss, as `forward.losses` gives it."""
     logits = last_logits(operators, tokens.mT.contiguous(), settings)
     return cross_entropy(logits, answers[..., 0], reduction="none").mean(1)
 
 
 def last_logits(operators: Weights, tokens: Tensor, settings: Settings) -> Tensor:
-    """From tokens [seed, position, example] to logits [seed, vocabulary, example]."""
+    """The logits [seed, vocabulary, example] for tokens [seed, position, example]."""
     W_E, W_pos = operators["embed.W_E"], operators["pos_embed.W_pos"]
     if settings.n_ctx:
         W_pos = W_pos[..., : tokens.shape[1]]
@@ -91,7 +91,7 @@ def _is_tabled(settings: Settings, d_vocab: int) -> bool:
 
 
 def _embed(table: Tensor, tokens: Tensor) -> Tensor:
-    """From [seed, n] to [seed, d_model, n]."""
+    """The embeddings [seed, d_model, n] of tokens [seed, n]."""
     return table.gather(2, tokens[:, None].expand(-1, table.shape[1], -1))
 
 
@@ -159,7 +159,7 @@ def _one_layer_by_tables(
 def _one_normalised_layer(
     operators: Weights, layer: Layer, W_pos: Tensor, tokens: Tensor, settings: Settings
 ) -> Tensor:
-    """The same with normalisation, up to the final gain and bias.
+    """The final residual stream of a one-layer model with norms, before the last gain and bias.
 
     Centring is linear and each reader of the residual stream does it, so it can be done to the
     embeddings. The gain and bias go into the matrices that follow. Only the division is left.

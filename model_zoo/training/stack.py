@@ -20,7 +20,9 @@ Step = Callable[[Tensor, Tensor], Tensor]
 
 
 class Stack:
-    """The optimiser sees `parameter`, and the forward pass sees `operators`, which are views of it.
+    """Many seeds' weights, laid out for both the optimiser and the forward pass.
+
+    The optimiser sees `parameter`, and the forward pass sees `operators`, which are views of it.
 
     An operator is a matrix [seed, output, input] or a vector [seed, output, 1], with the heads side
     by side. Making these views once, and not at every step, halves the size of the graph.
@@ -69,7 +71,10 @@ class Stack:
 
 
 def in_whole_vectors(elementwise: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """The same function, for one whose kernel also rounds the end of a tensor differently."""
+    """The function, applied to a tensor that is padded to whole vectors.
+
+    The same function, for one whose kernel also rounds the end of a tensor differently.
+    """
 
     def padded(x: Tensor) -> Tensor:
         if spare := -x.numel() % ROW_MULTIPLE:
@@ -80,7 +85,7 @@ def in_whole_vectors(elementwise: Callable[[Tensor], Tensor]) -> Callable[[Tenso
 
 
 def _reorder(name: str, weight: Tensor) -> Tensor:
-    """Between `HookedTransformer`'s order of axes and the stored one, in either direction."""
+    """A weight with its axes moved between `HookedTransformer`'s order and the stored one."""
     return weight.mT if is_matrix(name) and not name.endswith("W_O") else weight
 
 

@@ -16,7 +16,7 @@ LEAST_GAIN = 0.03
 
 
 def examples_of(task: Task | None, seed: int) -> tuple[Tensor, Tensor] | None:
-    """A study that makes its own examples may have no task, or leave `held_out` empty."""
+    """A task's held-out examples. None for a study that has no task, or makes its own examples."""
     with suppress(NotImplementedError), seeded(0):
         if task is not None and (examples := task.held_out(seed)) is not None:
             return checked(task, examples)

@@ -18,7 +18,7 @@ from circuitclaims.model_zoo.weight_files.loader import OTHER_LAYOUT, Loader, Re
 from circuitclaims.model_zoo.weight_files.separate_runs import require_separate_runs, sample_of
 
 FILES_TRIED = 3
-"""Under other settings. One alone might be a run that failed."""
+"""How many files are tried under other settings. One alone might be a run that failed."""
 
 
 class File(NamedTuple):
@@ -26,13 +26,13 @@ class File(NamedTuple):
     path: Path
     sha256: str
     seed: int | None
-    """Of its training, where that is known."""
+    """The seed of its training, where that is known."""
     draw: int
     """The seed, or else a number from the weights, which no name or neighbour can change."""
 
 
 class FileSet:
-    """Each file is read at once, so that a faulty one stops a run before it starts."""
+    """A source's files. Each is read at once, so that a faulty one stops a run before it starts."""
 
     def __init__(
         self, found: Mapping[str, Found], loader: Loader, seeds: Sequence[int] = ()
@@ -59,7 +59,10 @@ class FileSet:
         require_separate_runs(self._samples)
 
     def load(self, file: File) -> Any:
-        """From the file each time, so that memory holds one model however many there are."""
+        """A file's model.
+
+        It is read anew each time, so that memory holds one however many there are.
+        """
         with _about(file.label):
             sha256, _, reading = self._read(file.path, file.seed)
             if sha256 != file.sha256:
@@ -104,7 +107,7 @@ class FileSet:
         return None
 
     def _require_new(self, label: str, weights: Weights) -> str:
-        """Their checksum. A copy in half precision is the same model too."""
+        """The weights' checksum, unless an earlier file holds them too, even in half precision."""
         exact = checksum(weights, {})
         floats = {name: weight for name, weight in weights.items() if weight.is_floating_point()}
         rounded = {

@@ -22,11 +22,11 @@ Download = Callable[[Address], Path]
 class Found(NamedTuple):
     path: Path
     parts: tuple[str, ...]
-    """Of its path or address."""
+    """The parts of its path or address."""
     depth: int
     """How many of the last parts name it."""
     is_named: bool = False
-    """By the user, and so it must be a model."""
+    """Whether the user named it outright, and so it must be a model."""
     left_out: str | None = None
 
 
@@ -42,7 +42,7 @@ def places(files: Files) -> list[Place]:
 
 
 def find(wanted: Sequence[Place], download: Download) -> dict[str, Found]:
-    """By label: the shortest end of its path that tells a file from the others."""
+    """The files by label, which is the shortest end of a path that tells it from the others."""
     try:
         found = [file for place in wanted for file in _files_at(place, download)]
     except OSError as error:

@@ -62,18 +62,18 @@ BRIDGE_NAMES = {
 CENTRED = 0.02
 
 Saved = dict[str, tuple[str, Tensor]]
-"""By `HookedTransformer`'s name: the name in the file, and the tensor."""
+"""Each tensor with its name in the file, by `HookedTransformer`'s name."""
 
 
 @dataclasses.dataclass(frozen=True)
 class LensLoader(Loader):
-    """The tensors decide each size that neither `given` nor `recipe` fixes."""
+    """Reads TransformerLens-style files. The tensors decide each size that the user left open."""
 
     given: Mapping[str, Any]
     """The settings that the user chose for these files."""
     task: Task | None = None
     recipe: tuple[str, Settings] | None = None
-    """The one for which the files stand in, with its name."""
+    """The recipe for which the files stand in, as its name and its settings."""
 
     note = (
         "Scores are taken to be scaled by 1/√d_head, and a norm's ε to be 1e-5. A bias that a "
@@ -293,7 +293,7 @@ class LensLoader(Loader):
 
 
 def _by_hooked_name(entries: Mapping[str, Any]) -> tuple[Saved, dict[str, str]]:
-    """Also the second names that were skipped."""
+    """The tensors by `HookedTransformer`'s names, and the second names that were skipped."""
     saved: Saved = {}
     second_names = {}
     for saved_name, value in entries.items():

@@ -15,19 +15,22 @@ class Reading(NamedTuple):
     """How one file was understood."""
 
     weights: Weights
-    """The same however the file was saved."""
+    """The model's weights, which are the same however the file was saved."""
     settings: dict[str, Any]
     shown: frozenset[str]
     """The settings that the file itself shows."""
     trained: Callable[[int], Any]
     untrained: Callable[[int], Any]
-    """Both take a seed. The second holds none of the file's tensors."""
+    """Makes the control from a seed, with none of the file's tensors.
+
+    `trained` takes a seed too.
+    """
     second_names: Mapping[str, str] = MappingProxyType({})
 
 
 class Loader(ABC):
     note = ""
-    """For the report: what it takes for granted."""
+    """What the loader takes for granted, for the report."""
     as_given: Mapping[str, Any] = MappingProxyType({})
     """The user's own objects among the settings."""
 
@@ -37,7 +40,7 @@ class Loader(ABC):
 
     @abstractmethod
     def read(self, state: StateDict) -> Reading:
-        """Raises unless the whole state dict fits."""
+        """Understand a file's state dict, or raise unless the whole of it fits."""
 
     @property
     @abstractmethod
@@ -46,7 +49,7 @@ class Loader(ABC):
 
     @abstractmethod
     def setting_values(self) -> dict[str, Any]:
-        """Before any file is read. What the files will decide is None."""
+        """The settings before any file is read. One that the files will decide is None."""
 
     @abstractmethod
     def with_settings(self, values: Mapping[str, Any]) -> Self: ...

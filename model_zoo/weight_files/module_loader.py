@@ -90,7 +90,10 @@ class ModuleLoader(Loader):
 
     @cached_property
     def _is_shared(self) -> bool:
-        """As with `lambda: net`. Loading a file would then change the control too."""
+        """Whether builds share weights, as with `lambda: net`.
+
+        A file would then change the control.
+        """
         first, second = (self._builder.fresh(0).state_dict(keep_vars=True) for _ in range(2))
         return any(torch.is_tensor(value) and value is second[n] for n, value in first.items())
 

@@ -23,7 +23,7 @@ FEWEST_IN_A_PATH = 4
 
 
 def sample_of(weights: Weights) -> Tensor:
-    """The same places in every file of one architecture."""
+    """Some of the weights, from the same places in every file of one architecture."""
     floats = [weight for _, weight in sorted(weights.items()) if weight.is_floating_point()]
     # Biases and norms start alike in every seed.
     matrices = [weight for weight in floats if weight.ndim > 1] or floats
@@ -32,7 +32,7 @@ def sample_of(weights: Weights) -> Tensor:
 
 
 def require_separate_runs(samples: Mapping[str, Tensor]) -> None:
-    """`samples` is by label, with numbers in their order."""
+    """Raise if files look like snapshots of one run. `samples` is by label, in natural order."""
     by_stage, by_number = defaultdict(list), defaultdict(list)
     for label in samples:
         by_stage[STAGE.sub("", label)].append(label)
@@ -48,7 +48,7 @@ def require_separate_runs(samples: Mapping[str, Tensor]) -> None:
 
 
 def _correlation(first: Tensor, second: Tensor) -> float:
-    """Without a frozen part, which every run would share."""
+    """The correlation of two samples, without any frozen part, which every run would share."""
     moved = first != second if first.shape == second.shape else torch.zeros(0, dtype=torch.bool)
     if moved.sum() < 3:
         return 0.0
@@ -56,7 +56,10 @@ def _correlation(first: Tensor, second: Tensor) -> float:
 
 
 def _lie_along_a_path(samples: list[Tensor]) -> bool:
-    """Runs that start from one model end about equally far apart. Snapshots move ever further."""
+    """Whether the samples look like steps along one training.
+
+    Runs that start from one model end about equally far apart. Snapshots move ever further.
+    """
     if len(samples) < FEWEST_IN_A_PATH or len({sample.shape for sample in samples}) > 1:
         return False
     from_start = [float(samples[0].dist(sample)) for sample in samples[1:]]

@@ -73,14 +73,14 @@ class NoWeights(InputError):
 class StateDict(NamedTuple):
     entries: dict[str, Any]
     metadata: Mapping[str, Any]
-    """Only the zoo's own checkpoints have any."""
+    """The file's metadata, which only the zoo's own checkpoints have."""
     place: str = ""
     others: Sequence[str] = ()
     """The file's entries that hold further models."""
     second_names: Mapping[str, str] = MappingProxyType({})
-    """Those that were skipped, each with the tensor that it repeats."""
+    """The names that were skipped, each with the tensor that it repeats."""
     seed: int | None = None
-    """Of its training, where that is known."""
+    """The seed of its training, where that is known."""
 
 
 class Skipped:
@@ -106,7 +106,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def state_dict_in(contents: bytes, knows: Knows) -> StateDict:
-    """Without wrappers, prefixes and notes. The format goes by the bytes, since names mislead."""
+    """The state dict in a file, without wrappers, prefixes and notes.
+
+    Without wrappers, prefixes and notes. The format goes by the bytes, since names mislead.
+    """
     metadata: Mapping[str, Any] = {}
     if contents[8:9] == b"{":
         saved: Any = _read_safetensors(contents)
@@ -170,7 +173,10 @@ def _uncompiled(name: object, knows: Knows) -> str:
 
 
 def _plain_names(entries: Mapping[Any, Any], knows: Knows) -> dict[str, Any]:
-    """A tensor that the model lacks stays, so that loading refuses it."""
+    """The entries without prefixes.
+
+    A tensor that the model lacks stays, so that loading refuses it.
+    """
     (prefix, count), *others = _prefixes(entries, knows).most_common(2)
     if others and others[0][1] == count:
         raise InputError(f"it holds the model twice, under {prefix!r} and {others[0][0]!r}")
@@ -207,14 +213,14 @@ def is_dense(value: object) -> bool:
 
 
 def _is_same(tensor: torch.Tensor, other: torch.Tensor) -> bool:
-    """Two different weights can both be all zeros or ones, so those must share their memory."""
+    """Whether two entries are one weight. Tensors of all zeros or ones must share their memory."""
     if tensor.dtype != other.dtype or not torch.equal(tensor, other):
         return False
     return tensor.data_ptr() == other.data_ptr() or bool((tensor != tensor.flatten()[:1]).any())
 
 
 def _is_note(name: str, value: object) -> bool:
-    """Such as the epoch. A lone float tensor could be a weight, and so is none."""
+    """Whether an entry is a note, such as the epoch. A lone float tensor could be a weight."""
     if not isinstance(value, torch.Tensor):
         return True
     return "." not in name and not value.ndim and not value.is_floating_point()
@@ -233,7 +239,7 @@ def _read_safetensors(contents: bytes) -> dict[str, torch.Tensor]:
 
 
 def _read_archive(contents: bytes, knows: Knows) -> Any:
-    """PyTorch's or NumPy's."""
+    """What a PyTorch or NumPy archive holds."""
     has_tensors = True
     try:
         if contents.startswith(b"PK"):
@@ -293,7 +299,7 @@ def _why_unreadable(error: Exception, contents: bytes) -> str:
 
 
 def _reads_the_old_format() -> bool:
-    """Newer releases of torch do not, and what they raise then varies."""
+    """Whether torch can read files from before 1.6. Newer ones cannot, and fail in many ways."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         torch.save(torch.zeros(1), buffer := io.BytesIO(), _use_new_zipfile_serialization=False)
         torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)

@@ -37,7 +37,7 @@ class Afterwards(Record):
 
     label: Written[str]
     stated: Name[list[str]]
-    """The models, as stated, that it stands beside."""
+    """The names of the original models, beside which the result is shown."""
 
 
 class Declaration(Record):
@@ -107,7 +107,7 @@ def asks_otherwise(then: Posed, now: Posed) -> bool:
 
 
 def code_differs(then: str | None, now: str | None) -> bool | None:
-    """Between two digests. None when they were made in different ways, or one is lacking."""
+    """Whether two digests differ. None if they were made in different ways, or one is lacking."""
     if then is None or now is None or then.rpartition("-")[0] != now.rpartition("-")[0]:
         return None
     return then != now

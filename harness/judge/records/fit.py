@@ -10,11 +10,11 @@ from circuitclaims.judge.records.record import Record
 
 class PublishedValue(NamedTuple):
     statements: list[tuple[ClaimResult, str]]
-    """Each claim that states it, with the name that it has there."""
+    """Each claim that states the value, with the name that the value has there."""
 
     @property
     def matches(self) -> bool:
-        """It must do so in every claim, since one of them may ask that it be met with others."""
+        """Whether it matches in every claim. One of them may ask that it be met with others."""
         return all(name in claim.matching for claim, name in self.statements)
 
     @property
@@ -23,7 +23,9 @@ class PublishedValue(NamedTuple):
 
 
 def published_values(claims: Iterable[ClaimResult]) -> list[PublishedValue]:
-    """Two claims state the same one when they compare the same measurements with the same band.
+    """The published values of these claims, each once.
+
+    Two claims state the same one when they compare the same measurements with the same band.
 
     Measurements that never vary must also share their name, or their place in the write-up.
     """
@@ -48,6 +50,9 @@ class Fit(Record):
 
     @classmethod
     def of(cls, claims: Iterable[ClaimResult]) -> Self:
-        """Without settings that were found afterwards, which would count each value again."""
+        """The fit of these claims.
+
+        Post hoc results are left out, or each value would count twice.
+        """
         values = published_values(claim for claim in claims if not claim.afterwards)
         return cls(matched=sum(value.matches for value in values), published=len(values))

@@ -20,7 +20,7 @@ class RunResult(Record):
     values: dict[str, float | None] = {}
     labels: Name[dict[str, str]] = {}
     members: Name[dict[str, list[str]]] = {}
-    """Of the labels that are sets."""
+    """The members of each label that is a set."""
 
     def narrowed(self, names: Sequence[str]) -> Self:
         tables = {kind: getattr(self, kind) for kind in ("values", "labels", "members")}
@@ -55,9 +55,9 @@ class FigureResult(Record):
     caption: Written[str]
     alt: Written[str]
     inches: float = 4.6
-    """The width."""
+    """The figure's width."""
     png: Annotated[Written[str], Field(pattern=r"^[A-Za-z0-9+/]*={0,2}$", repr=False)] = ""
-    """Base64. Empty when the drawing failed."""
+    """The picture in base64. It is empty if the drawing failed."""
     error: str | None = None
 
 

@@ -17,12 +17,12 @@ Verdict = Literal[
 
 
 class Summary(Record):
-    """Of one number's finite values."""
+    """The mean and spread of one number's finite values."""
 
     mean: float | None
     sd: float | None
     interval: tuple[float, float] | None
-    """The mean's, at 95%."""
+    """The 95% interval of the mean."""
 
 
 class Sample(Record):
@@ -35,7 +35,7 @@ class Sample(Record):
     values: dict[str, list[float | None]]
     """For each named number, its value in each usable seed."""
     labels: Name[dict[str, list[str | None]]] = Field(default={}, exclude_if=not_)
-    """The same for what is counted: labels, and the numbers that `one_of` judges."""
+    """Each label in each usable seed. Numbers that `one_of` judges count as labels."""
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
@@ -64,7 +64,7 @@ class Sample(Record):
         return commonest_first(label for label in self.labels.get(name, []) if label is not None)
 
     def mean(self, name: str) -> float | None:
-        """Of the finite values."""
+        """The mean of a number's finite values."""
         return stats.mean(numbers) if (numbers := self.numbers(name)) else None
 
     def summary(self, name: str, looks: int = 1) -> Summary:
@@ -73,7 +73,7 @@ class Sample(Record):
         return Summary(mean=self.mean(name), sd=stats.deviation(numbers), interval=interval)
 
     def without_repeats(self) -> Self:
-        """One seed alone, if they all gave the same values."""
+        """The sample with one seed alone, if all its seeds gave the same values."""
         if self.usable < 2 or any(len(set(column)) > 1 for column in self._columns):
             return self
         return self._with(lambda column: column[:1], held=min(self.held, 1), usable=1, seeds=1)

@@ -18,7 +18,7 @@ class ModelFile(Record):
     origin: Name[str | None] = None
     backend: Name[str | None] = None
     versions: Name[dict[str, str]] = Field(default={}, exclude_if=not_)
-    """Of the libraries that trained it, where they differ from this run's."""
+    """The versions of the libraries that trained it, where they differ from today's."""
     reads: Written[str | None] = Field(default=None, exclude_if=lambda reads: reads is None)
     """One digest of the files and variables that its training read, and empty if it read none."""
 

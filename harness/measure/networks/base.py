@@ -20,7 +20,7 @@ class Network(ABC):
     pad_is_also_text = False
     """Whether the padding token also begins or ends a text, as GPT-2's does."""
     batch_size: int | None = None
-    """The user's choice."""
+    """How many examples a pass takes, if the user has chosen that."""
 
     @abstractmethod
     def logits(
@@ -47,7 +47,10 @@ class Network(ABC):
             raise InputError("there are no examples; they lie along the first axis")
 
     def padding(self, inputs: Tensor) -> Tensor | None:
-        """[example, position]: where prompts have ended, if any has. Only a tokenizer pads."""
+        """Where prompts have ended, as [example, position].
+
+        None if none has, or without a tokenizer.
+        """
         return None
 
     def require_no_padding_at(self, inputs: Tensor, positions: Any, what: str) -> None:
@@ -55,7 +58,7 @@ class Network(ABC):
             raise padding_error(what)
 
     def require_effect(self, name: str, inputs: Tensor) -> None:
-        """An edit that the model ignores would look like one that does not matter."""
+        """Raise if the model ignores edits to this hook, which would look like having no effect."""
 
         def run(hooks: Hooks) -> Tensor:
             # Dropout that stays on must not pass for an effect.
@@ -92,20 +95,20 @@ class Transformer(Network):
 
     @abstractmethod
     def with_embedding(self, W_E: Tensor) -> Any:
-        """A copy of the model, of its own kind."""
+        """A copy of the model, of its own kind, with another embedding."""
 
     @abstractmethod
     def require_plain_stream(self) -> None:
-        """That heads add z W_O to the residual stream, and that known norms and W_U read it."""
+        """Raise unless heads add z W_O to the residual stream, which known norms and W_U read."""
 
     @contextmanager
     def noting_layers(self) -> Iterator[dict[int, object]]:
-        """Meanwhile, a pass leaves what each layer returned, where skipping layers would pay."""
+        """A context in which a pass notes what each layer returned, if skipping them would pay."""
         yield {}
 
     @contextmanager
     def skipping(self, returned: Mapping[int, object]) -> Iterator[None]:
-        """Meanwhile, these layers do no work, and return what they did before."""
+        """A context in which these layers do no work, and return what they did before."""
         yield
 
     @property
@@ -120,10 +123,13 @@ class Transformer(Network):
             raise InputError(f"the model has n_layers={self.n_layers}, so no layer {layer}")
 
     def require_one_width(self) -> None:
-        """That the embedding is as wide as the residual stream, as every `Model`'s is."""
+        """Raise unless the embedding is as wide as the residual stream, as every `Model`'s is."""
 
     def mlp_reads_heads(self, layer: int, inputs: Tensor) -> bool:
-        """Not in a parallel block, as Pythia and GPT-J have."""
+        """Whether a layer's MLP reads its heads.
+
+        In a parallel block, as Pythia has, it does not.
+        """
         block, seen = f"blocks.{layer}", list[Tensor]()
         spoil = {f"{block}.attn.hook_z": lambda z: torch.full_like(z, torch.nan)}
         self.logits(inputs, {**spoil, f"{block}.hook_mlp_out": seen.append})
@@ -160,7 +166,7 @@ def in_training(*roots: nn.Module) -> list[nn.Module]:
 
 @contextmanager
 def evaluating(modules: list[nn.Module]) -> Iterator[None]:
-    """Dropout would add noise to a measurement, and batch norm would learn from it."""
+    """Put modules in eval mode for a while, so that dropout and batch norm stay still."""
     # Through `vars`, since a module's own `__setattr__` would cost as much as a small pass.
     try:
         for module in modules:

@@ -136,7 +136,7 @@ class BridgeNetwork(Transformer):
             )
 
     def require_plain_stream(self) -> None:
-        """Architectures vary too much to tell by name, so the sums are tried on a few tokens."""
+        """Try the sums on a few tokens, since architectures vary too much to tell by name."""
         self.require_one_width()
         tokens = torch.arange(min(4, self._bridge.cfg.n_ctx))[None] % self.d_vocab
         hooks = ["hook_resid_pre", "attn.q.hook_in", "attn.hook_z", "hook_resid_post"]
@@ -155,7 +155,7 @@ class BridgeNetwork(Transformer):
 
 
 def _require_alike(real: Tensor, worked_out: Tensor, what: str) -> None:
-    """Up to a bias, which is the same at every position."""
+    """Raise unless the two are equal, up to a bias that is the same at every position."""
     error = real - worked_out
     tolerance = max(1e-3, 10 * torch.finfo(real.dtype).eps) * real.abs().max()
     if (error - error.mean(1, keepdim=True)).abs().max() > tolerance:

@@ -23,7 +23,7 @@ PROBED_EXAMPLES = 7
 
 
 class ModuleNetwork(Network):
-    """Its hooks are its submodules' outputs, by their names."""
+    """A user's own module. Its hooks are its submodules' outputs, by their names."""
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
@@ -124,7 +124,7 @@ def _edit_output(
 
 
 def _main_output(name: str, output: object) -> Tensor:
-    """Attention and recurrent layers return a tuple that starts with it."""
+    """A submodule's output. Attention and recurrent layers return a tuple that starts with it."""
     first = output[0] if type(output) in (tuple, list) and output else output  # type: ignore[index]
     if not isinstance(first, Tensor):
         raise InputError(f"{name} must return a tensor, or a tuple that starts with one")

@@ -40,7 +40,7 @@ class RecipeNetwork(Transformer):
         return self._model.edited({"embed.W_E": W_E})
 
     def require_effect(self, name: str, inputs: Tensor) -> None:
-        """In a `Model`, every hook that fires takes effect."""
+        """Do nothing, since in a `Model` every hook that fires takes effect."""
 
     def require_plain_stream(self) -> None:
-        """Every `Model` has one."""
+        """Do nothing, since every `Model` has a plain stream."""

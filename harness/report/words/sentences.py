@@ -84,7 +84,7 @@ def _faults(claim: ClaimResult) -> str:
 
 
 def why_it_failed(claim: ClaimResult) -> str | None:
-    """Words that follow the id of a claim whose test failed."""
+    """Why a claim's test failed, in words that follow its id."""
     if claim.fails_for == "files":
         return "does worse in these files than in the recorded run"
     return claim.failure
