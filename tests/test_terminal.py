@@ -70,8 +70,8 @@ def test_one_runs_value_is_placed_among_the_seeds(bundled):
 
 
 def test_text_stays_text_in_the_table(bundled):
-    claim = bundled.claims[0].model_copy()
-    claim.id = claim.statement = "a[bold]b[/]:smile:\x1b[2J" + "x" * 120
+    hostile = "a[bold]b[/]:smile:\x1b[2J" + "x" * 120
+    claim = bundled.claims[0].replaced(id=hostile, statement=hostile)
     lines = summary_lines(Results(complete=True, claims=[claim]))
     assert sum(line.lstrip().startswith("a[bold]b[/]:smile:") for line in lines) == 2
     assert "\x1b" not in "".join(lines)
@@ -101,9 +101,9 @@ def test_a_small_study_gets_a_few_lines_and_no_legend(project):
     [(0, "No check was tested for a regression."), (1, "No regression found. Not tested for one")],
 )
 def test_no_regression_is_said_only_of_what_was_compared(bundled, compared, answer):
-    claims = [claim.model_copy() for claim in bundled.claims[:2]]
-    for claim in claims[compared:]:
-        claim.change = None
+    claims = bundled.claims[:compared] + [
+        c.replaced(change=None) for c in bundled.claims[compared:2]
+    ]
     assert answer in " ".join(summary_lines(Results(complete=True, claims=claims)))
 
 

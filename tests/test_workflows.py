@@ -34,7 +34,7 @@ def test_a_run_trains_once_judges_and_reports(project, workers, monkeypatch):
     assert "has no baseline entry" in run.stdout.str()
     assert "10 models ready" in run.stdout.str()
     assert len(project.checkpoints) == 10
-    assert (project.results["format"], project.results["complete"]) == (1, True)
+    assert (project.results["format"], project.results["complete"]) == (2, True)
     sometimes = project.claims["t.sometimes[tiny]"]
     assert sometimes["seeds"][0] == {
         "label": "123", "usable": True, "held": True, "values": {"odd": 1, "nothing": None},
