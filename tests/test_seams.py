@@ -12,6 +12,7 @@ import circuitclaims.measure
 from conftest import REPOSITORY
 
 NEW_SOURCE = """
+from circuitclaims.model_zoo.keys.digests import code_digest
 from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
 from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
@@ -19,41 +20,45 @@ from circuitclaims.model_zoo.sources.source import SourceOfRuns
 class Wired(SourceOfRuns):
     kind = "wired"
 
-    def __init__(self, name, gain):
-        self._settings = {"gain": gain}
+    def __init__(self, name, wire, gain):
+        self.wire, self.settings = wire, {"gain": gain}
         super().__init__(name)
 
     def setting_values(self):
-        return self._settings
+        return self.settings
 
     def _read_setting(self, name, text):
         return float(text)
 
     def _set(self, values):
-        self._settings = {**self._settings, **values}
+        self.settings = {**self.settings, **values}
+
+    def ingredients(self):
+        return self.wire, self.settings
 
     def open(self, download):
-        return OpenedWired(Facts(self.digest(), {}, self._settings, {"gain": "How loud it is."}))
+        return OpenedWired(self)
 
 class OpenedWired(OpenedSource):
-    def __init__(self, facts):
-        self.facts = facts
+    def __init__(self, source):
+        self.source = source
+        code, meanings = {"wiring": code_digest(source.wire)}, {"gain": "How loud it is."}
+        self.facts = Facts(source.digest(), code, source.settings, meanings)
 
     def runs(self, seeds, zoo):
-        return [WiredRun(seed, self.facts.settings["gain"]) for seed in seeds]
+        return [WiredRun(self.source, seed) for seed in seeds]
 
 class WiredRun(Run):
-    def __init__(self, seed, gain):
-        super().__init__("wired", seed)
-        self._gain = gain
-
     def model(self, step=None):
-        return torch.tensor(self._gain + self.seed / 1000)
+        return self.source.wire(self.seed, self.source.settings["gain"])
 
     def untrained(self):
-        return torch.tensor(0)
+        return self.source.wire(self.seed, 0)
 
-@claim("t.loud", on=Wired("wired", gain=2.0), expect=above(1))
+def wire(seed, gain):
+    return torch.tensor(gain + seed / 1000)
+
+@claim("t.loud", on=Wired("mine", wire, gain=2.0), expect=above(1))
 def test_loud(model):
     return model
 """
@@ -64,9 +69,12 @@ def test_a_new_kind_of_source_takes_one_file(project, command):
     project.run("--claims-record", "--claims-history").assert_outcomes(passed=1)
     assert "How loud it is." in project.report.read_text(encoding="utf-8")
     project.run("--zoo-set=gain=0").assert_outcomes(failed=1)
-    assert project.claims["t.loud[wired]"]["differences"] == ["wired.gain: 2.0 → 0.0"]
+    assert project.claims["t.loud[mine]"]["differences"] == ["mine.gain: 2.0 → 0.0"]
+    project.write(NEW_SOURCE.replace("gain + seed", "gain - seed"))
+    project.run()
+    assert project.claims["t.loud[mine]"]["differences"] == ["mine: the wiring changed"]
     assert command("sweep", "--claims=.", "--vary=gain=0,2")[0] == 0
-    assert ",t.loud[wired],not-replicated," in project.report.with_name("sweep.csv").read_text()
+    assert ",t.loud[mine],not-replicated," in project.report.with_name("sweep.csv").read_text()
 
 
 @pytest.mark.parametrize("file", sorted((REPOSITORY / "claims").glob("*.py")), ids=lambda f: f.name)

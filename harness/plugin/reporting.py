@@ -33,6 +33,8 @@ from circuitclaims.run.progress import Bars, Display, terminal_console
 
 
 class Reporting:
+    """Shows a pytest session's progress, and at its end writes the files and the summary."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._terminal = config.pluginmanager.get_plugin("terminalreporter")

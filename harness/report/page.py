@@ -74,7 +74,7 @@ def _notebook_rows(claim: ClaimResult) -> Iterator[list[str]]:
 
 
 def sweep_page(sweep: Sweep) -> str:
-    run = sweep_view.run_of(sweep)
+    run = sweep_view.invocation_of(sweep)
     return _render(
         "sweep.html.jinja",
         title=f"{run.title}: what it depends on" if run.title else "What the results depend on",

@@ -222,7 +222,7 @@ def not_survived(claims: Sequence[ClaimResult], by_id: Mapping[str, Survival]) -
     return " ".join(f"{how} {_listed([*t.values()])}." for how, t in clauses.items() if t)
 
 
-def run_of(sweep: Sweep) -> Invocation:
+def invocation_of(sweep: Sweep) -> Invocation:
     """How the sweep was run, with the warnings and omissions that only its cells record."""
     first = next((cell.results.run for cell in sweep.cells if cell.results), Invocation())
     whole = {"partial": first.partial, "warnings": sweep.warnings, "command": sweep.command}

@@ -66,7 +66,7 @@ class Baselines:
         counts = [len(plan.seeds(case)) for case in plan.cases if plan.varies(case)]
         if plan.options.recording and counts and min(counts) < FEWEST_SEEDS_TO_RECORD:
             return [reasons.small_baseline(min(counts))]
-        largest = (len(plan.looks(case)[-1]) for case in self._gated if plan.varies(case))
+        largest = (len(plan.seeds_by_look(case)[-1]) for case in self._gated if plan.varies(case))
         return [reasons.SMALL_RUN] if any(n < FEWEST_SEEDS_TO_GATE for n in largest) else []
 
     def _file_of(self, claim_id: str) -> Baseline:

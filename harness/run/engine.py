@@ -40,10 +40,11 @@ class Coverage(NamedTuple):
     """How the selected claims stand to their whole study."""
 
     partial: str | None
+    """What the selection leaves out of the study, in words. None if it is whole."""
     expected: Collection[str] = ()
     """The recorded claims that the run should have. The selected ones need not be listed."""
     selectable: Sequence[str] = ()
-    """The ids among which a code on the command line would choose."""
+    """All the ids that `--claims-only` could name. plugin/selections.py encodes subsets."""
 
 
 class Outcome(NamedTuple):
@@ -72,6 +73,7 @@ class Engine:
         self.loads_models: set[Case] = set()
         """The claims that have called `load_model`, and so depend on more than their sources."""
         self._as_trained: dict[str, str] = {}
+        """A digest of each source's code and values, as they were when its first seeds trained."""
         self._usable: dict[tuple[object, ...], bool] = {}
         self._files: dict[tuple[str, str], ModelFile] = {}
 
@@ -100,7 +102,7 @@ class Engine:
 
     def verdict(self, case: Case, measure: Measure) -> Outcome:
         """Measure a claim on its runs and judge it, adding seeds while more are needed."""
-        plan, looks = self.plan, self.plan.looks(case)
+        plan, looks = self.plan, self.plan.seeds_by_look(case)
         declared, unmeasured = plan.declaration(case), plan.no_observations(case)
         # Without a digest, a baseline settles nothing and a sweep cannot join a report.
         with suppress(Unkeyable):
@@ -164,7 +166,10 @@ class Engine:
             self._provided = True
 
     def follow_changes(self, planned: Mapping[str, str]) -> None:
-        """Open anew what has changed since `plan.loaded_digests` gave `planned`."""
+        """Open anew each source that a fixture or an earlier test has changed since planning.
+
+        `planned` is what `plan.loaded_digests` gave then.
+        """
         self._scheduler.look_again()
         self._as_trained = self.plan.loaded_digests(planned)
         for name, loaded in self._as_trained.items():
@@ -188,19 +193,19 @@ class Engine:
 
     def _follow_units(self, run: Run) -> None:
         """Correct the unit of a source whose checkpoints show less than it promised."""
-        models = self.plan.models
         for member in run.members:
-            if member.unit is not models[member.source].unit:
-                models[member.source] = models[member.source].replaced(unit=member.unit)
-                self._emit(Rekeyed(models={member.source: models[member.source]}))
+            name, models = member.source.name, self.plan.models
+            if member.unit is not models[name].unit:
+                models[name] = models[name].replaced(unit=member.unit)
+                self._emit(Rekeyed(models={name: models[name]}))
 
     def _files_of(self, runs: Sequence[Run]) -> dict[str, list[ModelFile]]:
         """The files behind these runs, by source."""
         files: dict[str, list[ModelFile]] = {}
         for member in (member for run in runs for member in run.members):
-            if (key := (member.source, member.label)) not in self._files:
+            if (key := (member.source.name, member.label)) not in self._files:
                 self._files[key] = ModelFile(label=member.label, **member.provenance())
-            files.setdefault(member.source, []).append(self._files[key])
+            files.setdefault(member.source.name, []).append(self._files[key])
         return files
 
     def _fingerprints(self, runs: Sequence[Run]) -> dict[str, Fingerprint]:

@@ -30,7 +30,7 @@ class Planned(BaseModel):
     recorded: list[str] = []
     """The baselines' claims, but for those that the user left out."""
     selectable: list[str] = []
-    """The ids among which a code on the command line would choose."""
+    """All the ids that `--claims-only` could name. plugin/selections.py encodes subsets."""
 
 
 class Retiring(BaseModel):

@@ -33,6 +33,8 @@ ALL_SKIPPED = "Every claim was skipped, so nothing was judged."
 
 
 class Ledger:
+    """Gathers the events of every worker, and makes `Results` of them at any moment."""
+
     def __init__(self, known_origin: dict[str, Any] | None = None) -> None:
         self._origin = known_origin
         self.plan: Planned | None = None

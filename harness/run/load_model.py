@@ -1,4 +1,4 @@
-"""`load_model`: one model, for a notebook."""
+"""`load_model`: one model, for a notebook, a claim or a training that needs another."""
 
 import os
 import sys
@@ -82,7 +82,7 @@ def _snapshot(run: Run, step: int) -> Any:
     if step not in run.steps:
         stored = f"the steps {', '.join(map(str, run.steps))}" if run.steps else "none"
         raise InputError(
-            f"there is no snapshot of {run.source} {run} at step {step!r}; the zoo has "
+            f"there is no snapshot of {run.source.name} {run} at step {step!r}; the zoo has "
             f"{stored}. evaluate(history=[{step}]) or --claims-history takes more"
         )
     return run.model(step)
@@ -110,7 +110,7 @@ def _file_with_seed(runs: Sequence[Run], seed: int | str | None) -> Run:
         if seed is None or run.seed == seed:
             return run
     raise InputError(
-        f"files stand in for {run.source}, and none is known to have the seed {seed!r}"
+        f"files stand in for {run.source.name}, and none is known to have the seed {seed!r}"
     )
 
 

@@ -9,6 +9,8 @@ from circuitclaims.run.plan import Plan
 
 
 class Ongoing(NamedTuple):
+    """What `load_model` needs in order to give a claim the models of the plan under way."""
+
     plan: Plan
     run_id: str
     note_loading: Callable[[], None]

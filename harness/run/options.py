@@ -1,4 +1,4 @@
-"""What a run is asked to do, whoever asks."""
+"""What pytest, a sweep or `evaluate` asks the engine to do."""
 
 import os
 from collections.abc import Collection, Mapping, Sequence

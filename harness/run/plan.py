@@ -137,7 +137,7 @@ class Plan:
             seeds = extended(seeds, max(len(seeds), self._recorded_seeds.get(repr(case), 0)))
         return seeds if self.varies(case) else seeds[:1]
 
-    def looks(self, case: Case) -> list[list[int]]:
+    def seeds_by_look(self, case: Case) -> list[list[int]]:
         """The seeds on which the claim is judged first, and each longer list that may follow."""
         first, options = self.seeds(case), self.options
         if not self.varies(case) or options.recording or options.has_pinned_seeds:
@@ -191,7 +191,7 @@ class Plan:
         return Observations(
             unit=self._sources_of(case)[0].unit,
             varies=self.varies(case),
-            looks=len(self.looks(case)) if self.options.settle else 1,
+            looks=len(self.seeds_by_look(case)) if self.options.settle else 1,
             note="" if callable(case.note) else case.note,
         )
 

@@ -18,7 +18,11 @@ class Facts:
     key: str
     """The cache key, which two sources share when they make their models in the same way."""
     code: Mapping[str, str]
-    """A digest of each piece of code, or of the weights, that shapes the models."""
+    """A digest of each piece of code, or of the weights, that shapes the models.
+
+    A baseline sees an edit only through these and `settings`. The names `task` and `trainer` are
+    for a `Recipe` alone.
+    """
     settings: Mapping[str, Any]
     meanings: Mapping[str, str] = field(default_factory=dict)
     """What each setting means, for the report."""
@@ -36,7 +40,7 @@ class Facts:
 
 
 class OpenedSource(ABC):
-    """All that the engine knows of a source. A subclass must give `facts` and `runs`."""
+    """A source that is ready to give runs. A subclass must give `facts` and `runs`."""
 
     facts: Facts
     fixed_count: int | None = None
@@ -55,5 +59,5 @@ class OpenedSource(ABC):
         return self.facts.key
 
     def lending(self) -> AbstractContextManager[None]:
-        """A context for all that one claim does with its models, and none of its fixtures' work."""
+        """A context around one claim's measuring, for a source that lends all claims one model."""
         return nullcontext()

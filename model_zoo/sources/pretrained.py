@@ -68,7 +68,7 @@ class Pretrained(SourceOfRuns):
                 )
                 # Given a branch, transformers may have the hub convert the weights, and load that.
                 where = {} if self._is_local else {"revision": identity}
-                self._opened = OpenedPretrained(self.name, str(self._model), where, facts)
+                self._opened = OpenedPretrained(self, str(self._model), where, facts)
         return self._opened
 
     def setting_values(self) -> dict[str, Any]:
@@ -113,12 +113,8 @@ class PromptSample(Run):
     """The one model, on the prompts that a claim draws from one seed."""
 
     def __init__(self, opened: "OpenedPretrained", seed: int) -> None:
-        super().__init__(opened.name, seed)
+        super().__init__(opened.source, seed)
         self._opened = opened
-
-    @property
-    def unit(self) -> Unit:
-        return Unit.PROMPT_SAMPLE
 
     def model(self, step: int | None = None) -> Any:
         return self._opened.shared_bridge(trained=True)
@@ -136,8 +132,8 @@ class PromptSample(Run):
 class OpenedPretrained(OpenedSource):
     """One model, which is loaded once and put back as it was between measurements."""
 
-    def __init__(self, name: str, model: str, where: dict[str, Any], facts: Facts) -> None:
-        self.name, self._model, self._where, self.facts = name, model, where, facts
+    def __init__(self, source: Pretrained, model: str, where: dict[str, Any], facts: Facts) -> None:
+        self.source, self._model, self._where, self.facts = source, model, where, facts
         self._bridges: dict[bool, Restorable] = {}
 
     def runs(self, seeds: Sequence[int], zoo: Zoo) -> list[Run]:
@@ -182,8 +178,8 @@ class OpenedPretrained(OpenedSource):
         tokenizer = AutoTokenizer.from_pretrained(name, **where)
         if len(tokenizer) <= len(set(tokenizer.all_special_ids)):
             raise InputError(
-                f"{self.name} has no tokenizer files, so every text would become the same token; "
-                "save the tokenizer beside the weights"
+                f"{self.source.name} has no tokenizer files, so every text would become the "
+                "same token; save the tokenizer beside the weights"
             )
         return TransformerBridge.boot_transformers(
             name, hf_model=module.eval(), tokenizer=tokenizer, device="cpu"
@@ -208,4 +204,6 @@ class OpenedPretrained(OpenedSource):
         ):
             if names:
                 listing = ", ".join(sorted(names)[:3]) + (", …" if len(names) > 3 else "")
-                raise InputError(f"{self.name} did not load whole: its file {fault}: {listing}")
+                raise InputError(
+                    f"{self.source.name} did not load whole: its file {fault}: {listing}"
+                )

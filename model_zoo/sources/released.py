@@ -147,12 +147,8 @@ class FileRun(Run):
     """One file of weights, which is read again for each measurement."""
 
     def __init__(self, source: FileSource, files: FileSet, file: File) -> None:
-        super().__init__(source.name, file.seed, file.label)
-        self._source, self._files, self._file = source, files, file
-
-    @property
-    def unit(self) -> Unit:
-        return self._source.unit
+        super().__init__(source, file.seed, file.label)
+        self._files, self._file = files, file
 
     @property
     def draw(self) -> int:
@@ -165,7 +161,7 @@ class FileRun(Run):
         return self._files.untrained(self.draw)
 
     def provenance(self) -> dict[str, str]:
-        return {"sha256": self._file.sha256, "origin": self._source.kind}
+        return {"sha256": self._file.sha256, "origin": self.source.kind}
 
 
 class OpenedFiles(OpenedSource):

@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.common.unit import Unit
 from circuitclaims.model_zoo.spacing import Spacing
+
+if TYPE_CHECKING:
+    from circuitclaims.model_zoo.sources.source import SourceOfRuns
 
 
 class Run(ABC):
@@ -18,28 +21,34 @@ class Run(ABC):
     steps: Sequence[int] = ()
     """The steps of training at which it has a model, in order. `with_snapshots` fills them in."""
 
-    def __init__(self, source: str, seed: int | None, label: str = "") -> None:
+    def __init__(self, source: "SourceOfRuns", seed: int | None, label: str = "") -> None:
         self.source = source
-        """The name of its source."""
         self.seed = seed
         """The seed of its training or its prompts. None for a file whose seed is not known."""
         self.label = label or str(seed)
-        """What the report calls it. No other run of its source has the same label."""
+        """What the report calls it: its seed or its file's name. Its source's others differ."""
 
     def __str__(self) -> str:
         return f"{self.unit} {self.label}"
 
     @abstractmethod
     def model(self, step: int | None = None) -> Any:
-        """The model at one of `steps`, or by default at the end, free of any caller's edits."""
+        """The model at one of `steps`, or by default at the end of training.
+
+        Every call must give the same model, free of any earlier caller's edits. Nothing is seeded
+        for it.
+        """
 
     @abstractmethod
     def untrained(self) -> Any:
-        """The same architecture before training, which is a claim's usual control."""
+        """The same architecture before training, which is a claim's usual control.
+
+        If there is none, raise an `InputError` that says why.
+        """
 
     @property
     def unit(self) -> Unit:
-        return Unit.SEED
+        return self.source.unit
 
     @property
     def draw(self) -> int:
@@ -69,16 +78,19 @@ class Run(ABC):
         return None
 
     def _has_no_snapshots(self, why: str) -> InputError:
-        return InputError(f"{self.source} has no snapshots, since {why}")
+        return InputError(f"{self.source.name} has no snapshots, since {why}")
 
 
 class Group(Run):
-    """Runs that a claim measures together. They count once, and their model is a tuple."""
+    """Runs that a claim measures together. They count once, and their model is a tuple.
+
+    The group's source and seed are its first member's.
+    """
 
     def __init__(self, members: Sequence[Run]) -> None:
         self._members = members
         labels = dict.fromkeys(member.label for member in members)
-        super().__init__("+".join(m.source for m in members), members[0].seed, " + ".join(labels))
+        super().__init__(members[0].source, members[0].seed, " + ".join(labels))
         if all(member.steps for member in members):
             start = max(member.steps[0] for member in members)
             longest = max((member.steps for member in members), key=max)

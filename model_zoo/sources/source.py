@@ -35,12 +35,14 @@ Plausible = Mapping[str, Sequence[Any]]
 class SourceOfRuns(Keyed):
     """What `@claim(on=…)` takes: a `Recipe`, a `CustomRecipe`, `Released` or `Pretrained`.
 
-    Declaring one reads no file and runs no code of the user's. `open` does.
+    Declaring one reads no file and runs no code of the user's. `open` does. A subclass must
+    give `kind` and `open`. If it has settings, it also gives `setting_values` and `_set`.
     """
 
     kind: str
     """A word for its class, for the results. No code branches on it."""
     unit = Unit.SEED
+    """The kind of run that it gives."""
     afterwards: tuple[str, str] | None = None
     """The label of a post hoc variant, and the name of the source that it varies."""
     overrides: Mapping[str, str] = MappingProxyType({})
@@ -66,7 +68,7 @@ class SourceOfRuns(Keyed):
                 )
         self.name = name
         self.note = note
-        self._counts = {False: seeds, True: baseline_seeds}
+        self._seed_count, self._baseline_seed_count = seeds, baseline_seeds
         self.stated = frozenset(stated)
         # A sweep asks for these in each of its cells.
         self.setting_names = frozenset(self.setting_values())
@@ -124,8 +126,8 @@ class SourceOfRuns(Keyed):
         SourceOfRuns.__init__(
             changed,
             name,
-            self._counts[False] if seeds is None else seeds,
-            self._counts[True] if baseline_seeds is None else baseline_seeds,
+            self._seed_count if seeds is None else seeds,
+            self._baseline_seed_count if baseline_seeds is None else baseline_seeds,
             kept,
             f"As {self.name}, with {differing}." if note is None else note,
             plausible,
@@ -145,6 +147,7 @@ class SourceOfRuns(Keyed):
         return {}
 
     def ingredients(self) -> object:
+        """All that shapes its models. A source that holds functions must add them."""
         return self.kind, self.setting_values()
 
     def digest(self) -> str:
@@ -152,7 +155,7 @@ class SourceOfRuns(Keyed):
         return code_digest(self.ingredients())
 
     def default_seeds(self, *, recording: bool = False) -> list[int]:
-        return first_seeds(self._counts[recording])
+        return first_seeds(self._baseline_seed_count if recording else self._seed_count)
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
@@ -207,6 +210,8 @@ class SourceOfRuns(Keyed):
 
     def _set(self, values: Mapping[str, Any]) -> None:
         """Put settings where the source keeps them. It is a shallow copy, so change no object."""
+        if values:
+            raise NotImplementedError(f"{type(self).__name__} has settings, so it needs _set")
 
 
 def _as_typed(value: Any) -> str:

@@ -64,7 +64,7 @@ class Keying:
 
 
 class TrainableSource(SourceOfRuns):
-    """The base of `Recipe` and `CustomRecipe`. A subclass says how to train, and stores nothing."""
+    """The base of `Recipe` and `CustomRecipe`. A subclass trains, and the zoo stores the result."""
 
     has_backends = may_hold_infinity = False
     inputs: Sequence[str] = ()

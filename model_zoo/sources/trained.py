@@ -32,7 +32,7 @@ class TrainedRun(Run):
     """One seed's training: its checkpoint in the zoo, and any snapshots beside that."""
 
     def __init__(self, opened: "OpenedTrainable", seed: int, zoo: Zoo) -> None:
-        super().__init__(opened.source.name, seed)
+        super().__init__(opened.source, seed)
         self._opened, self._zoo, self._entry = opened, zoo, opened.entry(seed)
         self._snapshots: dict[int, Weights] = {}
         self._loss_curve: list[tuple[int, float]] = []
@@ -77,7 +77,7 @@ class TrainedRun(Run):
         zoo = self._zoo
         if not (by_step := read_history(zoo, self._entry, spacing)):
             raise self._has_no_snapshots("its train function never called snapshot")
-        name, steps = self.source, list(by_step)
+        name, steps = self.source.name, list(by_step)
         if identity(by_step[steps[-1]]) != identity(zoo.read(self._entry).weights):
             zoo.warn(
                 f"{name}: train changed the weights after its last snapshot, so the history does "

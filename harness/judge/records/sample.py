@@ -26,12 +26,13 @@ class Summary(Record):
 
 
 class Sample(Record):
-    """What a claim measured over some seeds: the part of a run that the gate compares."""
+    """What a claim measured over some seeds: the part of a result that the gate compares."""
 
     verdict: Verdict
     held: NonNegativeInt
     usable: NonNegativeInt
     seeds: NonNegativeInt
+    """How many runs were measured, usable or not."""
     values: dict[str, list[float | None]]
     """For each named number, its value in each usable seed."""
     labels: Name[dict[str, list[str | None]]] = Field(default={}, exclude_if=not_)

@@ -13,6 +13,8 @@ from circuitclaims.judge.records.record import Record
 
 
 class ModelFile(Record):
+    """Where one run's weights came from. A run that has no file has only its label."""
+
     label: Name[str]
     sha256: Written[str | None] = None
     origin: Name[str | None] = None
