@@ -38,7 +38,7 @@ ROUNDS = 5
 COLUMNS = ("plain loop", "JAX scan", "autograd", "compiled", "default", "full stack")
 PARTS = {
     "loss and gradient": ("fused.py", "step"),
-    "optimiser": ("optimizer.py", "wrapper"),
+    "optimiser": ("fused.py", "update"),
     "schedule": ("lr_scheduler.py", "step"),
     "batches": ("loop.py", "stacked_batches"),
     "comparing with autograd": ("routes.py", "require_agreement"),

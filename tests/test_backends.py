@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -18,7 +19,7 @@ from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint
-from circuitclaims.model_zoo.training import forward, fused, kernel
+from circuitclaims.model_zoo.training import forward, fused, kernel, loop
 from circuitclaims.model_zoo.training.init import is_frozen, weight_shapes
 from circuitclaims.model_zoo.training.routes import general_route
 from circuitclaims.model_zoo.training.stack import Stack
@@ -120,6 +121,33 @@ def test_a_run_says_when_an_edit_sent_it_back_to_autograd(project, monkeypatch):
     assert warning in run.stdout.str()
     assert warning in project.report.read_text(encoding="utf-8")
     assert recorded(project, "backend") == {"tiny": "autograd"}
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    "edited",
+    [
+        partial(torch.optim.Adam, eps=1e-3, weight_decay=0.1, betas=(0.5, 0.9)),
+        partial(torch.optim.AdamW, eps=1e-3),
+        partial(torch.optim.Adam, betas=(0.5, 0.6), amsgrad=True),
+        partial(torch.optim.Adam, maximize=True),
+        partial(torch.optim.RAdam),
+    ],
+    ids=["adam", "adamw", "amsgrad", "maximize", "radam"],
+)
+def test_an_edit_to_the_optimiser_takes_effect_on_the_fused_route(monkeypatch, tiny, edited):
+    starts = [(0, {name: weight.double() for name, weight in tiny.untrained(0).weights.items()})]
+
+    def trained(backend):
+        (member,) = loop.train_stack(tiny.task, tiny.settings, starts, backend=backend)
+        assert member.backend == backend
+        return member.weights
+
+    unedited = trained("fused")
+    monkeypatch.setattr(loop, "make_optimizer", lambda parameters, _: edited(parameters))
+    found = trained("fused")
+    torch.testing.assert_close(found, trained("autograd"), rtol=0, atol=1e-8)
+    assert (found["embed.W_E"] - unedited["embed.W_E"]).abs().max() > 1e-4
 
 
 @needs_numba

@@ -26,7 +26,7 @@ from tqdm import tqdm
 from circuitclaims import CustomRecipe, Recipe, evaluate, load_model
 from circuitclaims.common.errors import InputError
 from circuitclaims.judge.differences import differences
-from circuitclaims.model_zoo.keys import code
+from circuitclaims.model_zoo.keys import code, ownership
 from circuitclaims.model_zoo.keys.digests import trainer_digest
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.settings import DEFAULTS, Settings
@@ -51,6 +51,33 @@ def test_the_trainers_digest_follows_the_code_that_is_loaded(monkeypatch):
 def test_the_digest_of_a_syntax_tree_is_the_same_on_every_python():
     source = "class A:\n def f(self, x=None, *, y=0):\n  return f'{x:>{y}} é', [], ''\n"
     assert code.digest(code.canonical(ast.parse(source))) == "75e98d3c28ed476e"
+
+
+def build_pinned(width):
+    return torch.nn.Linear(width, 1)
+
+
+def train_pinned(model, seed):
+    torch.nn.init.constant_(model.weight, seed)
+
+
+@pytest.mark.parametrize(
+    ("source", "key", "libraries"),
+    [
+        (BUNDLED["max2"], "076d14b936819e78", {"numpy": "1.0", "torch": "1.0"}),
+        (
+            CustomRecipe("pinned", build_pinned, train_pinned, settings={"width": 2}),
+            "57f8c8c3545c53c7",
+            {"torch": "1.0"},
+        ),
+    ],
+    ids=["Recipe", "CustomRecipe"],
+)
+def test_no_users_models_are_retrained_by_accident(monkeypatch, source, key, libraries):
+    """If you mean to change one of these, say so in CHANGELOG.md and record the baselines again."""
+    monkeypatch.setattr(ownership, "version_at", lambda place: "1.0")
+    facts = source.open().facts
+    assert (facts.key, facts.libraries) == (key, libraries)
 
 
 def test_no_bundled_key_rests_on_the_bytecode_of_one_python(monkeypatch):

@@ -4,12 +4,14 @@ import functools
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FunctionType
+from itertools import count
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Adam, AdamW, Optimizer
 
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, answered_positions
@@ -54,13 +56,43 @@ def make_step(stack: Stack, settings: Settings) -> Step:
     def step(tokens: Tensor, answers: Tensor) -> Tensor:
         losses = np.empty(len(rows))
         batch = (np.ascontiguousarray(part, np.int64) for part in (tokens.numpy(), answers.numpy()))
-        d_rows.fill(0)
         compiled(rows, d_rows, losses, *batch, *layout)
         for span in frozen:
             d_rows[:, span] = 0
         return torch.from_numpy(losses)
 
     return step
+
+
+def take_over(optimizer: Optimizer) -> None:
+    """Have the kernel take the optimiser's steps, if it is a plain Adam or AdamW.
+
+    Its options are read at every step, so a schedule can change them.
+    """
+    group, *other_groups = optimizer.param_groups
+    is_adam = type(optimizer) in (Adam, AdamW)
+    if not is_adam or other_groups or group["amsgrad"] or group["maximize"]:
+        return
+    (parameter,) = group["params"]
+    weights, gradient = parameter.numpy().ravel(), parameter.grad.numpy().ravel()
+    moments = np.zeros((2, len(weights)), weights.dtype)
+    is_decoupled = isinstance(optimizer, AdamW) or group.get("decoupled_weight_decay", False)
+    adam, counter = _build_adam(), count(1)
+
+    def update(optimizer: Optimizer) -> None:
+        options = group["lr"], *group["betas"], group["eps"], group["weight_decay"]
+        adam(weights, gradient, moments, next(counter), *map(float, options), is_decoupled)
+
+    # A schedule wraps the method of the instance.
+    vars(optimizer)["step"] = MethodType(update, optimizer)
+
+
+@functools.cache
+def _build_adam() -> Any:
+    """The compiled update. It builds in a moment, so it needs no cache."""
+    import numba
+
+    return numba.njit(error_model="numpy")(kernel.adam)
 
 
 @contextmanager

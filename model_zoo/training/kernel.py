@@ -1,4 +1,4 @@
-"""The loss and gradient of a one-layer, attention-only model, written out for Numba to compile.
+"""A training step of a one-layer, attention-only model, written out for Numba to compile.
 
 This is plain Python, so that it is in every key whether or not Numba is installed. It is one file
 and takes its constants as arguments, because Numba's cache notices changes to one file alone.
@@ -41,6 +41,17 @@ class NormOptions(NamedTuple):
     epsilon: float
 
 
+class Pair(NamedTuple):
+    """Two matrices in a row, such as W_V and W_O, as `pair` has applied them."""
+
+    first: Array
+    bias: Array
+    second: Array
+    is_folded: bool
+    between: Array
+    """What the first gave or, if they were folded, their product."""
+
+
 def losses_and_gradients(
     rows: Array,
     d_rows: Array,
@@ -52,11 +63,37 @@ def losses_and_gradients(
     d_model: int,
     norm: NormOptions,
 ) -> None:
-    """Fill `losses`, and `d_rows`, which starts as zeros. `spans` says where each weight lies."""
+    """Fill `losses` and `d_rows`. `spans` says where each weight lies in a row."""
     for seed in range(len(rows)):
+        d_rows[seed].fill(0)
         w = unpack(rows[seed], spans, heads, d_model)
         d_w = unpack(d_rows[seed], spans, heads, d_model)
         losses[seed] = one_seed(w, d_w, tokens[seed], answers[seed, :, 0], norm)
+
+
+def adam(
+    weights: Array,
+    gradient: Array,
+    moments: Array,
+    step: int,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    decay: float,
+    is_decoupled: bool,
+) -> None:
+    """One step of torch's Adam on flat arrays, or of AdamW if the decay is decoupled."""
+    real, mean, square = weights.dtype.type, moments[0], moments[1]
+    step_size, correction = real(lr / (1 - beta1**step)), real((1 - beta2**step) ** -0.5)
+    kept = real(1 - lr * decay if is_decoupled else 1)
+    penalty = real(0 if is_decoupled else decay)
+    for i in range(len(weights)):
+        slope = gradient[i] + penalty * weights[i]
+        mean[i] = real(beta1) * mean[i] + real(1 - beta1) * slope
+        square[i] = real(beta2) * square[i] + real(1 - beta2) * slope * slope
+        spread = np.sqrt(square[i]) * correction + real(epsilon)
+        weights[i] = kept * weights[i] - step_size * mean[i] / spread
 
 
 def one_seed(w: Views, d_w: Views, tokens: Array, answers: Array, norm: NormOptions) -> Any:
@@ -70,47 +107,39 @@ def one_seed(w: Views, d_w: Views, tokens: Array, answers: Array, norm: NormOpti
     places, token_of, position_of, askers = distinct_inputs(tokens, len(w.b_U))
     last, each_input, each_example = places[-1], np.arange(len(token_of)), np.arange(examples)
 
-    embedded = np.zeros((len(token_of), d_model), real)
-    add_rows(embedded, each_input, transposed(w.W_E), token_of)
-    add_rows(embedded, each_input, transposed(w.W_pos), position_of)
+    embedded = embed(transposed(w.W_E), token_of, transposed(w.W_pos), position_of)
     x, unit, inverses = normalise(embedded, w.first_gain, w.first_bias, norm)
     residual = np.zeros((examples, d_model), real)
     add_rows(residual, each_example, embedded, last)
     kept = []
     for head in range(heads):
-        queries = plus_bias(times(x[:askers], transposed(w.W_Q[head])), w.b_Q[head])
-        sought = times(queries, w.W_K[head])
+        sought, qk = pair(x[:askers], w.W_Q[head], w.b_Q[head], w.W_K[head])
         pattern = softmax(products(sought, last, x, places), scale)
         mixed = mix(pattern, x, places)
-        z = plus_bias(times(mixed, transposed(w.W_V[head])), w.b_V[head])
-        add(residual, times(z, w.W_O[head]))
-        kept.append((queries, sought, pattern, mixed, z))
+        written, ov = pair(mixed, w.W_V[head], w.b_V[head], w.W_O[head])
+        add(residual, written)
+        kept.append((sought, qk, pattern, mixed, ov))
     final, final_unit, final_inverses = normalise(
         plus_bias(residual, w.b_O), w.final_gain, w.final_bias, norm
     )
-    loss, d_logits = cross_entropy(times(w.W_U, transposed(final)), w.b_U, d_w.b_U, answers)
+    loss, d_logits = cross_entropy(times(w.W_U, final.T), w.b_U, d_w.b_U, answers)
 
     np.dot(d_logits, final, d_w.W_U)
-    d_residual = np.dot(d_logits.T, w.W_U, np.empty(final.shape, real))
+    d_residual = times(d_logits.T, w.W_U)
     through_norm(
         d_residual, final_unit, final_inverses, w.final_gain, d_w.final_gain, d_w.final_bias, norm
     )
     add_column_sums(d_w.b_O, d_residual)
     d_x = np.zeros(x.shape, real)
     for head in range(heads):
-        queries, sought, pattern, mixed, z = kept[head]
-        np.dot(z.T, d_residual, d_w.W_O[head])
-        d_z = times(d_residual, transposed(w.W_O[head]))
-        add_column_sums(d_w.b_V[head], d_z)
-        np.dot(d_z.T, mixed, d_w.W_V[head])
-        d_mixed = times(d_z, w.W_V[head])
+        sought, qk, pattern, mixed, ov = kept[head]
+        d_mixed = through_pair(d_residual, mixed, ov, d_w.W_V[head], d_w.b_V[head], d_w.W_O[head])
         d_scores = through_softmax(products(d_mixed, each_example, x, places), pattern, scale)
         d_sought = through_attention(d_x, d_mixed, d_scores, x, sought, pattern, places)
-        np.dot(queries.T, d_sought, d_w.W_K[head])
-        d_queries = times(d_sought, transposed(w.W_K[head]))
-        add_column_sums(d_w.b_Q[head], d_queries)
-        np.dot(d_queries.T, x[:askers], d_w.W_Q[head])
-        add(d_x[:askers], times(d_queries, w.W_Q[head]))
+        d_askers = through_pair(
+            d_sought, x[:askers], qk, d_w.W_Q[head], d_w.b_Q[head], d_w.W_K[head]
+        )
+        add(d_x[:askers], d_askers)
     through_norm(d_x, unit, inverses, w.first_gain, d_w.first_gain, d_w.first_bias, norm)
     add_rows(d_x, last, d_residual, each_example)
     for d_table, index in ((d_w.W_E, token_of), (d_w.W_pos, position_of)):
@@ -141,6 +170,54 @@ def unpack(row: Array, spans: Array, heads: int, d_model: int) -> Views:
         part(13),
         part(14),
     )
+
+
+def embed(by_token: Array, token_of: Array, by_position: Array, position_of: Array) -> Array:
+    embedded = np.empty((len(token_of), by_token.shape[1]), by_token.dtype)
+    for row in range(len(embedded)):
+        token, position = token_of[row], position_of[row]
+        for d in range(embedded.shape[1]):
+            embedded[row, d] = by_token[token, d] + by_position[position, d]
+    return embedded
+
+
+def pair(x: Array, first: Array, bias: Array, second: Array) -> tuple[Array, Pair]:
+    """(x firstᵀ + bias) second. The two matrices are multiplied first, if that is less work."""
+    rows, (d_head, d_model) = len(x), first.shape
+    is_folded = (rows + d_head) * d_model < 2 * rows * d_head
+    if is_folded:
+        between = times(first.T, second)
+        output = plus_bias(times(x, between), times(bias.reshape(1, -1), second)[0])
+    else:
+        between = plus_bias(times(x, first.T), bias)
+        output = times(between, second)
+    return output, Pair(first, bias, second, is_folded, between)
+
+
+def through_pair(
+    d_output: Array, x: Array, applied: Pair, d_first: Array, d_bias: Array, d_second: Array
+) -> Array:
+    """Fill in the gradients of a pair's weights, and return that of its input."""
+    first, bias, second, is_folded, between = applied
+    if not is_folded:
+        np.dot(between.T, d_output, d_second)
+        d_between = times(d_output, second.T)
+        add_column_sums(d_bias, d_between)
+        np.dot(d_between.T, x, d_first)
+        return times(d_between, first)
+    d_product = times(x.T, d_output)
+    np.dot(second, d_product.T, d_first)
+    np.dot(first, d_product, d_second)
+    d_shift = np.zeros(d_output.shape[1], x.dtype)
+    add_column_sums(d_shift, d_output)
+    for row in range(len(bias)):
+        total = x.dtype.type(0)
+        for d in range(len(d_shift)):
+            total += second[row, d] * d_shift[d]
+        d_bias[row] = total
+        for d in range(len(d_shift)):
+            d_second[row, d] += bias[row] * d_shift[d]
+    return times(d_output, between.T)
 
 
 def distinct_inputs(tokens: Array, d_vocab: int) -> tuple[Array, Array, Array, int]:
@@ -376,10 +453,7 @@ def add_rows(target: Array, target_rows: Array, source: Array, source_rows: Arra
 
 
 def times(left: Array, right: Array) -> Array:
-    """The matrix product.
-
-    Callers copy a transposed `right`, which is quicker than what BLAS does.
-    """
+    """The matrix product."""
     return np.dot(left, right, np.empty((len(left), right.shape[1]), left.dtype))
 
 

@@ -11,6 +11,7 @@ from torch.optim.lr_scheduler import LambdaLR, LRScheduler, OneCycleLR
 from circuitclaims.model_zoo.architecture import Weights
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.tasks.task import Task, blocks
+from circuitclaims.model_zoo.training import fused
 from circuitclaims.model_zoo.training.routes import (
     Backend,
     GivenUp,
@@ -82,6 +83,8 @@ def _train(
     stack = Stack([weights for _, weights in starts], settings, device)
     batches = stacked_batches(task, [seed for seed, _ in starts], settings.batch_size, device)
     optimizer = make_optimizer([stack.parameter], settings)
+    if route.backend == "fused":
+        fused.take_over(optimizer)
     schedule = make_schedule(optimizer, settings)
     how = {"compiled": compiled} if route.backend == "autograd" else {}
     losses_and_gradient = route.make_step(stack, settings, **how)
