@@ -57,12 +57,14 @@ def watch(command: list[str]) -> str | None:
 
 def install(*arguments: str) -> str | None:
     """Install packages into the environment. Returns None, or what went wrong."""
-    uv = ["uv", "pip", "install", "--compile-bytecode", f"--python={PYTHON}"]
+    uv = ["uv", "pip", "install", f"--python={PYTHON}"]
     # uv is quicker, but it would pass over an index that pip is told to use.
     if shutil.which("uv") and not pip_has_its_own_sources() and watch([*uv, *arguments]) is None:
         return None
     # With pip's five retries, an index that cannot be reached takes minutes to fail.
-    return watch([str(PYTHON), "-m", "pip", "install", "--retries=1", *arguments])
+    pip = [str(PYTHON), "-m", "pip", "install", "--retries=1", "--disable-pip-version-check"]
+    # Most modules are never imported, and Python compiles the others as they are.
+    return watch([*pip, "--no-compile", *arguments])
 
 
 def pip_has_its_own_sources() -> bool:
@@ -115,6 +117,8 @@ def main() -> int:
     if len(sys.argv) < 2 or sys.argv[1] not in EXTRAS:
         sys.exit(__doc__)
     what, *options = sys.argv[1:]
+    # Otherwise every process would compile torch again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     set_up(what)
     command = [str(PYTHON), "-m", "pytest", f"{what}/", "-n", "auto", *options]
     os.chdir(ROOT)
