@@ -62,7 +62,7 @@ def test_a_pretrained_model_from_a_folder(project, folder):
     assert project.claims["t.once[once]"]["usable"] == 1
     assert project.claims["t.edits[edited]"]["held"] == 6
     claim = project.claims["t.lm[little]"]
-    assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 3)
+    assert (claim["held"], [seed["held"] for seed in claim["control"]]) == (3, [False] * 2)
     page = project.report.read_text(encoding="utf-8")
     assert "Its samples of prompts say nothing about other training runs" in page
     assert str(folder) not in page

@@ -8,6 +8,7 @@ from typing import Any
 
 from circuitclaims.common.errors import InputError, TrainingError, one_line
 from circuitclaims.common.privacy import Text, shareable
+from circuitclaims.common.unit import Unit
 from circuitclaims.declare.case import Case
 from circuitclaims.declare.claim import SUPPLIED
 from circuitclaims.declare.figures import Evidence
@@ -21,6 +22,9 @@ from circuitclaims.run.measuring import Measuring
 
 __tracebackhide__ = True
 
+FEWEST_CONTROL_SAMPLES = 2
+SAMPLES_PER_CONTROL = 8
+
 Measured = Mapping[Run, RunResult]
 Warn = Callable[[str], None]
 
@@ -32,7 +36,8 @@ def with_control(
     if control := measuring.case.control:
         return _with_own_control(result, measured, measuring, control)
     if measuring.case.reads_model:
-        return result.replaced(control=[_untrained(run, measuring, warn) for run in measured])
+        runs = _runs_to_control(list(measured))
+        return result.replaced(control=[_untrained(run, measuring, warn) for run in runs])
     return result
 
 
@@ -85,6 +90,13 @@ def with_history(
         warn(f"{result.id} does not hold in a snapshot where it raises: {faults[0]}")
     result = result.replaced(history=history_of(result, by_run))
     return result.replaced(holds_from=holds_from(result))
+
+
+def _runs_to_control(runs: list[Run]) -> list[Run]:
+    """All the runs, unless they are samples of prompts, which share one untrained model."""
+    if all(member.unit is Unit.PROMPT_SAMPLE for member in runs[0].members):
+        return runs[: max(FEWEST_CONTROL_SAMPLES, len(runs) // SAMPLES_PER_CONTROL)]
+    return runs
 
 
 def _untrained(run: Run, measuring: Measuring, warn: Warn) -> RunResult:
