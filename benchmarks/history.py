@@ -76,7 +76,9 @@ def seconds(source: TrainableSource, backend: str, count: int) -> tuple[float, f
     snapshots = Logarithmic(count) if count else None
     with tempfile.TemporaryDirectory() as folder:
         scheduler = Scheduler(Options(zoo_dir=folder, backend=backend), lambda event: None)
-        chunks = (models := source.open()).chunks(source.default_seeds(), snapshots)
+        chunks = (models := source.open()).chunks(
+            source.default_seeds(), [snapshots] if snapshots else []
+        )
         INSIDE.clear()
         started = time.perf_counter()
         scheduler.provide(chunks)

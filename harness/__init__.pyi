@@ -9,6 +9,8 @@ from .declare.bands import includes as includes
 from .declare.bands import one_of as one_of
 from .declare.claim import Source as Source
 from .declare.claim import claim as claim
+from .declare.curves import Curve as Curve
+from .declare.curves import History as History
 from .declare.figures import Evidence as Evidence
 from .declare.figures import figure as figure
 from .model_zoo.model import Model as Model

@@ -11,8 +11,12 @@ CANONICAL_SEED = 123
 MOST_SEEDS = 100_000
 UNKNOWN_SEED = (
     "the claim asks for the seed, and this file's is not known; give Released the seeds=[…] of its "
-    "files. For random numbers alone, use torch's or NumPy's, which are seeded for you"
+    "files, or put {seed} in its path. For random numbers alone, use torch's or NumPy's, which "
+    "are seeded for you"
 )
+
+Seeds = int | Iterable[int]
+"""A count of the first seeds, or the seeds themselves."""
 
 
 def first_seeds(number: int) -> list[int]:
@@ -21,9 +25,14 @@ def first_seeds(number: int) -> list[int]:
     return list(islice(chain([CANONICAL_SEED], others), number))
 
 
+def is_a_count(seeds: Sequence[int]) -> bool:
+    """Whether these are the seeds that a count stands for."""
+    return list(seeds) == first_seeds(len(seeds))
+
+
 def extended(seeds: Sequence[int], number: int) -> list[int]:
     """These seeds, and those that come next, up to `number` in all."""
-    if list(seeds) == first_seeds(len(seeds)):
+    if is_a_count(seeds):
         return first_seeds(number)
     return [*seeds, *islice(count(max(seeds) + 1), number - len(seeds))]
 
@@ -48,7 +57,7 @@ def most_seeds(given: object, option: str) -> int:
     return int(str(given))
 
 
-def seeds_from(given: int | Iterable[int]) -> list[int]:
+def seeds_from(given: Seeds) -> list[int]:
     """The seeds that an argument names: a count of the first ones, or the seeds themselves."""
     listed = list(islice(given, MOST_SEEDS + 1)) if isinstance(given, Iterable) else [given]
     whole = [int(n) for n in listed if isinstance(n, Integral) and not isinstance(n, bool)]

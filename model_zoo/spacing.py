@@ -43,6 +43,11 @@ class Spacing(ABC):
         """The steps to store, of those that remain when a training of unknown length ends."""
         return list(steps)
 
+    def among(self, steps: Sequence[int]) -> list[int]:
+        """The steps to take, of those at which someone else has saved a run."""
+        ideal = self.steps(steps[-1])
+        return sorted({min(steps, key=lambda step: abs(step - wanted)) for wanted in ideal})
+
     def judged(self, steps: Sequence[int]) -> list[int]:
         """The steps on which to judge a claim, of those that are stored."""
         return list(steps)
@@ -71,6 +76,16 @@ class Logarithmic(Spacing):
         return _most_crowded(steps, self.count, lambda low, high: (high + offset) / (low + offset))
 
 
+class Usual(Logarithmic):
+    """What `history=True` asks for. Of a run that is already saved, that is every step."""
+
+    def __str__(self) -> str:
+        return "True"
+
+    def among(self, steps: Sequence[int]) -> list[int]:
+        return list(steps)
+
+
 class Linear(Spacing):
     def __str__(self) -> str:
         return f"linear:{self.count}"
@@ -87,8 +102,7 @@ class Linear(Spacing):
         return _most_crowded(steps, room, lambda low, high: high - low)
 
     def kept(self, steps: Sequence[int]) -> list[int]:
-        ideal = self.steps(steps[-1])
-        return sorted({min(steps, key=lambda step: abs(step - wanted)) for wanted in ideal})
+        return self.among(steps)
 
 
 @dataclass(frozen=True)
@@ -109,6 +123,9 @@ class Chosen(Spacing):
     def spare(self, steps: Sequence[int]) -> int | None:
         return next((step for step in steps[-2:-1] if step not in self.chosen), None)
 
+    def among(self, steps: Sequence[int]) -> list[int]:
+        return [step for step in steps if step in self.chosen]
+
     def judged(self, steps: Sequence[int]) -> list[int]:
         """The chosen steps. The last step of training stands in for any that lie beyond it."""
         return [s for s in steps if s in self.chosen or s == steps[-1] < self.chosen[-1]]
@@ -120,7 +137,7 @@ class Chosen(Spacing):
 def spacing_from(given: object, option: str) -> Spacing | None:
     """The spacing that `--claims-history` or `history=` asks for."""
     if given is None or isinstance(given, bool):
-        return Logarithmic(USUAL_SNAPSHOTS) if given else None
+        return Usual(USUAL_SNAPSHOTS) if given else None
     listed = given.rstrip(", ").split(",") if isinstance(given, str) and "," in given else given
     if isinstance(listed, Iterable) and not isinstance(listed, str | bytes):
         texts = [_as_text(step) for step in islice(listed, MOST_SNAPSHOTS + 1)]

@@ -12,7 +12,6 @@ import torch
 import circuitclaims.claims
 from circuitclaims import Model, Task
 from circuitclaims.declare.case import cases_of
-from circuitclaims.judge.verdicts import run_result
 from circuitclaims.model_zoo.hardware import Hardware
 from circuitclaims.model_zoo.settings import Settings
 from circuitclaims.model_zoo.sources.chunk import Chunk
@@ -53,9 +52,8 @@ class RunningMax(Task):
 
 def judged(claim_id, model):
     case = CASES[claim_id]
-    run = SimpleNamespace(seed=0, draw=0)
-    values = Measuring(case, case.measure, {}, {}).measurement(case.measure, model, run)
-    return run_result("0", values, case.declaration.rule)
+    run = SimpleNamespace(seed=0, draw=0, label="0", model=lambda step: model)
+    return Measuring(case, case.measure, {}, {}).by(case.measure, run)
 
 
 def blank(task, **settings):

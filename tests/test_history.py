@@ -56,9 +56,11 @@ def files(project, pattern):
 
 def with_snapshots(models, seeds, hardware, count):
     runs = models.source.train(
-        Chunk(models, seeds, Logarithmic(count)), hardware, lambda status: None
+        Chunk(models, seeds, [Logarithmic(count)]), hardware, lambda status: None
     )
-    return {seed: run[:2] for seed, run in zip(seeds, runs, strict=True)}
+    return {
+        seed: (run.trained, *run.snapshots.values()) for seed, run in zip(seeds, runs, strict=True)
+    }
 
 
 def only(project, extra, **options):
@@ -76,10 +78,10 @@ def test_the_steps_are_as_many_as_asked_and_end_with_the_last(last, count):
 
 @pytest.mark.parametrize("every", [1, 25])
 def test_snapshots_are_denser_early_on(every):
-    watcher = ModuleWatcher(torch.nn.Linear(1, 1), Logarithmic(12), lambda step: None)
+    watcher = ModuleWatcher(torch.nn.Linear(1, 1), [Logarithmic(12)], lambda step: None)
     for step in range(every, 5001, every):
         watcher(step)
-    for steps in list(watcher.taken({})), Logarithmic(12).steps(5000):
+    for steps in list(watcher.taken({})[Logarithmic(12)]), Logarithmic(12).steps(5000):
         assert (len(steps), steps[-1]) == (12, 5000)
         assert steps[6] < 1000
         assert all(later < 4 * (step + 5) for step, later in pairwise(steps))
@@ -309,7 +311,7 @@ def test_bad_requests_are_refused_before_training(project, command):
     status, output = command("sweep", "--claims=.", "--vary=steps=5", "--claims-history")
     assert (status, "takes no --claims-history" in output, project.checkpoints) == (2, True, [])
     with pytest.raises(InputError, match="12 snapshots of a seed hold"):
-        Recipe("wide", Extremum(2, 8), d_model=2048).open().chunks([0], Logarithmic(12))
+        Recipe("wide", Extremum(2, 8), d_model=2048).open().chunks([0], [Logarithmic(12)])
 
 
 @pytest.mark.parametrize(("change", "warns"), [(0, False), (1, True)])

@@ -134,7 +134,9 @@ def test_an_interrupted_sweep_goes_on_from_the_zoo(study):
 
 
 def test_threads_of_one_worker_can_start_jobs_together(tiny):
-    job = training_pools.pack(cloudpickle.dumps(tiny.open()), [0], Hardware())
+    job = training_pools.pack(
+        cloudpickle.dumps(tiny.open()), tiny.open().chunks([0])[0], Hardware()
+    )
     alone = training_pools.train_packed(job)
 
     def let_another_thread_run(phase, info):

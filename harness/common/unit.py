@@ -12,14 +12,20 @@ class Unit(StrEnum):
     """A training run that saw the same batches as the others, since a library fixed its seed."""
     FILE = "file"
     """Weights that someone else trained and released."""
+    RUN = "run"
+    """The same, where a pattern says which files belong to which training run."""
     CHECKPOINT = "checkpoint"
     """Weights that take the place of a recipe's models, through `--zoo-checkpoint`."""
     PROMPT_SAMPLE = "prompt sample"
     """One pretrained model, on prompts that the claim draws from a seed."""
+    PAIR = "pair"
+    """Two runs of one source, which a claim compares. No run is in two pairs."""
+    GROUP = "group"
+    """The same, with more than two runs."""
 
     @property
     def is_file(self) -> bool:
-        return self in (Unit.FILE, Unit.CHECKPOINT)
+        return self in (Unit.FILE, Unit.RUN, Unit.CHECKPOINT)
 
     def varies(self, *, claim_takes_seed: bool) -> bool:
         """Whether another seed would give a claim something new to measure."""

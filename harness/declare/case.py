@@ -17,14 +17,14 @@ import torch
 
 from circuitclaims.common.values import readable_name
 from circuitclaims.declare.figures import Evidence, Plot
+from circuitclaims.declare.subjects import Subject, members_of
 from circuitclaims.judge.records.declaration import Declaration
 from circuitclaims.model_zoo.keys.digests import objects_digest
-from circuitclaims.model_zoo.sources.run import Group, Run
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
 from circuitclaims.model_zoo.spacing import Spacing
 
-Subject = SourceOfRuns | tuple[SourceOfRuns, ...]
-"""What one test measures: a source, or several whose models share a seed."""
+SETTINGS = "model_settings"
+ALWAYS_SUPPLIED = frozenset({"model", "seed", SETTINGS})
 LONGEST_PARAMETER = 200
 
 
@@ -59,17 +59,25 @@ class Case:
         return "seed" in inspect.signature(self.measure).parameters
 
     @property
+    def takes_history(self) -> bool:
+        """Whether it reads curves, and so is judged once for each run and not at each snapshot."""
+        return bool(self.declaration.rule.history)
+
+    @property
+    def supplied(self) -> frozenset[str]:
+        """The names of the parameters that the engine fills in."""
+        return supplied_for(self.subject, self.takes_history)
+
+    @property
     def reads_model(self) -> bool:
         """Whether the function uses `model`. If it does not, untrained models are no control."""
+        if "model" not in inspect.signature(self.measure).parameters:
+            return False
         code = inspect.unwrap(self.measure).__code__
         names = (step.argval for step in dis.get_instructions(code) if "LOAD" in step.opname)
         # Newer Pythons load two names in one step.
         loaded = {n for name in names for n in (name if isinstance(name, tuple) else [name])}
         return not loaded.isdisjoint({"model", "locals", "vars"}) or "model" in code.co_cellvars
-
-    def run_of(self, members: Sequence[Run]) -> Run:
-        """The run that the claim measures, from one run of each of its sources."""
-        return Group(members) if isinstance(self.subject, tuple) else members[0]
 
     def parametrised(self, suffix: str, parameters: Mapping[str, object]) -> "Case":
         """The case for one set of parameters, whose id under pytest is `suffix`."""
@@ -95,6 +103,13 @@ class Case:
         return self
 
 
+def supplied_for(subject: Subject, takes_history: bool) -> frozenset[str]:
+    """The parameters that the engine fills in. Any other is a fixture, or is parametrised."""
+    first, *others = (source.needs.keys() for source in members_of(subject))
+    bases = set(first).intersection(*others)
+    return ALWAYS_SUPPLIED | bases | ({"history"} if takes_history else set())
+
+
 def cases_of(candidate: object) -> list[Case]:
     """The cases of a function that `@claim` made, and none for anything else."""
     return getattr(candidate, "_claim_cases", []) if inspect.isfunction(candidate) else []
@@ -116,7 +131,3 @@ def _shown(value: object) -> str | int | float | bool | None:
     # Python's default text is in angle brackets, and holds an address in memory.
     is_readable = len(text) <= LONGEST_PARAMETER and not re.search("^<| at 0x|\n", text)
     return text if is_readable else readable_name(value)
-
-
-def members_of(subject: Subject) -> tuple[SourceOfRuns, ...]:
-    return subject if isinstance(subject, tuple) else (subject,)

@@ -14,11 +14,18 @@ import pytest
 from pydantic import ValidationError
 
 from circuitclaims.common.errors import InputError, first_problem
-from circuitclaims.declare.case import Case, Subject, cases_of, members_of
+from circuitclaims.declare.case import SETTINGS, Case, cases_of, supplied_for
 from circuitclaims.declare.figures import Evidence, Plot
+from circuitclaims.declare.subjects import (
+    Subject,
+    check_subjects,
+    compared_in,
+    label_of,
+    members_of,
+    size_of,
+)
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.records.declaration import Citation, Declaration, Rule
-from circuitclaims.model_zoo.sources.source import SourceOfRuns
 from circuitclaims.model_zoo.spacing import spacing_from
 
 Bands = Band | Mapping[str, Band]
@@ -26,13 +33,7 @@ PerSubject = Bands | Mapping[Any, Bands]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 ID_PATTERN = r"\w[\w.+-]*"
-SETTINGS = "model_settings"
-SUPPLIED = ("model", "seed", SETTINGS)
-"""The parameters of a claim that the engine fills in."""
-SETTINGS_ARE_OURS = (
-    f"{SETTINGS} is the model's settings, which the run supplies, so rename your own fixture or "
-    "parameter of that name"
-)
+IS_OURS = "{} is supplied by each run, so rename your own fixture or parameter of that name"
 JUDGE = "_claim_judge"
 """The keyword, and the fixture, through which a run hands a claim's function to the engine."""
 
@@ -97,7 +98,8 @@ def claim(
     Args:
         id: Letters, digits and `._+-`. A result's id adds the model: `max.copying[max3]`.
         on: A model source, such as a `Recipe`. A list gives a result for each item. A
-            tuple gives one result, and `model` is then a tuple of models with the same seed.
+            tuple gives one result, and `model` is then a tuple of models with the same seed. So it
+            is with `SOURCE.over(lr=[0.1, 1])`, and with `SOURCE.together(2)` for different seeds.
         expect: What a seed must meet: a band such as `at_least(0.9)` or `one_of("pentagon")`, a
             dict of bands by name, or a dict of either by the items of `on`.
         source: The write-up, as a `Source` or `SOURCE.at("Figure 2")`. Leave it out for your own
@@ -116,8 +118,9 @@ def claim(
             The report labels its plots with these.
         note: Text for the report, or a function from `Evidence` to text.
         figures: Functions decorated with `@figure`.
-        history: Always judge it on snapshots of its training too. It takes what `evaluate` does,
-            and `--claims-history` replaces it.
+        history: Steps of training, written as for `evaluate`. A function with a parameter
+            `history` gets the run's `History` at these steps. Any other is also judged at each of
+            them, or at those that `--claims-history` names.
     """
     __tracebackhide__ = True
     subjects = on if isinstance(on, list) else [on]
@@ -125,7 +128,7 @@ def claim(
     _check_rule(id, exists, always, chance)
     expected = _for_each(id, "expect", expect, subjects)
     if lacking := [subject for subject in subjects if not expected.get(subject)]:
-        raise InputError(f"{id}: expect says nothing about {_label(lacking[0])}")
+        raise InputError(f"{id}: expect says nothing about {label_of(lacking[0])}")
     if any(band.runs for bands in expected.values() for band in bands.values()):
         raise InputError(f"{id}: runs= describes a published value, and has no meaning in expect")
     figures_published = _for_each(id, "published", published or {}, subjects)
@@ -137,12 +140,12 @@ def claim(
 
     def declare(measure: Function) -> Function:
         __tracebackhide__ = True
-        if "model" not in (parameters := inspect.signature(measure).parameters):
-            raise InputError(f"{id}: {measure.__name__} needs a parameter named model")
-        if unknown := _required(control) - {*SUPPLIED, *parameters}:
-            raise InputError(f"{id}: its control takes {min(unknown)}, and the claim does not")
+        parameters = inspect.signature(measure).parameters
+        takes_history = spacing is not None and "history" in parameters
+        supplied = {subject: supplied_for(subject, takes_history) for subject in subjects}
+        _check_parameters(id, measure, control, list(supplied.values()))
         if any(_has_default_settings(own) for own in (measure, given, control) if own):
-            raise InputError(f"{id}: {SETTINGS_ARE_OURS}")
+            raise InputError(f"{id}: {IS_OURS.format(SETTINGS)}")
         code, caller = inspect.unwrap(measure).__code__, sys._getframe(1)
         for hidden in cases_of(caller.f_locals.get(measure.__name__)):
             # A cell that runs again, or a reloaded module, replaces its own earlier claim.
@@ -154,7 +157,7 @@ def claim(
         cases = [
             Case(
                 declaration=Declaration(
-                    id=f"{id}[{_label(subject)}]",
+                    id=f"{id}[{label_of(subject)}]",
                     statement=_docstring(measure),
                     given_text=_docstring(given),
                     file=Path(code.co_filename).name if code.co_filename.endswith(".py") else "",
@@ -164,12 +167,15 @@ def claim(
                     headline=headline,
                     source=Citation(**vars(source)) if source else None,
                     models=[member.name for member in members_of(subject)],
+                    together=size_of(subject),
                     rule=Rule(
                         expect=expected[subject],
                         given=condition,
                         exists=exists,
                         always=always,
                         chance=chance,
+                        over=compared_in(subject),
+                        history=str(spacing) if takes_history else "",
                     ),
                     published=figures_published.get(subject, {}),
                 ),
@@ -191,15 +197,37 @@ def claim(
     return declare
 
 
-def parameter_names(argnames: str | Sequence[str]) -> list[str]:
+def parameter_names(argnames: str | Sequence[str], supplied: frozenset[str]) -> list[str]:
     """The names in the first argument of `pytest.mark.parametrize`."""
     __tracebackhide__ = True
     names = re.findall(r"\w+", argnames) if isinstance(argnames, str) else list(argnames)
-    if supplied := set(names) & set(SUPPLIED):
+    if ours := set(names) & supplied:
         raise InputError(
-            f"{min(supplied)} cannot be parametrised, since each run supplies it; rename it"
+            f"{min(ours)} cannot be parametrised, since each run supplies it; rename it"
         )
     return names
+
+
+def supplied_to(function: Callable[..., Any]) -> frozenset[str]:
+    """The parameters of a claim's function that the engine fills in."""
+    first, *others = (case.supplied for case in cases_of(function))
+    return first.intersection(*others)
+
+
+def _check_parameters(
+    id: str, measure: Any, control: Callable[..., Any] | None, supplied: list[frozenset[str]]
+) -> None:
+    """Check what a claim and its control ask for, against what each of its subjects supplies."""
+    __tracebackhide__ = True
+    parameters = set(inspect.signature(measure).parameters)
+    to_all, to_some = frozenset.intersection(*supplied), frozenset.union(*supplied)
+    if not parameters & to_all & {"model", "history"}:
+        hint = ", or history= in @claim" if "history" in parameters else ""
+        raise InputError(f"{id}: {measure.__name__} needs a parameter named model{hint}")
+    if partly := parameters & (to_some - to_all):
+        raise InputError(f"{id}: it takes {min(partly)}, which only some of its sources need")
+    if unknown := _required(control) - to_all - parameters:
+        raise InputError(f"{id}: its control takes {min(unknown)}, and the claim does not")
 
 
 def _judgeable(measure: Function, cases: list[Case]) -> Function:
@@ -226,8 +254,10 @@ def _judgeable(measure: Function, cases: list[Case]) -> Function:
 
 def _control_name(id: str, control: Any) -> str:
     __tracebackhide__ = True
-    if not callable(control) or "model" not in inspect.signature(control).parameters:
-        raise InputError(f"{id}: control must be a function with a parameter named model")
+    if not callable(control) or not {"model", "history"} & {*inspect.signature(control).parameters}:
+        raise InputError(
+            f"{id}: control must be a function with a parameter named model or history"
+        )
     if not (name := _docstring(control)):
         raise InputError(f"{id}: control needs a docstring, by which the report names it")
     return name
@@ -249,10 +279,6 @@ def _has_default_settings(function: Callable[..., Any]) -> bool:
     return parameter is not None and parameter.default not in (None, parameter.empty)
 
 
-def _label(subject: Subject) -> str:
-    return "+".join(member.name for member in members_of(subject))
-
-
 def _check_declaration(
     id: str, subjects: list[Any], source: object, figures: Sequence[object]
 ) -> None:
@@ -261,19 +287,7 @@ def _check_declaration(
         raise InputError(
             f"a claim id takes letters, digits and . _ + -, so that -k can find it: {id!r}"
         )
-    members = [member for subject in subjects for member in members_of(subject)]
-    if not members or not all(isinstance(member, SourceOfRuns) for member in members):
-        raise InputError(
-            f"{id}: on takes a Recipe, CustomRecipe, Released or Pretrained, or a list or tuple"
-        )
-    if len(set(map(_label, subjects))) < len(subjects):
-        raise InputError(f"{id}: on lists two models of the same name")
-    for subject in subjects:
-        if len({member.name for member in members_of(subject)}) < len(members_of(subject)):
-            raise InputError(
-                f"{id}: on has one source twice in {_label(subject)}, so each model would be "
-                "compared with itself; get another seed's model with load_model"
-            )
+    check_subjects(id, subjects)
     if source is not None and not isinstance(source, Source):
         raise InputError(f"{id}: source must be a Source, got {source!r}")
     if not all(isinstance(plot, Plot) for plot in figures):

@@ -8,7 +8,7 @@ from circuitclaims.judge.band import Value, label_text
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.declaration import Declaration, Rule
 from circuitclaims.judge.records.judgement import Judgement
-from circuitclaims.judge.records.observations import Observations, RunResult
+from circuitclaims.judge.records.observations import NEVER, Observations, RunResult
 from circuitclaims.judge.records.sample import Verdict
 
 REPLICATED_SHARE = 0.8
@@ -30,6 +30,19 @@ def run_result(label: str, values: Measurement | None, rule: Rule) -> RunResult:
         values={name: value if math.isfinite(value) else None for name, value in numbers.items()},
         labels={name: label_text(value) for name, value in values.items() if name not in numbers},
         members={name: list(value) for name, value in values.items() if isinstance(value, tuple)},
+    )
+
+
+def never_reached(result: RunResult, levels: list[str], rule: Rule) -> RunResult:
+    """The result of a run whose curves never reached these levels.
+
+    Any of its values may have been worked out from a step that does not exist, so none is kept.
+    """
+    words = [n for n, band in rule.expect.items() if not band.can_judge(0.0)]
+    labels = dict.fromkeys([*words, *result.labels], NEVER)
+    numbers = dict.fromkeys(name for name in [*result.values, *rule.expect] if name not in labels)
+    return RunResult(
+        label=result.label, usable=True, held=False, values=numbers, labels=labels, never=levels
     )
 
 

@@ -212,8 +212,8 @@ def _claim_models(pytestconfig: pytest.Config) -> None:
 @pytest.fixture
 def _claim_judge(request: pytest.FixtureRequest, _claim_models: None) -> Callable[..., None]:
     """A function that takes the claim's function, and runs it over the seeds."""
-    from circuitclaims.plugin.items import refuse_own_settings_fixture
+    from circuitclaims.plugin.items import refuse_shadowed_fixtures
     from circuitclaims.plugin.judging import JUDGING
 
-    refuse_own_settings_fixture(request)
+    refuse_shadowed_fixtures(request)
     return partial(request.config.stash[JUDGING], request.node)

@@ -10,13 +10,7 @@ import pytest
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.declare.case import Case, cases_of
-from circuitclaims.declare.claim import (
-    JUDGE,
-    SETTINGS,
-    SETTINGS_ARE_OURS,
-    SUPPLIED,
-    parameter_names,
-)
+from circuitclaims.declare.claim import IS_OURS, JUDGE, parameter_names, supplied_to
 from circuitclaims.plugin.command_line import relative
 
 CASE = pytest.StashKey[Case]()
@@ -34,10 +28,11 @@ def make_items(collector: pytest.Collector, name: str, function: Callable[..., A
     def test(*arguments: Any, **named: Any) -> Any:
         return function(*arguments, **named)
 
+    supplied = supplied_to(function)
     for mark in vars(function)["pytestmark"]:
         if mark.name == "parametrize":
-            parameter_names(mark.args[0] if mark.args else mark.kwargs["argnames"])
-    own = [p for p in inspect.signature(function).parameters.values() if p.name not in SUPPLIED]
+            parameter_names(mark.args[0] if mark.args else mark.kwargs["argnames"], supplied)
+    own = [p for p in inspect.signature(function).parameters.values() if p.name not in supplied]
     ours = inspect.Parameter(JUDGE, inspect.Parameter.KEYWORD_ONLY)
     each_case = pytest.mark.parametrize(JUDGE, cases_of(function), ids=repr, indirect=True)
     vars(test).update(
@@ -64,12 +59,14 @@ def _parametrised(item: pytest.Function) -> Case:
     return case.parametrised(before + after[1:] if after else before[:-1], parameters)
 
 
-def refuse_own_settings_fixture(request: pytest.FixtureRequest) -> None:
-    """Fail a claim that expects a fixture's value, where it would get the model's settings."""
-    if SETTINGS in inspect.signature(request.node.stash[CASE].measure).parameters:
-        with suppress(pytest.FixtureLookupError):
-            request.getfixturevalue(SETTINGS)
-            pytest.fail(SETTINGS_ARE_OURS, pytrace=False)
+def refuse_shadowed_fixtures(request: pytest.FixtureRequest) -> None:
+    """Fail a claim that expects a fixture's value, where the engine would supply its own."""
+    case = request.node.stash[CASE]
+    for name in inspect.signature(case.measure).parameters:
+        if name in case.supplied - {"model", "seed"}:
+            with suppress(pytest.FixtureLookupError):
+                request.getfixturevalue(name)
+                pytest.fail(IS_OURS.format(name), pytrace=False)
 
 
 def case_of(item: pytest.Item) -> Case | None:

@@ -10,7 +10,7 @@ from circuitclaims.judge.records.claim import ClaimResult, largest_move_first
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
-from circuitclaims.report import failures, label_plots, phases, plots, sweep_view
+from circuitclaims.report import charts, failures, label_plots, phases, plots, sweep_view
 from circuitclaims.report.tables import Table
 from circuitclaims.report.words import digits, phrases, plain, sentences, summary
 from circuitclaims.report.words.afterwards import findings
@@ -37,7 +37,9 @@ def report_page(results: Results, sweep: Sweep | None = None) -> str:
         sweep=sweep,
         survivals=sweep_view.survivals_for(results, sweep) if sweep else {},
         studies=summary.studies(results.claims),
-        units={claim.unit for claim in results.claims},
+        units={
+            unit for claim in results.claims for unit in (claim.unit, claim.unit_within) if unit
+        },
         findings=findings(results),
         meanings={n: text for m in results.models.values() for n, text in m.meanings.items()},
         alarms=alarms(results),
@@ -113,6 +115,7 @@ def _environment() -> Environment:
         MOVES=MOVES,
         # Layout
         plots=plots,
+        charts=charts,
         label_plots=label_plots,
         phases=phases.phases,
         LONE_VALUE=LONE_VALUE,

@@ -12,7 +12,10 @@ from circuitclaims.judge.band import Band
 from circuitclaims.judge.history import replicates_at
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import RunResult
+from circuitclaims.report.charts import Chart, Thread, unbroken
+from circuitclaims.report.words import plain
 from circuitclaims.report.words.digits import apart, number
+from circuitclaims.report.words.vocabulary import MOST_SEEDS_DRAWN
 
 WIDTH = 300
 INSET = 6
@@ -21,7 +24,6 @@ DOT_ROW = 10
 OFFSETS = (0, -3, 3, -6, 6, -2, 2, -5, 5)
 LEFT, RIGHT, TOP, BOTTOM = 60, 284, 8, 92
 MOST_LINES = 6
-MOST_SEEDS_DRAWN = 64
 LOGARITHMIC_RATIO = 10
 STEEP_RATIO = 50
 
@@ -34,7 +36,8 @@ class DotRow(NamedTuple):
     dots: list[tuple[float, int, bool]]
     """Each seed's x and y, and whether it passes."""
     control: list[tuple[float, int]]
-    """The control values to plot. Untrained models are left out: they would stretch the axis."""
+    beyond: list[int]
+    """The ends of the axis, 0 or 100, past which untrained models lie. They do not stretch it."""
     band: tuple[float, float] | None
     published: list[float]
 
@@ -83,8 +86,62 @@ class Curve:
 
     @property
     def thread_opacity(self) -> float:
-        """How strongly each thread is drawn: the more there are, the fainter."""
-        return round(max(0.3, math.pow(len(self.threads), -0.25)), 2)
+        return _opacity(len(self.threads))
+
+
+class Panel(NamedTuple):
+    """A chart, placed on axes."""
+
+    chart: Chart
+    threads: dict[str, list[list[tuple[float, float]]]]
+    control: list[list[tuple[float, float]]]
+    levels: list[float]
+    never: list[Tick]
+    axis: Axis
+    y_ticks: list[Tick]
+    is_steep: bool
+    opacity: float
+
+
+def panels(charts: Sequence[Chart]) -> list[Panel]:
+    """The charts on the same axes, so that they can be compared."""
+    if not (points := [point for chart in charts for point in chart.points]):
+        return []
+    bounds = [bound for chart in charts for band in chart.levels for bound in bounds_of(band)]
+    values = [value for _, value in points if value is not None]
+    low, high = _range([*values, *bounds] or [0])
+    # The words "never in 2" stand above the lines.
+    top = TOP + 14 if any(chart.never for chart in charts) else TOP
+    y = (_log_scale if _is_steep(low, high) else _scale)(low, high, BOTTOM, top)
+    xs = [x for x, _ in points]
+    axis = axis_of(xs, from_zero=min(xs) == 0 and all(x == int(x) for x in xs))
+    if labels := charts[0].x_labels:
+        ticks = [(axis.place(x), plain.label(text, 10)) for x, text in enumerate(labels)]
+        axis = axis._replace(ticks=_with_room(ticks, 40))
+
+    def placed(threads: list[Thread]) -> list[list[tuple[float, float]]]:
+        stretches = (stretch for thread in threads for stretch in unbroken(thread))
+        return [[(axis.place(x), y(value)) for x, value in stretch] for stretch in stretches]
+
+    return [
+        Panel(
+            chart=chart,
+            threads={name: placed(threads) for name, threads in chart.threads.items()},
+            control=placed(chart.control),
+            levels=[y(bound) for band in chart.levels for bound in bounds_of(band)],
+            never=[(axis.place(x), f"never: {count}") for x, count in chart.never.items()],
+            axis=axis,
+            y_ticks=_value_ticks(bounds, low, high, y, room=13) if values else [],
+            is_steep=_is_steep(low, high),
+            opacity=_opacity(max(map(len, chart.threads.values()))),
+        )
+        for chart in charts
+    ]
+
+
+def _opacity(threads: int) -> float:
+    """How strongly each thread is drawn: the more there are, the fainter."""
+    return round(max(0.3, math.pow(threads, -0.25)), 2)
 
 
 def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str]) -> DotPlot:
@@ -94,20 +151,25 @@ def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str]) -> DotPlot:
     values = [v for c, n in shown for v, _ in _points([*c.seeds, *_own_control(c)], n)]
     low, high = _range([*values, *bounds, *marks] or [0])
     x = (_log_scale if _is_steep(low, high) else _scale)(low, high, INSET, 100 - INSET)
-    rows = {(claim.id, name): _dot_row(claim, name, x) for claim, name in shown}
+    rows = {(claim.id, name): _dot_row(claim, name, x, low, high) for claim, name in shown}
     ticks = _value_ticks(bounds, low, high, x, room=24) if rows else []
     return DotPlot(rows, ticks, _is_steep(low, high))
 
 
-def _dot_row(claim: ClaimResult, name: str, x: Callable[[float], float]) -> DotRow:
+def _dot_row(
+    claim: ClaimResult, name: str, x: Callable[[float], float], low: float, high: float
+) -> DotRow:
     points, crowd, dots = _points(claim.seeds, name), Counter[int](), []
-    for value, held in points + _points(_own_control(claim), name):
+    control = _points(claim.control, name)
+    within = [point for point in control if low <= point[0] <= high]
+    for value, held in points + within:
         column = round(x(value) / 2.5)
         dots.append((x(value), DOT_ROW + OFFSETS[crowd[column] % len(OFFSETS)], held))
         crowd[column] += 1
     return DotRow(
         dots=dots[: len(points)],
         control=[dot[:2] for dot in dots[len(points) :]],
+        beyond=sorted({0 if v < low else 100 for v, _ in control if not low <= v <= high}),
         band=_shaded(claim.rule.expect.get(name), x, 0, 100),
         published=list(map(x, marks_of(claim.published.get(name)))),
     )

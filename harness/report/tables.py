@@ -15,6 +15,7 @@ from rich.text import Text
 
 from circuitclaims.judge.band import exact
 from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.observations import NEVER, RunResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.report.sweep_view import survival_sentence, survivals_for
@@ -142,18 +143,32 @@ def seed_table(cells: Sequence[tuple[Mapping[str, str], Sequence[ClaimResult]]])
 
 
 def seed_rows(claim: ClaimResult) -> list[dict[str, Any]]:
-    start = (claim.id, "+".join(claim.models), claim.verdict)
+    start = (
+        claim.id,
+        claim.rule.over.source if claim.rule.over else "+".join(claim.models),
+        claim.verdict,
+    )
     names = claim.sample().names or list(claim.rule.expect)
     rows: list[tuple[Any, ...]] = []
     for seed in claim.seeds:
-        own = (seed.label if claim.is_on_files else int(seed.label), seed.usable, seed.held)
-        labels = seed.counted(claim.rule)
+        own = (int(seed.label) if seed.label.isdecimal() else seed.label, seed.usable, seed.held)
+        labels = dict.fromkeys(names, NEVER) if seed.never else seed.counted(claim.rule)
         rows += [(*start, *own, name, seed.values.get(name), labels.get(name)) for name in names]
-    columns = (*SEED_COLUMNS, "label") if claim.counts else SEED_COLUMNS
+        rows += [(*start, *own, *each) for each in _by_setting(claim, seed)]
+    has_labels = claim.counts or any(seed.never for seed in claim.seeds)
+    columns = (*SEED_COLUMNS, "label") if has_labels else SEED_COLUMNS
     parameters = {
         _unshadowed(name, columns, "parameter"): value for name, value in claim.parameters.items()
     }
     return [dict(zip_longest(columns, row[: len(columns)])) | parameters for row in rows or [start]]
+
+
+def _by_setting(claim: ClaimResult, seed: RunResult) -> Iterator[tuple[str, float | None]]:
+    """Each number in the lists that a comparison returned, named as in `loss with lr=0.1`."""
+    if over := claim.rule.over:
+        for name, numbers in seed.series.items():
+            for value, number in zip(over.values, numbers, strict=True):
+                yield f"{name} with {over.setting}={value}", number
 
 
 def _unshadowed(name: str, taken: Container[str], kind: str) -> str:
@@ -193,7 +208,7 @@ def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, TableValue]]:
         spread = {"sd": summary.sd, "mean_low": low, "mean_high": high}
         yield (
             row
-            | {"number": name, "mean": summary.mean, "not_finite": sample.not_finite(name)}
+            | {"number": name, "mean": summary.mean, "not_finite": sample.values[name].count(None)}
             | spread
         )
 

@@ -63,10 +63,10 @@ class Baselines:
 
     def warnings(self, plan: Plan) -> list[str]:
         """A warning, if the plan has too few seeds for the gate."""
-        counts = [len(plan.seeds(case)) for case in plan.cases if plan.varies(case)]
+        counts = [plan.counts_by_look(case)[0] for case in plan.cases if plan.varies(case)]
         if plan.options.recording and counts and min(counts) < FEWEST_SEEDS_TO_RECORD:
             return [reasons.small_baseline(min(counts))]
-        largest = (len(plan.seeds_by_look(case)[-1]) for case in self._gated if plan.varies(case))
+        largest = (plan.counts_by_look(case)[-1] for case in self._gated if plan.varies(case))
         return [reasons.SMALL_RUN] if any(n < FEWEST_SEEDS_TO_GATE for n in largest) else []
 
     def _file_of(self, claim_id: str) -> Baseline:

@@ -13,7 +13,7 @@ import pytest
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.declare.case import Case, cases_of
-from circuitclaims.declare.claim import JUDGE, SUPPLIED, parameter_names
+from circuitclaims.declare.claim import JUDGE, parameter_names, supplied_to
 
 LONGEST_STRING_IN_AN_ID = 100
 
@@ -71,10 +71,11 @@ def _functions(holder: Any) -> Iterator[tuple[Callable[..., Any], list[pytest.Ma
 def _cases(function: Any, outer_marks: list[pytest.Mark]) -> dict[Case, Callable[..., Any]]:
     plain = getattr(function, "__func__", function)
     marks = [*_marks(vars(plain)), *outer_marks, *_marks(inspect.unwrap(plain).__globals__)]
-    axes = [_choices(*mark.args, **mark.kwargs) for mark in marks if mark.name == "parametrize"]
+    supplied = supplied_to(plain)
+    axes = [_choices(supplied, *m.args, **m.kwargs) for m in marks if m.name == "parametrize"]
     if not all(axes):
         raise InputError(f"{function.__name__} is parametrised over no values")
-    _require_no_fixture(function, marks, {name for axis in axes for name in axis[0].values})
+    _require_no_fixture(function, marks, supplied.union(*(axis[0].values for axis in axes)))
     found: dict[Case, Callable[..., Any]] = {}
     for case, choices in product(cases_of(plain), product(*axes)):
         values = {name: value for choice in choices for name, value in choice.values.items()}
@@ -84,7 +85,7 @@ def _cases(function: Any, outer_marks: list[pytest.Mark]) -> dict[Case, Callable
     return found
 
 
-def _require_no_fixture(function: Any, marks: list[pytest.Mark], parameters: set[str]) -> None:
+def _require_no_fixture(function: Any, marks: list[pytest.Mark], known: frozenset[str]) -> None:
     required = [
         parameter.name
         for parameter in inspect.signature(function).parameters.values()
@@ -94,7 +95,7 @@ def _require_no_fixture(function: Any, marks: list[pytest.Mark], parameters: set
     used = [name for mark in marks if mark.name == "usefixtures" for name in mark.args]
     if "self" in required:
         raise InputError(f"{function.__qualname__} is a method; pass its class to evaluate")
-    if fixtures := [n for n in required + used if n not in {*SUPPLIED, JUDGE, *parameters}]:
+    if fixtures := [n for n in required + used if n not in {JUDGE, *known}]:
         raise InputError(
             f"{function.__name__} uses the fixture {fixtures[0]}, which only pytest can make; "
             "run it under pytest, or call it with a model and that value"
@@ -111,6 +112,7 @@ def _unpacked(marks: Any) -> list[pytest.Mark]:
 
 
 def _choices(
+    supplied: frozenset[str],
     argnames: str | Sequence[str],
     argvalues: Iterable[Any],
     indirect: object = False,
@@ -118,7 +120,8 @@ def _choices(
     scope: object = None,
 ) -> list[_Choice]:
     """The rows of a `parametrize` mark, from its arguments."""
-    names, is_lone = parameter_names(argnames), isinstance(argnames, str) and "," not in argnames
+    names = parameter_names(argnames, supplied)
+    is_lone = isinstance(argnames, str) and "," not in argnames
     if indirect:
         raise InputError(
             f"{names[0]} is parametrised through a fixture, which only pytest can make"

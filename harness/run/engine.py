@@ -3,15 +3,16 @@
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from circuitclaims.common.errors import InputError, one_line
 from circuitclaims.declare.case import Case
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.judgement import Judgement
-from circuitclaims.judge.records.observations import Observations
+from circuitclaims.judge.records.observations import Observations, RunResult
 from circuitclaims.judge.records.sources import Fingerprint, ModelFile
-from circuitclaims.judge.verdicts import Measurement, judge
+from circuitclaims.judge.verdicts import judge
 from circuitclaims.model_zoo.keys.fingerprint import Unkeyable
 from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.sources.run import Run
@@ -59,7 +60,7 @@ class Outcome(NamedTuple):
 class Reading(NamedTuple):
     """What one measurement gave, and the prompts that the model read for it."""
 
-    values: Measurement | None
+    result: RunResult
     prompts: Hashable | None
 
 
@@ -109,16 +110,16 @@ class Engine:
             declared = declared.replaced(code=plan.code_digest(case.measure))
         result, runs, readings = ClaimResult.of(declared, unmeasured), list[Run](), list[Reading]()
         try:
-            for seeds in looks:
+            for earlier, seeds in pairwise([[], *looks]):
                 # source → run
-                runs = plan.runs(case, seeds, self._zoo)
-                self._provide(case, result, seeds)
+                runs, left_over = plan.runs(case, seeds, self._zoo)
+                self._provide(case, result, seeds[len(earlier) :], len(runs))
                 # run → model → measurement
                 with self._measuring(case, measure) as measuring:
                     for run in runs[len(readings) :]:
                         readings.append(Reading(measuring.of(run), run.prompts_seen()))
                 self._follow_units(runs[0])
-                runs, observed = _observed(unmeasured, runs, readings, measuring)
+                runs, observed = _observed(unmeasured.replaced(left_over=left_over), runs, readings)
                 if seeds is not looks[0]:
                     # An interval must allow for every count at which measuring could have stopped.
                     observed = observed.replaced(looks=len(looks))
@@ -185,7 +186,7 @@ class Engine:
         if result.usable:
             result = evidence.with_figures(result, measured, case, files)
             result = evidence.with_computed_note(result, measured, case)
-        if spacing := self.plan.history(case):
+        if (spacing := self.plan.history(case)) and not case.takes_history:
             result = evidence.with_history(result, outcome.runs, measuring, spacing, warn)
         if files and result.usable:
             files.write_standard_plots(result)
@@ -220,12 +221,12 @@ class Engine:
                 lent.enter_context(opened.lending())
             yield Measuring(case, measure, self.plan.settings_of(case), self._usable)
 
-    def _provide(self, case: Case, so_far: ClaimResult, seeds: list[int]) -> None:
-        """Have these seeds in the zoo. Those in `so_far` are there already."""
+    def _provide(self, case: Case, so_far: ClaimResult, more: list[int], count: int) -> None:
+        """Have `more` seeds in the zoo, which bring the claim's runs up to `count`."""
         self.provision()
         if not so_far.seeds:
             return
-        self._emit(Settling.of(so_far, len(seeds), settling=bool(self.plan.options.settle)))
+        self._emit(Settling.of(so_far, count, settling=bool(self.plan.options.settle)))
         # Further seeds train within a test, whose fixtures could give them another recipe.
         for name, loaded in self.plan.loaded_digests(so_far.models).items():
             if self._as_trained.get(name, loaded) != loaded:
@@ -233,7 +234,7 @@ class Engine:
                     f"{name} needs more seeds, but a fixture or a test has changed something that "
                     "its training reads; undo that, or ask for them with --zoo-seeds"
                 )
-        plan, more = self.plan, seeds[len(so_far.seeds) :]
+        plan = self.plan
         self._train([c for opened in plan.opened_for(case) for c in plan.chunks_of(opened, more)])
 
     def _train(self, chunks: list[Chunk]) -> None:
@@ -247,14 +248,13 @@ class Engine:
 
 
 def _observed(
-    unmeasured: Observations, runs: list[Run], readings: list[Reading], measuring: Measuring
+    unmeasured: Observations, runs: list[Run], readings: list[Reading]
 ) -> tuple[list[Run], Observations]:
     """The runs that count, with their values. Samples that are all the same count as one."""
-    values = {run: reading.values for run, reading in zip(runs, readings, strict=True)}
-    observed = unmeasured.replaced(unit=runs[0].unit)
-    # By their text, in which NaN equals NaN.
-    distinct = {(repr(own.values), own.prompts) for own in readings if own.values}
-    usable = [run for run in runs if values[run]]
+    results = {run: reading.result for run, reading in zip(runs, readings, strict=True)}
+    observed = unmeasured.of_unit(runs[0].unit)
+    distinct = {(repr(own.replaced(label="")), prompts) for own, prompts in readings if own.usable}
+    usable = [run for run in runs if results[run].usable]
     if len(usable) > 1 and len(distinct) == 1 and readings[0].prompts is not None:
         runs, observed = usable[:1], observed.replaced(identical=len(usable), varies=False)
-    return runs, observed.replaced(seeds=[measuring.result(run, values[run]) for run in runs])
+    return runs, observed.replaced(seeds=[results[run] for run in runs])

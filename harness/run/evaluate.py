@@ -145,5 +145,6 @@ def _command(cases: Iterable[Case], options: Options) -> str:
     seeds = "" if options.seeds is None else f", seeds={list(options.seeds)}"
     settle = f", settle={options.settle}" if options.settle else ""
     spacing = str(options.history or "")
-    history = f", history={spacing if spacing.isdigit() else repr(spacing)}" if spacing else ""
+    is_bare = spacing.isdigit() or spacing == "True"
+    history = f", history={spacing if is_bare else repr(spacing)}" if spacing else ""
     return f"circuitclaims.evaluate([{names}]{seeds}{settle}{history})"

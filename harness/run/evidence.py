@@ -10,12 +10,12 @@ from circuitclaims.common.errors import InputError, TrainingError, one_line
 from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.common.unit import Unit
 from circuitclaims.declare.case import Case
-from circuitclaims.declare.claim import SUPPLIED
 from circuitclaims.declare.figures import Evidence
 from circuitclaims.judge.history import history_of, holds_from
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import RunResult
-from circuitclaims.model_zoo.sources.run import Run
+from circuitclaims.judge.verdicts import run_result
+from circuitclaims.model_zoo.sources.run import Run, Untrained
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.run.figure_files import FigureFiles
 from circuitclaims.run.measuring import Measuring
@@ -72,12 +72,11 @@ def with_history(
 
     def measured_at(step: int, run: Run) -> RunResult:
         try:
-            values = measuring.of(run, step)
+            return measuring.of(run, step)
         except Exception as error:
             # It counts as not holding: left out, the runs that remain could make it hold.
             faults.append(f"at step {step}, {one_line(error)}")
-            values = dict.fromkeys(result.rule.expect, math.nan)
-        return measuring.result(run, values)
+            return run_result(run.label, dict.fromkeys(result.rule.expect, math.nan), result.rule)
 
     # One run's snapshots are in memory at a time.
     with_steps = (run.with_snapshots(spacing) for run in runs)
@@ -100,37 +99,35 @@ def _runs_to_control(runs: list[Run]) -> list[Run]:
 
 
 def _untrained(run: Run, measuring: Measuring, warn: Warn) -> RunResult:
-    values = None
     try:
-        values = measuring.measurement(measuring.measure, run.untrained(), run)
+        return measuring.by(measuring.measure, Untrained(run))
     except Exception as error:
         warn(
             f"{measuring.case!r} has no control, so give it one with control=. On an untrained "
             f"model the claim raised: {one_line(error)}"
         )
-    return measuring.result(run, values)
+        return measuring.unusable(run)
 
 
 def _with_own_control(
     result: ClaimResult, measured: Measured, measuring: Measuring, control: Callable[..., Any]
 ) -> ClaimResult:
-    bound, found = _with_arguments_of(measuring.measure, control), []
+    bound, found = _with_arguments_of(measuring, control), []
     for run in (run for run, own in measured.items() if own.usable):
         try:
-            values = measuring.measurement(bound, run.model(), run)
+            own = measuring.by(bound, run)
         except Exception as error:
             return result.replaced(control_error=f"{one_line(error)} ({run})")
         # NaN never holds, so it would pass for a null that the claim has beaten.
-        deciding = (values[name] for name in result.rule.expect)
-        is_finite = all(math.isfinite(value) for value in deciding if isinstance(value, float))
-        found.append(measuring.result(run, values if is_finite else None))
+        is_finite = all(own.values.get(name, 0) is not None for name in result.rule.expect)
+        found.append(own if is_finite or own.never else measuring.unusable(run))
     return result.replaced(control=found)
 
 
-def _with_arguments_of(measure: Any, control: Callable[..., Any]) -> Callable[..., Any]:
+def _with_arguments_of(measuring: Measuring, control: Callable[..., Any]) -> Callable[..., Any]:
     """The control, with those of the claim's parameters and fixtures that it names."""
-    own = inspect.signature(measure).parameters
+    own = inspect.signature(measuring.measure).parameters
     bound = {name: p.default for name, p in own.items() if p.default is not p.empty}
-    named = inspect.signature(control).parameters.keys() - set(SUPPLIED)
+    named = inspect.signature(control).parameters.keys() - measuring.case.supplied
     fixed = getattr(control, "keywords", {})
     return partial(control, **{name: bound[name] for name in named & bound.keys() - fixed.keys()})

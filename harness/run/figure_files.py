@@ -5,16 +5,18 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from circuitclaims.common.privacy import Text, shareable
 from circuitclaims.declare.figures import drawn
 from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.report.charts import Chart, comparison_charts, curve_charts, unbroken
 from circuitclaims.report.label_plots import label_bars, strips
-from circuitclaims.report.plots import bounds_of, marks_of, seed_histories
+from circuitclaims.report.plots import bounds_of, marks_of, panels, seed_histories
 from circuitclaims.report.words import plain
-from circuitclaims.report.words.phrases import meaning
-from circuitclaims.report.words.plain import plural
+from circuitclaims.report.words.digits import never_aside
+from circuitclaims.report.words.phrases import controls, meaning
+from circuitclaims.report.words.plain import plural, with_aside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -55,6 +57,13 @@ class FigureFiles(NamedTuple):
         for plot, panel, height in plots:
             size = 4.6, height * len(claim.sample().names)
             drawn(partial(_panels, panel, claim), size, self.path(claim, plot))
+        for plot, charts in (
+            ("curves", curve_charts(claim)),
+            ("comparison", comparison_charts(claim)),
+        ):
+            if charts:
+                draw = partial(_charts, charts, claim, is_shared=plot == "curves")
+                drawn(draw, (4.6, 2.2 * len(charts)), self.path(claim, plot))
 
 
 def _panels(panel: Panel, claim: ClaimResult, canvas: "Figure") -> None:
@@ -78,8 +87,16 @@ def _seeds(axes: "Axes", claim: ClaimResult, name: str) -> None:
         axes.set_xlabel(f"{claim.unit}s, of {claim.usable}{rest}")
         return
     values = claim.sample().numbers(name)
+    control = (
+        claim.replaced(seeds=claim.control if claim.own_control else []).sample().numbers(name)
+    )
+    axes.plot(control, [index % 7 for index in range(len(control))], "x", color="grey")
     axes.plot(values, [index % 7 for index in range(len(values))], "o", markersize=4, alpha=0.8)
-    axes.set(xlabel=meaning(claim, name), yticks=[], ylim=(-2, 8))
+    axes.set(
+        xlabel=with_aside(meaning(claim, name), never_aside(claim.sample())),
+        yticks=[],
+        ylim=(-2, 8),
+    )
     axes.spines.left.set_visible(False)
     _mark(axes, axes.axvline, claim, name)
 
@@ -100,6 +117,43 @@ def _history(axes: "Axes", claim: ClaimResult, name: str) -> None:
         values = [seed.values.get(name) if seed else None for seed in own]
         axes.plot(steps, [float("nan") if v is None else v for v in values], "C0", alpha=0.5)
     _mark(axes, axes.axhline, claim, name)
+
+
+def _charts(charts: list[Chart], claim: ClaimResult, canvas: "Figure", is_shared: bool) -> None:
+    import matplotlib
+
+    with matplotlib.rc_context({"text.parse_math": False}):
+        grid = canvas.subplots(len(charts), squeeze=False, sharex=is_shared, sharey=is_shared)
+        placed = panels(charts) if is_shared else [panels([chart])[0] for chart in charts]
+        for axes, panel in zip(grid.flat, placed, strict=True):
+            _chart(axes, panel.chart, controls([claim]), "" if is_shared else "o")
+            is_logarithmic = panel.axis.is_logarithmic and all(x > 0 for x, _ in panel.chart.points)
+            axes.set_xscale("log" if is_logarithmic else "linear")
+            axes.set_yscale("log" if panel.is_steep else "linear")
+            if labels := panel.chart.x_labels:
+                axes.set_xticks(range(len(labels)), [plain.label(text, 20) for text in labels])
+
+
+def _chart(axes: "Axes", chart: Chart, control: str, marker: str) -> None:
+    kinds = [(name, threads, f"C{n}") for n, (name, threads) in enumerate(chart.threads.items())]
+    legend = {}
+    for name, threads, colour in [(control, chart.control, "grey"), *kinds]:
+        for stretch in (stretch for thread in threads for stretch in unbroken(thread)):
+            style: dict[str, Any] = {
+                "color": colour,
+                "marker": marker,
+                "markersize": 3,
+                "alpha": 0.5,
+            }
+            (legend[name],) = axes.plot(*zip(*stretch, strict=True), **style)
+    for level in (bound for band in chart.levels for bound in bounds_of(band)):
+        axes.axhline(level, color="black", linestyle=":", linewidth=1)
+    for x, count in chart.never.items():
+        axes.plot(x, 1, "^C5", transform=axes.get_xaxis_transform(), clip_on=False)
+        axes.annotate(f"never: {count}", (x, 0.9), xycoords=("data", "axes fraction"), ha="center")
+    axes.set(title=plain.capital(chart.title), xlabel=chart.x_name)
+    if named := {name: line for name, line in legend.items() if name}:
+        axes.legend(named.values(), named)
 
 
 def _mark(axes: "Axes", line: Callable[..., object], claim: ClaimResult, name: str) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from circuitclaims.common.errors import InputError, visible
+from circuitclaims.common.unit import Unit
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.recipes import BUNDLED
 from circuitclaims.model_zoo.seeds import CANONICAL_SEED
@@ -43,9 +44,9 @@ def load_model(
     Args:
         what: A source, a bundled recipe's name, or TransformerLens-style files as `Released`
             takes them. A model that the zoo lacks is trained or downloaded first.
-        seed: By default 123. Among files it is one's name or place, and by default the first.
-            The path of a single file needs none, and ignores one.
-        step: Gives the snapshot from this step, which a run with a history has stored.
+        seed: By default 123. Among files without a `{seed}` it is one's name or place, and by
+            default the first. The path of a single file needs none, and ignores one.
+        step: Gives the snapshot from this step, which a file or an earlier history has stored.
         zoo_dir: The model store. By default $CIRCUITCLAIMS_ZOO, or else the user's cache.
         lens: If false, a source with a task gives the `Model` that a claim would get.
         settings: For files: what their tensors cannot show, such as norm="lnpre".
@@ -66,7 +67,9 @@ def load_model(
             seeds = [_checked_seed(seed)]
             scheduler.provide(opened.chunks(seeds) if step is None else [])
             (run,) = opened.runs(seeds, scheduler.zoo)
-        elif source.name in options.checkpoints:
+        elif source.name in options.checkpoints or _names_a_seed(
+            opened.runs([], scheduler.zoo), seed
+        ):
             run = _file_with_seed(opened.runs([], scheduler.zoo), seed)
         else:
             # The path of one file says which model is meant, whatever the seed.
@@ -81,9 +84,10 @@ def load_model(
 def _snapshot(run: Run, step: int) -> Any:
     if step not in run.steps:
         stored = f"the steps {', '.join(map(str, run.steps))}" if run.steps else "none"
+        remedy = f"the zoo has {stored}. evaluate(history=[{step}]) or --claims-history takes more"
         raise InputError(
-            f"there is no snapshot of {run.source.name} {run} at step {step!r}; the zoo has "
-            f"{stored}. evaluate(history=[{step}]) or --claims-history takes more"
+            f"there is no snapshot of {run.source.name} {run} at step {step!r}; "
+            + (f"its files have {stored}" if run.unit.is_file else remedy)
         )
     return run.model(step)
 
@@ -104,14 +108,16 @@ def _is_one_file(what: Files | SourceOfRuns) -> bool:
     return isinstance(what, str | os.PathLike) and Path(what).expanduser().is_file()
 
 
+def _names_a_seed(runs: Sequence[Run], seed: int | str | None) -> bool:
+    return isinstance(seed, int) and runs[0].unit is Unit.RUN and runs[0].seed is not None
+
+
 def _file_with_seed(runs: Sequence[Run], seed: int | str | None) -> Run:
-    """The file, among those that stand in for a recipe, that was trained with this seed."""
+    """The file that was trained with this seed."""
     for run in runs:
         if seed is None or run.seed == seed:
             return run
-    raise InputError(
-        f"files stand in for {run.source.name}, and none is known to have the seed {seed!r}"
-    )
+    raise InputError(f"none of the files of {run.source.name} is known to have the seed {seed!r}")
 
 
 def _file_named(runs: Sequence[Run], name_or_place: int | str | None) -> Run:

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +13,17 @@ import numpy as np
 import torch
 
 from circuitclaims.common.errors import InputError, TrainingError
-from circuitclaims.declare.case import Case
-from circuitclaims.declare.claim import SETTINGS
+from circuitclaims.declare.case import SETTINGS, Case
+from circuitclaims.declare.curves import History, curves_in, levels_missed
 from circuitclaims.declare.labels import as_value
 from circuitclaims.judge.band import LONE_VALUE, Band, Value, label_text
+from circuitclaims.judge.records.declaration import Compared
 from circuitclaims.judge.records.observations import RunResult
-from circuitclaims.judge.verdicts import Measurement, run_result
+from circuitclaims.judge.verdicts import Measurement, never_reached, run_result
 from circuitclaims.model_zoo.randomness import seeded
 from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
 from circuitclaims.model_zoo.sources.run import Run
+from circuitclaims.model_zoo.sources.source import SourceOfRuns
 
 MEASURING_STREAM = 0x3EA5
 REMEDIES = {
@@ -29,6 +32,7 @@ REMEDIES = {
     tuple: ("a set", 'includes("a"), or with one_of({"a", "b"}) for the exact set'),
 }
 
+Series = dict[str, list[float | None]]
 Measure = Callable[..., Any]
 """A claim's function, with every argument bound but those that the engine supplies."""
 
@@ -44,53 +48,110 @@ class Measuring:
     usable: dict[tuple[object, ...], bool]
     """What `given` has answered so far. All the claims share it."""
 
-    def of(self, run: Run, step: int | None = None) -> Measurement | None:
-        """The claim's values on a run's model at a step, by default the end of training.
-
-        None for a model that `given` leaves out.
-        """
+    def of(self, run: Run, step: int | None = None) -> RunResult:
+        """The claim on a run's model at a step, by default the end of training."""
         __tracebackhide__ = True
         try:
             if not self._is_usable(run, step):
-                return None
-            values = self.measurement(self.measure, run.model(step), run)
-            _require_fit("published", self.case.declaration.published, values)
-            return values
+                return self.unusable(run)
+            return self.by(self.measure, run, step, published=self.case.declaration.published)
         except Exception as error:
             if not isinstance(error, TrainingError):
                 error.add_note(f"({run})")
             raise
 
-    def measurement(self, measure: Measure, model: Any, run: Run) -> Measurement:
-        """The values that a claim's function, or its control, gives on one model."""
+    def by(
+        self,
+        measure: Measure,
+        run: Run,
+        step: int | None = None,
+        published: Mapping[str, Band] | None = None,
+    ) -> RunResult:
+        """What the claim's function, or its control, gives on one run."""
         __tracebackhide__ = True
-        values = _named_values(self._call(partial(measure, model=model), run))
-        _require_fit("expect", self.case.declaration.rule.expect, values)
-        return values
+        rule, arguments = self.case.declaration.rule, self._arguments(measure, run, step)
+        given = arguments.get("history", ())
+        histories = given if isinstance(given, tuple) else (given,)
+        try:
+            with _seeded_apart_from_training(run.draw):
+                values, series = _named_values(measure(**arguments), rule.over)
+            _require_fit("expect", rule.expect, values)
+            _require_fit("published", published or {}, values)
+        except Exception:
+            # A step that does not exist is NaN, on which the claim's own arithmetic may fail.
+            if not any(map(levels_missed, histories)):
+                raise
+            values, series = dict.fromkeys(rule.expect, math.nan), {}
+        result = run_result(run.label, values, rule).replaced(series=series)
+        if missed := self._levels_missed(histories):
+            result = never_reached(result, missed, rule)
+        curves = [curve for place, own in enumerate(histories) for curve in curves_in(own, place)]
+        return result.replaced(curves=curves)
 
-    def result(self, run: Run, values: Measurement | None) -> RunResult:
-        return run_result(run.label, values, self.case.declaration.rule)
+    def unusable(self, run: Run) -> RunResult:
+        return run_result(run.label, None, self.case.declaration.rule)
+
+    def _levels_missed(self, histories: Sequence[History]) -> list[str]:
+        over, missed = self.case.declaration.rule.over, list[str]()
+        for place, history in enumerate(histories):
+            where = f" with {over.setting}={over.values[place]}" if over else ""
+            missed += [level + where for level in levels_missed(history)]
+        return list(dict.fromkeys(missed))
 
     def _is_usable(self, run: Run, step: int | None) -> bool:
         __tracebackhide__ = True
         if (given := self.case.given) is None:
             return True
-        if (key := (given, self.case.subject, run.label, step)) not in self.usable:
-            self.usable[key] = _true_or_false(self._call(partial(given, run.model(step)), run))
+        key = given, self.case.subject, self.case.declaration.rule.history, run.label, step
+        if key not in self.usable:
+            # Its first parameter is the model, whatever that is called, unless it is the history.
+            first = next(iter(inspect.signature(given).parameters), "")
+            is_on_curves = first == "history" and self.case.takes_history
+            bound = given if is_on_curves else partial(given, run.model(step))
+            arguments = self._arguments(bound, run, step)
+            with _seeded_apart_from_training(run.draw):
+                self.usable[key] = _true_or_false(bound(**arguments))
         return self.usable[key]
 
-    def _call(self, function: Callable[..., Any], run: Run) -> Any:
-        """Call a function of the user's, with the `seed` and `model_settings` that it names."""
+    def _arguments(
+        self, function: Callable[..., Any], run: Run, step: int | None
+    ) -> dict[str, Any]:
+        """A value for each parameter of the user's function that the engine supplies."""
         __tracebackhide__ = True
-        parameters, supplied = inspect.signature(function).parameters, dict[str, Any]()
-        if "seed" in parameters:
-            if run.seed is None:
-                raise InputError(UNKNOWN_SEED)
-            supplied["seed"] = run.seed
-        if SETTINGS in parameters:
-            supplied[SETTINGS] = copy.deepcopy(self.settings)
-        with _seeded_apart_from_training(run.draw):
-            return function(**supplied)
+        makers: dict[str, Callable[[], Any]] = {
+            "model": partial(run.model, step),
+            "seed": partial(self._seed, run),
+            SETTINGS: partial(copy.deepcopy, self.settings),
+            "history": partial(self._history, run),
+        }
+        named = (
+            name for name in inspect.signature(function).parameters if name in self.case.supplied
+        )
+        return {name: makers.get(name, partial(run.base, name))() for name in named}
+
+    def _seed(self, run: Run) -> int | tuple[int, ...]:
+        is_group = self.case.declaration.together > 1
+        return tuple(map(_known_seed, run.members)) if is_group else _known_seed(run)
+
+    def _history(self, run: Run) -> History | tuple[History, ...]:
+        members = (own.with_snapshots(self.case.history, exactly=True) for own in run.members)
+        histories = tuple(History(member, partial(_at_a_step, member)) for member in members)
+        return histories[0] if isinstance(self.case.subject, SourceOfRuns) else histories
+
+
+def _known_seed(run: Run) -> int:
+    if run.seed is None:
+        raise InputError(UNKNOWN_SEED)
+    return run.seed
+
+
+def _at_a_step(run: Run, function: Callable[..., Any], model: Any) -> Any:
+    """Call a curve's function. Each step gets the same random numbers, so they add no noise."""
+    __tracebackhide__ = True
+    seed = inspect.signature(function).parameters.get("seed")
+    supplied = {"seed": _known_seed(run)} if seed and seed.default is seed.empty else {}
+    with _seeded_apart_from_training(run.draw):
+        return function(model, **supplied)
 
 
 def _true_or_false(answer: Any) -> bool:
@@ -102,20 +163,38 @@ def _true_or_false(answer: Any) -> bool:
     return answer
 
 
-def _named_values(returned: Any) -> dict[str, Value]:
+def _named_values(returned: Any, over: Compared | None) -> tuple[Measurement, Series]:
+    """The values to judge, and the lists that a comparison returned for its plot."""
     if returned is None or (isinstance(returned, Mapping) and not returned):
         raise InputError("the claim returned nothing; return a number, a label, or a dict of them")
-    values = {}
-    for name, value in (
-        returned if isinstance(returned, Mapping) else {LONE_VALUE: returned}
-    ).items():
+    values, series = dict[str, Value](), Series()
+    named = returned if isinstance(returned, Mapping) else {LONE_VALUE: returned}
+    for name, value in named.items():
         if not isinstance(name, str):
             raise InputError(f"the keys of the claim's dict must be strings, got {name!r}")
         try:
-            values[name] = as_value(value)
+            if over and _is_a_list(value):
+                series[name] = _as_series(value, over)
+            else:
+                values[name] = as_value(value)
         except InputError as error:
             raise InputError(f"the claim's {name} cannot be judged: {error}") from None
-    return values
+    if series and not values:
+        raise InputError("a list is only plotted, so return a number to judge beside it, in a dict")
+    return values, series
+
+
+def _is_a_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (getattr(value, "ndim", 0) == 1 and len(value) > 1)
+
+
+def _as_series(given: Any, over: Compared) -> list[float | None]:
+    numbers = [value for value in map(as_value, given) if isinstance(value, float)]
+    if not len(numbers) == len(given) == len(over.values):
+        raise InputError(
+            f"a list needs a number for each of the {len(over.values)} values of {over.setting}"
+        )
+    return [number if math.isfinite(number) else None for number in numbers]
 
 
 def _require_fit(argument: str, bands: Mapping[str, Band], values: Measurement) -> None:

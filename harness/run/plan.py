@@ -6,7 +6,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from circuitclaims.common.errors import InputError, with_place
+from circuitclaims.common.unit import Unit
 from circuitclaims.declare.case import Case
+from circuitclaims.declare.subjects import runs_of
 from circuitclaims.judge.losses import counts_for_the_gate
 from circuitclaims.judge.records.declaration import Afterwards, Declaration
 from circuitclaims.judge.records.observations import Observations
@@ -14,14 +16,16 @@ from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.judge.verdicts import seed_counts
 from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.location import zoo_folder
-from circuitclaims.model_zoo.seeds import extended
+from circuitclaims.model_zoo.seeds import extended, is_a_count
 from circuitclaims.model_zoo.sources.chunk import Chunk
+from circuitclaims.model_zoo.sources.needs import lineage
 from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
 from circuitclaims.model_zoo.sources.overrides import changed, changes_by_source
 from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.store.zoo import Zoo
+from circuitclaims.report.words.plain import plural
 from circuitclaims.run.downloading import download
 from circuitclaims.run.events import Emit
 from circuitclaims.run.options import Options
@@ -60,24 +64,24 @@ class Plan:
         self.opened: dict[str, OpenedSource] = {}
         self.models: dict[str, SourceResult] = {}
         self._measured = [case for case in cases if case.skip is None]
-        needed = {source.name for case in self._measured for source in case.sources}
-        files = options.checkpoints
-        declared = [
-            s.on_files(files[s.name]) if s.name in files else s for s in distinct_sources(cases)
-        ]
-        for source, changes in changes_by_source(declared, options.overrides).items():
+        needed = {source.name for source in distinct_sources(self._measured)}
+        declared = {source.name: source for source in distinct_sources(cases)}
+        # It refuses an override that reaches no source.
+        changes_by_source(map(self._on_files, declared.values()), options.overrides)
+        for name, source in declared.items():
             # The files of a claim that is skipped need not exist.
-            if source.name in needed:
-                self._add(source, changes)
+            if name in needed:
+                self._add(source)
             else:
-                self._sources[source.name] = changed(source, changes)
+                self._sources[name] = self.in_effect(source)
         for case in self._measured:
-            self._require_pairs(case)
+            self._require_whole_groups(case)
 
-    def _add(self, source: SourceOfRuns, changes: dict[str, str]) -> None:
-        key, known = (source.name, *map("=".join, changes.items())), self._shared.opened
+    def _add(self, source: SourceOfRuns) -> None:
+        changes = (self._changes(self._on_files(own)) for own in lineage(source))
+        key, known = (source.name, *map(str, changes)), self._shared.opened
         if key not in known:
-            own = changed(source, changes)
+            own = self.in_effect(source)
             known[key] = own, self._open(own)
         self._keep(*known[key])
 
@@ -100,24 +104,34 @@ class Plan:
 
     def in_effect(self, source: SourceOfRuns) -> SourceOfRuns:
         """Any source, with this run's outside files and overrides."""
+        source = self._on_files(source)
+        return changed(source, self._changes(source)).with_needs(self.in_effect)
+
+    def _on_files(self, source: SourceOfRuns) -> SourceOfRuns:
         files = self.options.checkpoints.get(source.name)
-        source = source.on_files(files) if files else source
+        return source.on_files(files) if files else source
+
+    def _changes(self, source: SourceOfRuns) -> dict[str, str]:
         overrides = [override for override in self.options.overrides if override.applies_to(source)]
-        return changed(source, changes_by_source([source], overrides)[source])
+        return changes_by_source([source], overrides)[source]
 
     def opened_for(self, case: Case) -> list[OpenedSource]:
         """The claim's sources, with overrides and outside files in effect."""
         return [self.opened[source.name] for source in case.sources]
 
-    def runs(self, case: Case, seeds: Sequence[int], zoo: Zoo) -> list[Run]:
-        """The runs that the claim measures for these seeds."""
-        by_source = (opened.runs(seeds, zoo) for opened in self.opened_for(case))
-        return [case.run_of(members) for members in zip(*by_source, strict=True)]
+    def runs(self, case: Case, seeds: Sequence[int], zoo: Zoo) -> tuple[list[Run], list[str]]:
+        """The runs that the claim measures for these seeds, and the labels of any left over."""
+        by_source = [opened.runs(seeds, zoo) for opened in self.opened_for(case)]
+        runs = runs_of(case.subject, by_source)
+        left_over = by_source[0][len(runs) * case.declaration.together :]
+        return runs, [run.label for run in left_over]
 
     def settings_of(self, case: Case) -> Any:
-        """The claim's `model_settings`: a dict, or a tuple of them for a tuple of sources."""
+        """The claim's `model_settings`: a dict, or a tuple of them where its model is a tuple."""
         each = [{**own.facts.settings, **own.facts.as_given} for own in self.opened_for(case)]
-        return tuple(each) if isinstance(case.subject, tuple) else each[0]
+        if isinstance(case.subject, SourceOfRuns):
+            return each[0]
+        return tuple(dict(own) for own in each for _ in range(case.declaration.together))
 
     def _sources_of(self, case: Case) -> list[SourceOfRuns]:
         return [self._sources[source.name] for source in case.sources]
@@ -131,44 +145,53 @@ class Plan:
         """The seeds on which the claim is judged first."""
         # Sources that are measured together share the seeds of the one that has fewest.
         usual = (s.default_seeds(recording=self.options.recording) for s in self._sources_of(case))
-        seeds = list(self.options.seeds or min(usual, key=len))
+        seeds, size = list(self.options.seeds or min(usual, key=len)), case.declaration.together
+        # A count, which `baseline_seeds` always is, counts groups. A list names the seeds to group.
+        if is_a_count(seeds) or (self.options.recording and not self.options.seeds):
+            seeds = extended(seeds, size * len(seeds))
         if self.options.recording and self.options.only:
             # To accept a change must not weaken the gate.
-            seeds = extended(seeds, max(len(seeds), self._recorded_seeds.get(repr(case), 0)))
+            recorded = size * self._recorded_seeds.get(repr(case), 0)
+            seeds = extended(seeds, max(len(seeds), recorded))
         return seeds if self.varies(case) else seeds[:1]
 
-    def seeds_by_look(self, case: Case) -> list[list[int]]:
-        """The seeds on which the claim is judged first, and each longer list that may follow."""
-        first, options = self.seeds(case), self.options
+    def counts_by_look(self, case: Case) -> list[int]:
+        """How many runs the claim is judged on first, and each larger count that may follow."""
+        first, options = len(self.seeds(case)) // case.declaration.together, self.options
         if not self.varies(case) or options.recording or options.has_pinned_seeds:
             return [first]
         if options.settle:
-            counts = seed_counts(len(first), options.settle)
-        else:
-            counts = counts_for_the_gate(len(first), self._recorded_seeds.get(repr(case), 0))
-        return [extended(first, count) for count in counts]
+            return seed_counts(first, options.settle)
+        return counts_for_the_gate(first, self._recorded_seeds.get(repr(case), 0))
+
+    def seeds_by_look(self, case: Case) -> list[list[int]]:
+        first, size = self.seeds(case), case.declaration.together
+        return [first, *(extended(first, size * count) for count in self.counts_by_look(case)[1:])]
 
     @cached_property
     def chunks(self) -> list[Chunk]:
         """The training that every claim's first seeds need."""
-        needs: dict[OpenedSource, list[int]] = {}
+        seeds: dict[str, dict[int, None]] = {}
         for case in self._measured:
             for opened in self.opened_for(case):
-                needs[opened] = max(needs.get(opened, []), self.seeds(case), key=len)
-        return [chunk for opened, seeds in needs.items() for chunk in self.chunks_of(opened, seeds)]
+                seeds.setdefault(opened.folder, {}).update(dict.fromkeys(self.seeds(case)))
+        measured = dict.fromkeys(own for case in self._measured for own in self.opened_for(case))
+        return [c for own in measured for c in self.chunks_of(own, [*seeds[own.folder]])]
 
     def history(self, case: Case) -> Spacing | None:
-        return case.history if self.options.history is None else self.options.history or None
+        if case.takes_history or self.options.history is None:
+            return case.history
+        return self.options.history or None
 
     def chunks_of(self, opened: OpenedSource, seeds: list[int]) -> Sequence[Chunk]:
-        cases = filter(self.history, self._measured)
-        asked = {self.history(case): case for case in cases if opened in self.opened_for(case)}
-        if len(asked) > 1:
-            first, second, *_ = asked.values()
-            raise InputError(
-                f"{first!r} and {second!r} share their models, so give them the same history="
-            )
-        return opened.chunks(seeds, next(iter(asked), None))
+        """The training of these seeds, with the snapshots that any claim wants of them."""
+        asked = {
+            spacing.name: spacing
+            for case in self._measured
+            if (spacing := self.history(case))
+            and any(own.folder == opened.folder for own in self.opened_for(case))
+        }
+        return opened.chunks(seeds, list(asked.values()))
 
     def loaded_digests(self, names: Iterable[str]) -> dict[str, str]:
         with digests.trainer_as_it_is_now():
@@ -188,10 +211,12 @@ class Plan:
 
     def no_observations(self, case: Case) -> Observations:
         """The claim's observations before any run is measured."""
+        unit, size = self._sources_of(case)[0].unit, case.declaration.together
         return Observations(
-            unit=self._sources_of(case)[0].unit,
+            unit={1: unit, 2: Unit.PAIR}.get(size, Unit.GROUP),
+            unit_within=unit if size > 1 else None,
             varies=self.varies(case),
-            looks=len(self.seeds_by_look(case)) if self.options.settle else 1,
+            looks=len(self.counts_by_look(case)) if self.options.settle else 1,
             note="" if callable(case.note) else case.note,
         )
 
@@ -207,18 +232,27 @@ class Plan:
             self._shared.objects[case] = digests.objects_digest(functions, case.measure)
         return self._shared.objects[case]
 
-    def _require_pairs(self, case: Case) -> None:
+    def _require_whole_groups(self, case: Case) -> None:
+        counts = {opened.fixed_count for opened in self.opened_for(case)}
         # Files are paired by their places, and none may be dropped for want of a partner.
-        if len({opened.fixed_count for opened in self.opened_for(case)}) > 1:
+        if len(counts) > 1:
             raise InputError(
                 f"{case!r}: files can be measured together only with as many other files; "
                 "get any other model with load_model"
             )
+        count, size = counts.pop() or len(self.seeds(case)), case.declaration.together
+        if count < size:
+            source = self._sources_of(case)[0]
+            raise InputError(
+                f"{case!r}: together({size}) needs {size} runs, and {source.name} has only "
+                f"{plural(count, source.unit)}"
+            )
 
 
 def distinct_sources(cases: Sequence[Case]) -> list[SourceOfRuns]:
+    """The claims' sources, each after those that it needs."""
     by_name: dict[str, SourceOfRuns] = {}
-    for source in (source for case in cases for source in case.sources):
+    for source in (own for case in cases for each in case.sources for own in lineage(each)):
         first = by_name.setdefault(source.name, source)
         if first is not source and first.digest() != source.digest():
             raise InputError(f"two different recipes are named {source.name}; rename one")

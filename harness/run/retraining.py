@@ -21,13 +21,14 @@ def why_retraining(chunk: Chunk, zoo: Zoo) -> str | None:
         if objection := zoo.why_outdated(entry):
             return objection
     with suppress(InputError, OSError):
-        return None if chunk.source.overrides else _change_in_the_recipe(chunk, zoo)
+        is_varied = chunk.source.overrides or chunk.source.name != chunk.source.family
+        return None if is_varied else _change_in_the_recipe(chunk, zoo)
     return None
 
 
 def _change_in_the_recipe(chunk: Chunk, zoo: Zoo) -> str | None:
     """What has changed since a recipe of this name was last trained."""
-    name, opened = chunk.source.name, chunk.opened
+    name, opened = chunk.source.family, chunk.opened
     stored = list(zoo.folder.glob(f"{name}-{'?' * len(opened.facts.key)}/seed-*.safetensors"))
     if not stored or any(path.parent.name == opened.folder for path in stored):
         return None

@@ -10,14 +10,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from circuitclaims.common.errors import one_line
+from circuitclaims.common.errors import TrainingError, one_line
 from circuitclaims.common.files import require_writable
 from circuitclaims.model_zoo.hardware import Hardware
+from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.location import zoo_folder
-from circuitclaims.model_zoo.sources.chunk import Chunk, OnProgress, Outcomes, Stored
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint
+from circuitclaims.model_zoo.sources.chunk import Chunk, OnProgress, Outcomes, Stored, with_bases
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity
 from circuitclaims.model_zoo.store.freshness import list_entry
-from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, leads_to
+from circuitclaims.model_zoo.store.history import ANOTHER_RUN, has_history, history_entry
 from circuitclaims.model_zoo.store.locks import SECONDS_BETWEEN_POLLS, Locks
 from circuitclaims.model_zoo.store.mirror import Mirror
 from circuitclaims.model_zoo.store.zoo import Zoo
@@ -49,6 +50,8 @@ class Scheduler:
         self._mirror = Mirror(options.mirror) if options.mirror and not options.retrain else None
         self._emit = emit
         self._jobs: dict[str, Future[None]] = {}
+        self._makers: dict[str, str] = {}
+        """For each entry that was queued, the job that makes it."""
         self._queue: deque[Chunk] = deque()
         self._downloading = threading.Lock()
         self._delegated = self._stopped = False
@@ -57,7 +60,8 @@ class Scheduler:
         """Queue what the zoo lacks, longest first, and return how many models that is."""
         jobs = {}
         for chunk in sorted(
-            chunks, key=lambda chunk: -chunk.opened.workload.cost * len(chunk.seeds)
+            with_bases(list(chunks)),
+            key=lambda chunk: -chunk.opened.workload.cost * len(chunk.seeds),
         ):
             if _job(chunk) in self._jobs:
                 continue
@@ -66,6 +70,7 @@ class Scheduler:
                 folder = self.zoo.folder / chunk.opened.folder
                 require_writable(folder if folder.exists() else self.zoo.folder, "models")
                 self._queue.append(chunk)
+                self._makers.update(dict.fromkeys(chunk.entries, _job(chunk)))
                 _, cost, scale = chunk.opened.workload
                 jobs[_job(chunk)] = Job(
                     name=chunk.name, models=len(missing), cost=cost * len(missing), scale=scale
@@ -121,15 +126,21 @@ class Scheduler:
             except IndexError:
                 return
             lock = (self.zoo.folder / chunk.entries[0]).with_suffix(".lock")
-            with self._locks.attempt(lock) as ours:
-                if ours:
-                    self._finish(chunk, train)
-                    continue
+            if self._has_its_bases(chunk):
+                with self._locks.attempt(lock) as ours:
+                    if ours:
+                        self._finish(chunk, train)
+                        continue
             self._queue.append(chunk)
             if (passed_over := passed_over + 1) >= len(self._queue):
                 passed_over = 0
                 self._emit(Progressed(job=_job(chunk), title=str(chunk), stage="waiting"))
                 time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def _has_its_bases(self, chunk: Chunk) -> bool:
+        """Whether every job that trains a model which this chunk needs has ended."""
+        jobs = (self._jobs.get(self._makers.get(entry, "")) for entry in chunk.needed)
+        return all(job is None or job.done() for job in jobs)
 
     def _finish(self, chunk: Chunk, train: Train) -> None:
         job = self._jobs[_job(chunk)]
@@ -162,7 +173,9 @@ class Scheduler:
         report("training")
         failed = 0
         for hardware, seeds in self._by_hardware(chunk).items():
-            outcomes = train(replace(chunk, seeds=seeds), hardware, lambda status: report(*status))
+            outcomes = self._outcomes(
+                replace(chunk, seeds=seeds), train, hardware, lambda s: report(*s)
+            )
             for seed, outcome in outcomes.items():
                 if isinstance(outcome, Stored):
                     self._store(chunk, seed, outcome)
@@ -173,6 +186,17 @@ class Scheduler:
                 self._explain_backend(chunk, hardware, metadata)
             failed += sum(isinstance(outcome, str) for outcome in outcomes.values())
         return failed
+
+    def _outcomes(
+        self, chunk: Chunk, train: Train, hardware: Hardware, report: OnProgress
+    ) -> Outcomes:
+        try:
+            bases = {entry: self.zoo.read(entry).to_bytes() for entry in chunk.needed}
+        except TrainingError as error:
+            return dict.fromkeys(
+                chunk.seeds, f"{chunk.source.name} lacks a model that it needs: {error}"
+            )
+        return train(replace(chunk, bases=bases), hardware, report)
 
     def _by_hardware(self, chunk: Chunk) -> dict[Hardware, list[int]]:
         """The chunk's seeds, by the hardware on which each must train.
@@ -189,24 +213,32 @@ class Scheduler:
 
     def _store(self, chunk: Chunk, seed: int, stored: Stored) -> None:
         """Store a seed's files. Snapshots never replace a model, which could change a verdict."""
-        zoo, entry, history = self.zoo, chunk.opened.entry(seed), stored.history
-        earlier = zoo.read(entry) if history and zoo.has(entry) else None
+        zoo, entry = self.zoo, chunk.opened.entry(seed)
+        earlier = zoo.read(entry) if chunk.snapshots and zoo.has(entry) else None
         if listed := list_entry(chunk.opened.folder, {"reads": stored.reads.summary()}):
             zoo.add_list(listed, stored.reads.to_bytes(), is_this_runs=True)
-        if isinstance(history, str):
-            zoo.add_failure(chunk.history_entry(seed), history)
-        elif history and earlier and not leads_to(Checkpoint.from_bytes(history), earlier):
-            reason = f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}"
-            zoo.add_failure(chunk.history_entry(seed), reason)
-        elif history:
-            zoo.add(chunk.history_entry(seed), history)
+        now = Checkpoint.from_bytes(stored.checkpoint) if earlier else None
+        if isinstance(stored.histories, str):
+            self._give_up_snapshots(chunk, seed, stored.histories)
+        elif earlier and now and identity(now.weights) != identity(earlier.weights):
+            self._give_up_snapshots(chunk, seed, f"{chunk.source.name} seed {seed}: {ANOTHER_RUN}")
+        else:
+            for spacing, files in stored.histories.items():
+                for part, contents in enumerate(files):
+                    zoo.add(history_entry(entry, spacing, part), contents)
         if not earlier:
             zoo.add(entry, stored.checkpoint)
 
     def _give_up(self, chunk: Chunk, seed: int, reason: str) -> None:
         entry = chunk.opened.entry(seed)
-        is_for_history = chunk.snapshots and self.zoo.has(entry)
-        self.zoo.add_failure(chunk.history_entry(seed) if is_for_history else entry, reason)
+        if chunk.snapshots and self.zoo.has(entry):
+            self._give_up_snapshots(chunk, seed, reason)
+        else:
+            self.zoo.add_failure(entry, reason)
+
+    def _give_up_snapshots(self, chunk: Chunk, seed: int, reason: str) -> None:
+        for spacing in chunk.snapshots:
+            self.zoo.add_failure(history_entry(chunk.opened.entry(seed), spacing), reason)
 
     def _explain_backend(
         self, chunk: Chunk, hardware: Hardware, metadata: Mapping[str, Any]
@@ -222,12 +254,12 @@ class Scheduler:
             zoo, entry = self.zoo, chunk.opened.entry(seed)
             if not zoo.has(entry, repair=repair):
                 return not zoo.failure(entry)
-            if not chunk.snapshots or has_history(zoo, entry, chunk.snapshots, repair=repair):
-                return False
-            return not zoo.failure(chunk.history_entry(seed))
+            absent = [s for s in chunk.snapshots if not has_history(zoo, entry, s, repair=repair)]
+            return any(not zoo.failure(history_entry(entry, spacing)) for spacing in absent)
 
         return replace(chunk, seeds=list(filter(lacks, chunk.seeds)))
 
 
 def _job(chunk: Chunk) -> str:
-    return f"{chunk.opened.entry(chunk.seeds[0])}+{len(chunk.seeds)}"
+    rest = digest([list(chunk.seeds), [spacing.name for spacing in chunk.snapshots]])
+    return f"{chunk.opened.entry(chunk.seeds[0])}+{rest}"

@@ -14,6 +14,7 @@ from circuitclaims.declare.case import Case
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Cell, Sweep
 from circuitclaims.model_zoo.keys.digests import trainer_as_it_is_now
+from circuitclaims.model_zoo.sources.needs import lineage
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
 from circuitclaims.model_zoo.sources.source import MOST_CELLS, SourceOfRuns
 from circuitclaims.report.sweep_view import label
@@ -49,22 +50,37 @@ class SweepPlan:
 
     def size(self) -> str:
         """How large the sweep is, in words. It opens no source, which is slow in a large grid."""
-        recipes: set[tuple[SourceOfRuns, frozenset[tuple[str, str]]]] = set()
+        recipes: set[tuple[SourceOfRuns, str]] = set()
+        lineages = {source.name: [own.name for own in lineage(source)] for source in self._sources}
         for cell, varied in zip(self._sweep.cells, self._varied, strict=True):
             changes = changes_by_source(self._sources, [*self._options.overrides, *varied])
-            recipes |= {(source, frozenset(own.items())) for source, own in changes.items()}
-            cell.reached = [
+            by_name = {source.name: sorted(own.items()) for source, own in changes.items()}
+            recipes |= {(s, str([by_name[name] for name in lineages[s.name]])) for s in changes}
+            direct = {
                 source.name
                 for source, own in changes.items()
                 if any(o.applies_to(source) and own[o.key] == o.value for o in varied)
+            }
+            cell.reached = [
+                name for name, needed in lineages.items() if direct.intersection(needed)
             ]
-        seeds = {s: len(self._options.seeds or s.default_seeds()) for s in self._sources}
-        models = sum(seeds[source] for source, _ in recipes if source.unit is Unit.SEED)
+        seeds = self._most_seeds()
+        models = sum(seeds[source.name] for source, _ in recipes if source.unit is Unit.SEED)
         cells, claims = (
             plural(len(self._sweep.cells), "combination"),
             checks([*map(repr, self._cases)]),
         )
         return f"{cells} of settings × {claims}, on at most {plural(models, 'trained model')}"
+
+    def _most_seeds(self) -> dict[str, int]:
+        """For each source, the most seeds that a claim takes of it."""
+        most = dict.fromkeys((source.name for source in self._sources), 0)
+        for case in self._cases:
+            for source in case.sources:
+                count = len(self._options.seeds or source.default_seeds())
+                for needed in lineage(source):
+                    most[needed.name] = max(most[needed.name], count * case.declaration.together)
+        return most
 
     def request(self, scheduler: Scheduler) -> str:
         """Queue the training, cell by cell, and say how much the zoo lacks."""
@@ -76,7 +92,9 @@ class SweepPlan:
         self._shared.opened.clear()
         lacking = sum(scheduler.request(plan.chunks) for _, plan in self._waiting)
         # Cells often share models, as when a setting reaches only some of the recipes.
-        models_needed = {e for _, plan in self._waiting for c in plan.chunks for e in c.entries}
+        models_needed = {
+            e for _, plan in self._waiting for c in plan.chunks for e in c.entries + c.needed
+        }
         return (
             f"{plural(len(models_needed), 'model')}, of which {len(models_needed) - lacking} are "
             f"in the zoo and {lacking} to train"
@@ -113,7 +131,7 @@ def plausible_cells(sources: Sequence[SourceOfRuns]) -> dict[tuple[str, str], li
     cells: dict[tuple[str, str], list[Override]] = {}
     for source in sources:
         for key, value in ((key, v) for key, values in source.plausible.items() for v in values):
-            cells.setdefault((key, value), []).append(Override(source.name, key, value))
+            cells.setdefault((key, value), []).append(Override(source.family, key, value))
     if not cells:
         names = ", ".join(source.name for source in sources)
         raise InputError(f"--plausible finds nothing to vary; give plausible= to one of {names}")

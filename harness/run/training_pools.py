@@ -10,7 +10,7 @@ import secrets
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -53,21 +53,22 @@ class Pool(NamedTuple):
     """Whether the workers may have other files than this machine."""
 
 
-def pack(pickled_models: bytes, seeds: Sequence[int], hardware: Hardware) -> bytes:
-    return pickle.dumps((pickled_models, seeds, hardware, digests.trainer_digest()))
+def pack(pickled_models: bytes, chunk: Chunk, hardware: Hardware) -> bytes:
+    rest = chunk.seeds, chunk.snapshots, chunk.bases
+    return pickle.dumps((pickled_models, rest, hardware, digests.trainer_digest()))
 
 
 def train_packed(job: bytes, on_progress: OnProgress = lambda status: None) -> Outcomes:
     with _ONE_AT_A_TIME:
-        pickled_models, seeds, hardware, trainer = pickle.loads(job)
+        pickled_models, rest, hardware, trainer = pickle.loads(job)
         if trainer != digests.trainer_digest():
             raise TrainingError(
                 "the worker has other training code; install the same circuitclaims"
             )
         hardware.require_present()
-        chunk = Chunk(pickle.loads(pickled_models), seeds)
+        chunk = Chunk(pickle.loads(pickled_models), *rest)
         # As they were keyed: their files may have changed since, or be absent here.
-        sys.modules.update(chunk.opened.keying.imported)
+        sys.modules.update(chunk.opened.imported)
         torch.set_num_threads(1)
         return chunk.train(hardware, on_progress)
 
@@ -177,7 +178,7 @@ def training_on(pool: Pool, scheduler: Scheduler) -> Iterator[None]:
             try:
                 if isinstance(file := pickled[chunk.opened], str):
                     raise TrainingError(file)
-                outcomes = pool.send(pack(file.read_bytes(), chunk.seeds, hardware), report)
+                outcomes = pool.send(pack(file.read_bytes(), chunk, hardware), report)
             except Exception as error:  # Whatever became of one worker, the other chunks go on.
                 return dict.fromkeys(chunk.seeds, f"training {chunk} failed: {one_line(error)}")
             if pool.is_remote:

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic_core import to_jsonable_python
@@ -18,6 +18,8 @@ from circuitclaims.model_zoo.randomness import seeded
 class Builder:
     build: Callable[..., nn.Module]
     settings: Mapping[str, Any]
+    bases: Mapping[str, Callable[[int], Any]] = field(default_factory=dict)
+    """For each model that the recipe needs, a function that loads it for a seed."""
 
     def __call__(self, seed: int, device: str) -> nn.Module:
         model = self.build(**self.arguments(self.build, seed, device))
@@ -37,7 +39,9 @@ class Builder:
 
     def arguments(self, function: Callable[..., Any], seed: int, device: str) -> dict[str, Any]:
         offered = copy.deepcopy(dict(self.settings)) | {"seed": seed, "device": device}
-        return {n: offered[n] for n in inspect.signature(function).parameters if n in offered}
+        named = inspect.signature(function).parameters
+        bases = {name: load(seed) for name, load in self.bases.items() if name in named}
+        return {name: offered[name] for name in named if name in offered} | bases
 
     def unused_by(self, *functions: Callable[..., Any]) -> set[str]:
         """The settings that would reach none of these."""

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -16,10 +16,11 @@ from circuitclaims.model_zoo.randomness import repeatable_on
 from circuitclaims.model_zoo.reads import declared
 from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.reads.recording import recording
+from circuitclaims.model_zoo.sources.opened import OpenedSource
 from circuitclaims.model_zoo.sources.snapshots import Snapshots
 from circuitclaims.model_zoo.spacing import Spacing
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint, state_dict_of
-from circuitclaims.model_zoo.store.history import bundled, history_entry
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity, state_dict_of
+from circuitclaims.model_zoo.store.history import bundles
 from circuitclaims.model_zoo.training.loop import Trained
 
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ class Stored(NamedTuple):
     """One seed's files."""
 
     checkpoint: bytes
-    history: bytes | str | None
-    """The file of its snapshots, or the reason that it has none where they were asked for."""
+    histories: Mapping[Spacing, Sequence[bytes]] | str
+    """The files of its snapshots, or the reason that it has none where they were asked for."""
     reads: Reads
 
 
@@ -69,7 +70,9 @@ class Chunk:
 
     opened: "OpenedTrainable"
     seeds: Sequence[int]
-    snapshots: Spacing | None = None
+    snapshots: Sequence[Spacing] = ()
+    bases: Mapping[str, bytes] = field(default_factory=dict)
+    """The checkpoint of each of `needed`. They go with the chunk, since a worker has no zoo."""
 
     def __str__(self) -> str:
         if len(self.seeds) == 1:
@@ -89,9 +92,13 @@ class Chunk:
     def entries(self) -> list[str]:
         return list(map(self.opened.entry, self.seeds))
 
-    def history_entry(self, seed: int) -> str:
-        assert self.snapshots
-        return history_entry(self.opened.entry(seed), self.snapshots)
+    @property
+    def needed(self) -> list[str]:
+        """The entries of the models that these are trained on."""
+        return [*dict.fromkeys(e for seed in self.seeds for e in self.opened.needed_entries(seed))]
+
+    def _base(self, entry: str) -> Checkpoint:
+        return Checkpoint.from_bytes(self.bases[entry])
 
     def train(self, hardware: Hardware, on_progress: OnProgress = lambda status: None) -> Outcomes:
         try:
@@ -103,7 +110,7 @@ class Chunk:
             return dict.fromkeys(self.seeds, reason)
 
     def _train(self, hardware: Hardware, on_progress: OnProgress) -> Outcomes:
-        source, keying = self.source, self.opened.keying
+        source, keying = self.opened.supplied(self._base), self.opened.keying
         # What they hold may come from values or files that have changed since.
         while keying.caches:
             keying.caches.pop().cache_clear()
@@ -124,7 +131,7 @@ class Chunk:
             return f"{source.name} seed {seed} diverged: {sign}"
         metadata = {
             "kind": source.kind,
-            "recipe": source.name,
+            "recipe": source.family,
             "settings": self.opened.facts.settings,
             "device": hardware.device,
             "code": self.opened.facts.code,
@@ -141,13 +148,25 @@ class Chunk:
         }
         # Checkpoints are published to mirrors.
         shared = shareable(metadata, kind=Text.NAME) | {"key": self.opened.facts.key}
+        if needed := self.opened.needed_entries(seed):
+            shared["needs"] = {entry: identity(self._base(entry).weights) for entry in needed}
         final = Checkpoint(trained.weights, shared)
-        if not self.snapshots:
-            return Stored(final.to_bytes(), None, reads)
         if isinstance(snapshots, str):
             return Stored(final.to_bytes(), f"{source.name}: {snapshots}", reads)
-        history = bundled(final, snapshots, self.snapshots)
-        return Stored(final.to_bytes(), history.to_bytes(), reads)
+        histories = {spacing: bundles(final, own, spacing) for spacing, own in snapshots.items()}
+        return Stored(final.to_bytes(), histories, reads)
+
+
+def with_bases(chunks: Sequence[Chunk]) -> list[Chunk]:
+    """The chunks, after those of any models that they need and that are not among them."""
+    covered = {entry for chunk in chunks for entry in chunk.entries}
+    lacking: dict[str, tuple[OpenedSource, dict[int, None]]] = {}
+    for chunk in chunks:
+        for base, seed in (pair for s in chunk.seeds for pair in chunk.opened.bases_of(s).values()):
+            if not covered.issuperset(base.entries_as_base(seed)[-1:]):
+                lacking.setdefault(base.folder, (base, {}))[1][seed] = None
+    more = [chunk for base, seeds in lacking.values() for chunk in base.chunks(list(seeds))]
+    return with_bases([*more, *chunks]) if more else list(chunks)
 
 
 def _sign_of_divergence(trained: Trained, may_hold_infinity: bool) -> str | None:

@@ -1,11 +1,14 @@
 """Any `torch.nn.Module`, trained by the user's own function."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -25,8 +28,10 @@ from circuitclaims.model_zoo.modules.state import (
 )
 from circuitclaims.model_zoo.randomness import Generator, generator_state, seeded
 from circuitclaims.model_zoo.reads import declared
+from circuitclaims.model_zoo.seeds import Seeds
 from circuitclaims.model_zoo.sources.chunk import Chunk, Finished, OnProgress, Status
 from circuitclaims.model_zoo.sources.independence import noting_draws
+from circuitclaims.model_zoo.sources.needs import Need, needs_from
 from circuitclaims.model_zoo.sources.released import FileSource
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher
 from circuitclaims.model_zoo.sources.source import Plausible, SourceOfRuns
@@ -50,8 +55,11 @@ class CustomRecipe(TrainableSource):
     models. To have a history, `train` names a parameter `snapshot`, and calls it with the number of
     steps taken so far.
 
-    A run takes `seeds` seeds, and a recording `baseline_seeds`. `stated` names the settings that
-    the write-up gives; the report shows the others as assumed, beside `note`.
+    `needs={"base": OTHER}` trains it on another source's model with the same seed, which `build`,
+    `train` and a claim get as the parameter `base`. With `OTHER.seed(0)`, all seeds get that one.
+
+    A run takes `seeds`, a count or a list, and a recording `baseline_seeds`. `stated` names the
+    settings that the write-up gives; the report shows the others as assumed, beside `note`.
     `inputs` names files, folders and "$VARIABLE"s that training reads where we cannot see it.
     `plausible` lists, by setting, the other values that `circuitclaims sweep --plausible` tries.
     """
@@ -67,7 +75,8 @@ class CustomRecipe(TrainableSource):
         train: Callable[..., Iterable[float] | None] | None,
         *,
         settings: Mapping[str, Any] | None = None,
-        seeds: int = 5,
+        needs: Mapping[str, SourceOfRuns | Need] | None = None,
+        seeds: Seeds = 5,
         baseline_seeds: int = 32,
         stated: Iterable[str] = (),
         note: str = "",
@@ -92,16 +101,26 @@ class CustomRecipe(TrainableSource):
                 f"{name}: snapshot is the function that train calls to keep a history, so rename "
                 "your setting or parameter of that name"
             )
+        self.needs = needs_from(name, {} if needs is None else needs, taken=self._builder.settings)
         super().__init__(name, seeds, baseline_seeds, stated, note, plausible)
 
+    def supplied_by(self, base: Callable[[str, int], Any]) -> Self:
+        supplied = copy.copy(self)
+        bases = {name: partial(base, name) for name in self.needs}
+        supplied._builder = replace(self._builder, bases=bases)
+        return supplied
+
     def on_files(self, files: Files) -> SourceOfRuns:
+        if self.needs:
+            raise InputError(f"files cannot stand in for {self!r}, which needs another model")
         return FileSource(self.name, files, ModuleLoader(self._builder))
 
     def setting_values(self) -> dict[str, Any]:
         return self._builder.setting_values()
 
     def _about(self) -> dict[str, Any]:
-        return {"as_given": self._builder.settings}
+        note = " ".join(need.described(name) for name, need in self.needs.items())
+        return {"as_given": self._builder.settings, "note": note}
 
     def _read_setting(self, name: str, text: str) -> Any:
         return self._builder.read_setting(name, text)
@@ -112,7 +131,9 @@ class CustomRecipe(TrainableSource):
 
     def ingredients(self) -> object:
         builder = self._builder
-        return builder.build, self._fit, builder.settings, declared.inputs_digest(self.inputs)
+        inputs = declared.inputs_digest(self.inputs)
+        needs = [(name, need.source, need.seed) for name, need in self.needs.items()]
+        return builder.build, self._fit, builder.settings, inputs, *needs
 
     @property
     def _own_code(self) -> Any:

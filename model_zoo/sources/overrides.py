@@ -1,6 +1,6 @@
 """Settings as typed on a command line: `KEY=VALUE` or `RECIPE.KEY=VALUE`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
@@ -32,7 +32,7 @@ class Override:
         )
 
     def applies_to(self, source: "SourceOfRuns") -> bool:
-        return self.recipe in (None, source.name) and self.key in source.setting_names
+        return self.recipe in (None, source.family) and self.key in source.setting_names
 
 
 def changes_by_source(
@@ -41,7 +41,7 @@ def changes_by_source(
     """The overrides that apply to each source. One that applies to none is an error."""
     by_name = {source.name: source for source in sources}
     for override in overrides:
-        _require_target(override, by_name)
+        _require_target(override, by_name.values())
     general_first = sorted(overrides, key=lambda override: override.recipe is not None)
     return {
         source: {o.key: o.value for o in general_first if o.applies_to(source)}
@@ -56,18 +56,21 @@ def changed(source: AnySource, changes: Mapping[str, str]) -> AnySource:
         raise InputError(f"bad setting for {source.name}: {error}") from error
 
 
-def _require_target(override: Override, sources: Mapping[str, "SourceOfRuns"]) -> None:
-    if override.recipe is not None and override.recipe not in sources:
+def _require_target(override: Override, sources: Collection["SourceOfRuns"]) -> None:
+    named = [source for source in sources if override.recipe in (None, source.family)]
+    if override.recipe is not None and not named:
         setting = override.recipe.rpartition(".")[2]
-        if any(setting in source.setting_values() for source in sources.values()):
+        if any(setting in source.setting_values() for source in sources):
             raise InputError(
                 f"a part of the setting {setting!r} cannot be overridden; "
                 f"make {override.key} a setting of its own"
             )
-        raise InputError(f"no recipe {override.recipe!r} in this run; it has {', '.join(sources)}")
-    named = [s for s in sources.values() if override.recipe in (None, s.name)]
+        families = ", ".join(dict.fromkeys(source.family for source in sources))
+        raise InputError(f"no recipe {override.recipe!r} in this run; it has {families}")
     if not any(override.applies_to(source) for source in named):
         known = sorted({key for source in named for key in source.setting_values()})
+        if override.key in known:
+            raise InputError(f"{override.key} cannot be set, since the claims compare its values")
         raise InputError(
             f"unknown setting {override.key!r}; the settings are {', '.join(known) or 'none'}"
         )

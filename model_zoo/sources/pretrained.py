@@ -11,7 +11,8 @@ from circuitclaims.common.errors import InputError, one_line
 from circuitclaims.common.unit import Unit
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.reads.declared import inputs_digest
-from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
+from circuitclaims.model_zoo.seeds import Seeds
+from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource, Read
 from circuitclaims.model_zoo.sources.restorable import Restorable, keeping_classes, undo_class_edits
 from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.sources.source import Plausible, SourceOfRuns
@@ -49,7 +50,7 @@ class Pretrained(SourceOfRuns):
         model: str | Path,
         *,
         revision: str = "main",
-        seeds: int = 5,
+        seeds: Seeds = 5,
         baseline_seeds: int = 32,
         note: str = "",
         plausible: Plausible | None = None,
@@ -138,6 +139,9 @@ class OpenedPretrained(OpenedSource):
 
     def runs(self, seeds: Sequence[int], zoo: Zoo) -> list[Run]:
         return [PromptSample(self, seed) for seed in seeds]
+
+    def as_base(self, seed: int, read: Read) -> Any:
+        return self.new_bridge(trained=True).eval()
 
     def lending(self) -> AbstractContextManager[None]:
         return keeping_classes()

@@ -13,6 +13,7 @@ from circuitclaims.model_zoo.keys import digests
 from circuitclaims.model_zoo.keys.code import digest
 from circuitclaims.model_zoo.model import Model
 from circuitclaims.model_zoo.reads import declared
+from circuitclaims.model_zoo.seeds import Seeds
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS, Settings
 from circuitclaims.model_zoo.sources.chunk import Chunk, Finished, OnProgress, Status
 from circuitclaims.model_zoo.sources.released import FileSource
@@ -43,7 +44,7 @@ class Recipe(TrainableSource):
     Args:
         name: Letters, digits, `-` and `_`.
         task: An instance of a dataclass based on `Task`. Its fields are settings too.
-        seeds: How many seeds a run takes, and `baseline_seeds` how many a recording does.
+        seeds: How many seeds a run takes, or a list of them. A recording takes `baseline_seeds`.
         stated: The settings that the write-up gives. The report shows the others as assumed.
         note: Text for the report.
         inputs: Files, folders and "$VARIABLE"s that the task reads where we cannot see it.
@@ -62,7 +63,7 @@ class Recipe(TrainableSource):
         name: str,
         task: Task,
         *,
-        seeds: int = 5,
+        seeds: Seeds = 5,
         baseline_seeds: int = 64,
         stated: Iterable[str] = (),
         note: str = "",
@@ -193,7 +194,7 @@ class Recipe(TrainableSource):
 
     def train(self, chunk: Chunk, hardware: Hardware, on_progress: OnProgress) -> list[Finished]:
         steps = self.settings.steps
-        watcher = StackWatcher(chunk.snapshots.steps(steps) if chunk.snapshots else ())
+        watcher = StackWatcher(chunk.snapshots, steps)
 
         def after_step(step: int, stack: Stack) -> None:
             watcher(step, stack)

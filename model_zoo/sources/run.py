@@ -61,9 +61,16 @@ class Run(ABC):
         """The runs in a group. Any other run is its own only member."""
         return [self]
 
-    def with_snapshots(self, spacing: Spacing | None) -> "Run":
-        """The same run, with `steps` spaced this way. None takes every snapshot that is stored."""
+    def with_snapshots(self, spacing: Spacing | None, *, exactly: bool = False) -> "Run":
+        """The same run, with `steps` spaced this way. None takes every snapshot that is stored.
+
+        With `exactly`, a step that was named and not saved is an error.
+        """
         raise self._has_no_snapshots("it is not trained here")
+
+    def base(self, name: str) -> Any:
+        """The model that its source `needs` under this name."""
+        raise InputError(f"{self.source.name} was not trained on a model named {name}")
 
     def provenance(self) -> dict[str, Any]:
         """What is known of its file, such as the `sha256` and `origin`, for the results."""
@@ -105,6 +112,9 @@ class Group(Run):
     def untrained(self) -> tuple[Any, ...]:
         return tuple(member.untrained() for member in self.members)
 
+    def __str__(self) -> str:
+        return ", ".join(dict.fromkeys(map(str, self.members)))
+
     @property
     def unit(self) -> Unit:
         units = [member.unit for member in self.members]
@@ -118,9 +128,40 @@ class Group(Run):
     def members(self) -> Sequence[Run]:
         return self._members
 
-    def with_snapshots(self, spacing: Spacing | None) -> Run:
-        return Group([member.with_snapshots(spacing) for member in self.members])
+    def with_snapshots(self, spacing: Spacing | None, *, exactly: bool = False) -> Run:
+        return Group([member.with_snapshots(spacing, exactly=exactly) for member in self.members])
+
+    def base(self, name: str) -> tuple[Any, ...]:
+        return tuple(member.base(name) for member in self.members)
 
     def prompts_seen(self) -> Hashable | None:
         seen = tuple(member.prompts_seen() for member in self.members)
         return None if None in seen else seen
+
+
+class Untrained(Run):
+    """A run as if it had never been trained: it has its untrained model at every step."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run.source, run.seed, run.label)
+        self._run, self.steps = run, run.steps
+
+    def model(self, step: int | None = None) -> Any:
+        return self._run.untrained()
+
+    def untrained(self) -> Any:
+        return self._run.untrained()
+
+    @property
+    def draw(self) -> int:
+        return self._run.draw
+
+    @property
+    def members(self) -> Sequence[Run]:
+        return [Untrained(member) for member in self._run.members]
+
+    def with_snapshots(self, spacing: Spacing | None, *, exactly: bool = False) -> Run:
+        return Untrained(self._run.with_snapshots(spacing, exactly=exactly))
+
+    def base(self, name: str) -> Any:
+        return self._run.base(name)

@@ -12,15 +12,16 @@ from circuitclaims.model_zoo.modules.state import storable, storable_changes
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.training.stack import Stack
 
-Snapshots = dict[int, Weights] | str
-"""The weights at each step, in order, or the reason that there are none."""
+Snapshots = dict[Spacing, dict[int, Weights]] | str
+"""For each spacing, the weights at its steps in order. Or the reason that there are none."""
 
 
 class StackWatcher:
     """Keeps a stack's weights at the wanted steps. The trainer calls it after each step."""
 
-    def __init__(self, steps: Collection[int]) -> None:
-        self._wanted = set(steps)
+    def __init__(self, spacings: Collection[Spacing], last: int) -> None:
+        self._steps = {spacing: spacing.steps(last) for spacing in spacings}
+        self._wanted = {step for steps in self._steps.values() for step in steps}
         self._rows: dict[int, Tensor] = {}
 
     def __call__(self, step: int, stack: Stack) -> None:
@@ -28,17 +29,19 @@ class StackWatcher:
             self._stack, self._rows[step] = stack, stack.parameter.to("cpu", copy=True)
 
     def of_member(self, index: int, start: Weights) -> Snapshots:
-        later = {step: self._stack.member(index, rows) for step, rows in self._rows.items()}
-        return {0: start} | later if 0 in self._wanted else later
+        weights = {step: self._stack.member(index, rows) for step, rows in self._rows.items()}
+        weights[0] = start
+        return {spacing: {s: weights[s] for s in steps} for spacing, steps in self._steps.items()}
 
 
 class ModuleWatcher:
     """The `snapshot` that a user's `train` calls. Nobody knows which call will be the last."""
 
     def __init__(
-        self, model: nn.Module, spacing: Spacing | None, on_step: Callable[[int], None]
+        self, model: nn.Module, spacings: Collection[Spacing], on_step: Callable[[int], None]
     ) -> None:
-        self._model, self._spacing, self._on_step = model, spacing, on_step
+        self._model, self._on_step = model, on_step
+        self._steps: dict[Spacing, list[int]] = {spacing: [] for spacing in spacings}
         self._states: dict[int, dict[str, object]] = {}
         self._attributes: dict[int, Attributes] = {}
         self._fault: str | None = None
@@ -49,7 +52,7 @@ class ModuleWatcher:
         if self._fault:
             return
         self._on_step(int(step))
-        if not self._spacing:
+        if not self._steps:
             return
         step, state = int(step), self._model.state_dict()
         if any(map(nn.parameter.is_lazy, state.values())):
@@ -59,16 +62,23 @@ class ModuleWatcher:
             for name, value in state.items()
         }
         self._attributes[step] = attributes_of(self._model)
-        if (spare := self._spacing.spare(list(self._states))) is not None:
-            del self._states[spare], self._attributes[spare]
+        for spacing, steps in self._steps.items():
+            if step not in steps[-1:]:
+                steps.append(step)
+            if (spare := spacing.spare(steps)) is not None:
+                steps.remove(spare)
+                if not any(spare in own for own in self._steps.values()):
+                    del self._states[spare], self._attributes[spare]
 
     def taken(self, built: Attributes) -> Snapshots:
         """The snapshots that are kept. `built` is what the module held before training."""
-        kept = self._spacing.kept(list(self._states)) if self._spacing and self._states else []
         return self._fault or {
-            step: storable(self._states[step]) | storable_changes(self._attributes[step], built)
-            for step in kept
+            spacing: {step: self._weights(step, built) for step in steps and spacing.kept(steps)}
+            for spacing, steps in self._steps.items()
         }
+
+    def _weights(self, step: int, built: Attributes) -> Weights:
+        return storable(self._states[step]) | storable_changes(self._attributes[step], built)
 
     def _fault_in(self, given: int) -> str | None:
         try:

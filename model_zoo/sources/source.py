@@ -3,7 +3,7 @@
 import copy
 import re
 from abc import abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
 from pathlib import PurePath
@@ -18,12 +18,22 @@ from circuitclaims.common.unit import Unit
 from circuitclaims.common.values import readable_name
 from circuitclaims.model_zoo.keys.digests import code_digest
 from circuitclaims.model_zoo.keys.states import Keyed
-from circuitclaims.model_zoo.seeds import MOST_SEEDS, first_seeds
+from circuitclaims.model_zoo.seeds import (
+    MOST_SEEDS,
+    Seeds,
+    extended,
+    first_seeds,
+    is_a_count,
+    seeds_from,
+)
+from circuitclaims.model_zoo.sources.comparisons import Over, Together
+from circuitclaims.model_zoo.sources.needs import Need, lineage
 from circuitclaims.model_zoo.sources.opened import OpenedSource
 from circuitclaims.model_zoo.weight_files.finding import Download, Files
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}"
 MOST_CELLS = 10_000
+MOST_COMPARED = 100
 PLAUSIBLE_IS_OURS = (
     "plausible names the values that a sweep tries, so rename your setting of that name"
 )
@@ -47,13 +57,15 @@ class SourceOfRuns(Keyed):
     """The label of a post hoc variant, and the name of the source that it varies."""
     overrides: Mapping[str, str] = MappingProxyType({})
     """The settings that a command line has replaced."""
+    needs: Mapping[str, Need] = MappingProxyType({})
+    """The sources that it is trained on, by the names of the parameters that get their models."""
     plausible: Mapping[str, Mapping[str, Any]]
     """The plausible values, by setting and then by how a command line writes them."""
 
     def __init__(
         self,
         name: str,
-        seeds: int = 5,
+        seeds: Seeds = 5,
         baseline_seeds: int = 32,
         stated: Iterable[str] = (),
         note: str = "",
@@ -61,14 +73,20 @@ class SourceOfRuns(Keyed):
     ) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise InputError(f"a model's name takes letters, digits, - and _, got {name!r}")
-        for label, number in (("seeds", seeds), ("baseline_seeds", baseline_seeds)):
-            if not isinstance(number, int) or not 1 <= number <= MOST_SEEDS:
-                raise InputError(
-                    f"{name}: {label} must be a count from 1 to {MOST_SEEDS:,}, got {number!r}"
-                )
+        if not isinstance(baseline_seeds, int) or not 1 <= baseline_seeds <= MOST_SEEDS:
+            raise InputError(
+                f"{name}: baseline_seeds must be a count from 1 to {MOST_SEEDS:,}, "
+                f"got {baseline_seeds!r}"
+            )
+        try:
+            self._default_seeds, self._baseline_seed_count = seeds_from(seeds), baseline_seeds
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
         self.name = name
+        self.family = name
+        """Its name in the zoo and in overrides. A comparison's variants share their source's."""
         self.note = note
-        self._seed_count, self._baseline_seed_count = seeds, baseline_seeds
+        list(lineage(self))  # It refuses a cycle.
         self.stated = frozenset(stated)
         # A sweep asks for these in each of its cells.
         self.setting_names = frozenset(self.setting_values())
@@ -88,7 +106,7 @@ class SourceOfRuns(Keyed):
         self,
         name: str,
         *,
-        seeds: int | None = None,
+        seeds: Seeds | None = None,
         baseline_seeds: int | None = None,
         note: str | None = None,
         afterwards: str | None = None,
@@ -106,9 +124,7 @@ class SourceOfRuns(Keyed):
         Unless it is given `plausible`, any other variant keeps the values that remain valid.
         """
         before = self.setting_values()
-        if unknown := settings.keys() - before.keys():
-            known = ", ".join(before) or "none"
-            raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
+        self._require_settings(name, settings)
         if not isinstance(afterwards, str | None):
             raise InputError(f'{name}: afterwards takes a label, such as "with LayerNorm"')
         try:
@@ -126,12 +142,66 @@ class SourceOfRuns(Keyed):
         SourceOfRuns.__init__(
             changed,
             name,
-            self._seed_count if seeds is None else seeds,
+            self._default_seeds if seeds is None else seeds,
             self._baseline_seed_count if baseline_seeds is None else baseline_seeds,
             kept,
             f"As {self.name}, with {differing}." if note is None else note,
             plausible,
         )
+        return changed
+
+    def over(self, **setting: Iterable[Any]) -> Over:
+        """A comparison to pass as `on=`: `MINE.over(weight_decay=[0.1, 0.3, 1])`.
+
+        The claim's `model`, `history` and `model_settings` are then tuples, with an item for each
+        value, all on the same seed.
+        """
+        listed = [v.tolist() if isinstance(v, np.ndarray) else v for v in setting.values()]
+        values: Any = listed[0] if len(listed) == 1 else None
+        if not isinstance(values, list | tuple | range) or not 2 <= len(values) <= MOST_COMPARED:
+            raise InputError(
+                f"{self.name}: over takes one setting with 2 to {MOST_COMPARED} values, as in "
+                "over(weight_decay=[0.1, 1])"
+            )
+        (key,), variants = setting, dict[str, SourceOfRuns]()
+        self._require_settings(self.name, [key])
+        for value in values:
+            text = shareable(_as_typed(value), kind=Text.NAME)
+            change: dict[str, Any] = {key: value}
+            variant = self.variant(self.name, note=self.note, **change)
+            variant.name, variant.afterwards = f"{self.name}({key}={text})", self.afterwards
+            variant.stated |= self.stated & {key}
+            # An override of this setting would leave nothing to compare.
+            variant.setting_names -= {key}
+            if text in variants:
+                raise InputError(f"{self.name}: over has the value {text} of {key} twice")
+            variants[text] = variant
+        return Over(self, key, variants)
+
+    def together(self, size: int) -> Together:
+        """Groups of runs to pass as `on=`: `MINE.together(2)`. No two groups share a run.
+
+        The claim's `model`, `history`, `seed` and `model_settings` are then tuples. A count of
+        seeds counts groups.
+        """
+        if not isinstance(size, int) or not 2 <= size <= MOST_COMPARED:
+            raise InputError(
+                f"{self.name}: together takes a count from 2 to {MOST_COMPARED}, got {size!r}"
+            )
+        if self.unit is Unit.PROMPT_SAMPLE:
+            raise InputError(f"{self.name} is one model, so together has no runs to compare")
+        return Together(self, size)
+
+    def seed(self, seed: int) -> Need:
+        """One seed's model, for another recipe's `needs`."""
+        return Need(self, seeds_from([seed])[0])
+
+    def with_needs(self, in_effect: Callable[["SourceOfRuns"], "SourceOfRuns"]) -> Self:
+        """A copy in which `in_effect` has replaced each source that it needs."""
+        if not self.needs:
+            return self
+        changed = copy.copy(self)
+        changed.needs = {n: Need(in_effect(own.source), own.seed) for n, own in self.needs.items()}
         return changed
 
     @abstractmethod
@@ -155,7 +225,11 @@ class SourceOfRuns(Keyed):
         return code_digest(self.ingredients())
 
     def default_seeds(self, *, recording: bool = False) -> list[int]:
-        return first_seeds(self._baseline_seed_count if recording else self._seed_count)
+        seeds, count = self._default_seeds, self._baseline_seed_count
+        if not recording:
+            return list(seeds)
+        # A list of seeds is never cut short.
+        return first_seeds(count) if is_a_count(seeds) else extended(seeds, max(count, len(seeds)))
 
     def overridden(self, changes: Mapping[str, str]) -> Self:
         """A copy with some settings replaced by values as typed on a command line."""
@@ -167,6 +241,11 @@ class SourceOfRuns(Keyed):
         changed = self._with_settings(values)
         changed.overrides = changes
         return changed
+
+    def _require_settings(self, name: str, given: Iterable[str]) -> None:
+        if unknown := set(given) - self.setting_values().keys():
+            known = ", ".join(self.setting_values()) or "none"
+            raise InputError(f"{name}: unknown setting {min(unknown)!r}; the settings are {known}")
 
     def _checked_plausible(self, given: Plausible) -> dict[str, dict[str, Any]]:
         if not isinstance(given, Mapping):

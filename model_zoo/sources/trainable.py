@@ -1,10 +1,10 @@
 """A source whose models the zoo trains, and how its code is read for a cache key."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.common.installed import release_of
@@ -23,7 +23,7 @@ from circuitclaims.model_zoo.sources.chunk import Chunk, Finished, OnProgress
 from circuitclaims.model_zoo.sources.opened import Facts
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
 from circuitclaims.model_zoo.sources.trained import OpenedTrainable
-from circuitclaims.model_zoo.weight_files.finding import Download
+from circuitclaims.model_zoo.weight_files.finding import Download, no_download
 
 # Part of every key, since a checkpoint that lacks a record of its reads cannot be trusted.
 KEY_METHOD = "with reads"
@@ -72,7 +72,7 @@ class TrainableSource(SourceOfRuns):
     """The libraries that our own part of its training uses, besides torch."""
     why_no_history: str | None = None
 
-    def open(self, download: Download | None = None) -> OpenedTrainable:
+    def open(self, download: Download = no_download) -> OpenedTrainable:
         keying = Keying(bool(self.inputs))
         try:
             with watching(keying.reach.modules) as watch:
@@ -81,6 +81,10 @@ class TrainableSource(SourceOfRuns):
             raise InputError(f"cannot tell when {self.name} needs retraining: {error}") from error
         if self.inputs:
             keying.code["inputs"] = declared.inputs_digest(self.inputs)
+        bases = {name: need.source.open(download) for name, need in self.needs.items()}
+        for name, base in bases.items():
+            made_by = base.facts.code, base.facts.key, base.facts.settings, self.needs[name].seed
+            keying.code[f"model named {name}"] = digests.METHOD + digest(made_by)
         keying.read_early = watch.by_function
         versions = library_versions({"torch", *self.libraries, *keying.reach.packages})
         facts = Facts(
@@ -90,7 +94,8 @@ class TrainableSource(SourceOfRuns):
             libraries={name: release_of(version) for name, version in versions.items()},
             **self._about(),
         )
-        return OpenedTrainable(self, keying, facts, folder_of(digests.home_of(self._own_code)))
+        study = folder_of(digests.home_of(self._own_code))
+        return OpenedTrainable(self, keying, facts, study, bases)
 
     def digest(self) -> str:
         return Keying(bool(self.inputs)).digest(self.ingredients(), self._own_code)
@@ -119,6 +124,10 @@ class TrainableSource(SourceOfRuns):
     @abstractmethod
     def model_at(self, seed: int, weights: Weights, loss_curve: list[tuple[int, float]]) -> Any:
         """The model that a claim receives, with these weights. It may keep them without a copy."""
+
+    def supplied_by(self, base: Callable[[str, int], Any]) -> Self:
+        """A copy whose functions get what it `needs` from `base(name, seed)`."""
+        return self
 
     def describe_model(self, weights: Weights) -> dict[str, Any]:
         """The fields by which a checkpoint opens without its source."""

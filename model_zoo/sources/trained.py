@@ -2,10 +2,11 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from circuitclaims.common.errors import InputError, TrainingError
@@ -16,7 +17,7 @@ from circuitclaims.model_zoo.reads.reads import Reads
 from circuitclaims.model_zoo.reads.recording import pass_on
 from circuitclaims.model_zoo.sources.chunk import Chunk
 from circuitclaims.model_zoo.sources.independence import SAME_BATCHES, Trace
-from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource
+from circuitclaims.model_zoo.sources.opened import Facts, OpenedSource, Read
 from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.spacing import Spacing
 from circuitclaims.model_zoo.store.checkpoint import Checkpoint, identity
@@ -34,7 +35,7 @@ class TrainedRun(Run):
     def __init__(self, opened: "OpenedTrainable", seed: int, zoo: Zoo) -> None:
         super().__init__(opened.source, seed)
         self._opened, self._zoo, self._entry = opened, zoo, opened.entry(seed)
-        self._snapshots: dict[int, Weights] = {}
+        self._snapshots: Mapping[int, Weights] = {}
         self._loss_curve: list[tuple[int, float]] = []
 
     @property
@@ -48,17 +49,25 @@ class TrainedRun(Run):
         else:
             weights = {name: weight.clone() for name, weight in self._snapshots[step].items()}
             curve = [point for point in self._loss_curve if point[0] <= step]
-        return self._opened.source.model_at(self.draw, weights, curve)
+        return self._opened.supplied(self._zoo.read).model_at(self.draw, weights, curve)
 
     def untrained(self) -> Any:
-        return self._opened.source.untrained(self.draw)
+        return self._opened.supplied(self._zoo.read).untrained(self.draw)
 
-    def with_snapshots(self, spacing: Spacing | None) -> Run:
+    def base(self, name: str) -> Any:
+        return self._opened.base(name, self.draw, self._zoo.read)
+
+    def with_snapshots(self, spacing: Spacing | None, *, exactly: bool = False) -> Run:
         if why := self._opened.source.why_no_history:
             raise self._has_no_snapshots(why)
-        snapshots = self._read(spacing) if spacing else every_snapshot(self._zoo, self._entry)
         run = copy.copy(self)
-        run._snapshots, run.steps = snapshots, list(snapshots)
+        if spacing:
+            snapshots = read_history(self._zoo, self._entry, spacing)
+            run.steps = self._judged(snapshots, spacing, exactly)
+        else:
+            snapshots = every_snapshot(self._zoo, self._entry)
+            run.steps = list(snapshots)
+        run._snapshots = snapshots
         run._loss_curve = _loss_curve(self._zoo.read(self._entry)) if snapshots else []
         return run
 
@@ -66,16 +75,17 @@ class TrainedRun(Run):
         found: dict[str, Any] = {}
         with suppress(InputError, TrainingError, OSError):
             found, metadata = self._zoo.provenance(self._entry)
-            found["reads"] = metadata["reads"].get("inputs", "")
+            bases = (self._zoo.read(entry).metadata for entry in metadata.get("needs", ()))
+            found["reads"] = "".join(own["reads"].get("inputs", "") for own in (metadata, *bases))
             found["versions"] = self._zoo.freshness.other_versions(self._opened.folder, metadata)
             if self._opened.source.has_backends:
                 found["backend"] = backend_of(metadata)
         return found
 
-    def _read(self, spacing: Spacing) -> dict[int, Weights]:
-        """The snapshots to judge, with a warning where they are not quite those asked for."""
+    def _judged(self, by_step: Mapping[int, Weights], spacing: Spacing, exactly: bool) -> list[int]:
+        """The steps to judge, with a warning where they are not quite those asked for."""
         zoo = self._zoo
-        if not (by_step := read_history(zoo, self._entry, spacing)):
+        if not by_step:
             raise self._has_no_snapshots("its train function never called snapshot")
         name, steps = self.source.name, list(by_step)
         if identity(by_step[steps[-1]]) != identity(zoo.read(self._entry).weights):
@@ -87,19 +97,29 @@ class TrainedRun(Run):
             why = "training ends before" if step > steps[-1] else "train did not call snapshot at"
             if not spacing.judged(steps):
                 raise self._has_no_snapshots(f"{why} step {step}")
-            zoo.warn(f"{name}: the history lacks a step that was asked for: {why} step {step}")
-        return {step: by_step[step] for step in spacing.judged(steps)}
+            fault = f"{name}: the history lacks a step that was asked for: {why} step {step}"
+            if exactly and step < steps[-1]:
+                raise InputError(fault)
+            zoo.warn(fault)
+        return spacing.judged(steps)
 
 
 class OpenedTrainable(OpenedSource):
     """A trainable source with its cache key, and so with its folder in the zoo."""
 
     def __init__(
-        self, source: "TrainableSource", keying: "Keying", facts: Facts, study: Path
+        self,
+        source: "TrainableSource",
+        keying: "Keying",
+        facts: Facts,
+        study: Path,
+        bases: Mapping[str, OpenedSource],
     ) -> None:
         self.source, self.keying, self.facts = source, keying, facts
+        self._bases = bases
+        """The sources that it `needs`, by the names of their parameters."""
         self.origin = Origin(study, facts.libraries)
-        self.folder = f"{source.name}-{facts.key}"
+        self.folder = f"{source.family}-{facts.key}"
         self.unit = source.unit
         """Its runs' unit, which changes if the checkpoints show that they shared batches."""
         self._traces: dict[int, Trace] = {}
@@ -110,12 +130,20 @@ class OpenedTrainable(OpenedSource):
         self.check_in(zoo)
         return [TrainedRun(self, seed, zoo) for seed in seeds]
 
-    def chunks(self, seeds: Sequence[int], snapshots: Spacing | None = None) -> list[Chunk]:
-        self.source.require_room_for(snapshots.count if snapshots else 0)
+    def chunks(self, seeds: Sequence[int], snapshots: Sequence[Spacing] = ()) -> list[Chunk]:
+        self.source.require_room_for(sum(spacing.count for spacing in snapshots))
         # The cut ignores what the zoo holds, so that all workers agree on it.
         size = math.ceil(len(seeds) / math.ceil(len(seeds) / self.workload.chunk_size))
-        taken = None if self.source.why_no_history else snapshots
+        taken = () if self.source.why_no_history else snapshots
         return [Chunk(self, seeds[i : i + size], taken) for i in range(0, len(seeds), size)]
+
+    @property
+    def imported(self) -> dict[str, ModuleType]:
+        """The user's modules that its functions, and those of its bases, import as they run."""
+        bases = (base for base in self._bases.values() if isinstance(base, OpenedTrainable))
+        return {
+            n: module for base in bases for n, module in base.imported.items()
+        } | self.keying.imported
 
     def loaded_digest(self) -> str:
         return self.source.digest()
@@ -129,8 +157,34 @@ class OpenedTrainable(OpenedSource):
         return f"{self.folder}/seed-{seed}.safetensors"
 
     def check_in(self, zoo: Zoo) -> None:
-        """Tell the zoo what these models depend on, so that it gives none that is outdated."""
         zoo.freshness.origins[self.folder] = self.origin
+        for base in self._bases.values():
+            base.check_in(zoo)
+
+    def bases_of(self, seed: int) -> dict[str, tuple[OpenedSource, int]]:
+        """Each source that this seed is trained on, with the seed that it takes from there."""
+        needs = self.source.needs.items()
+        return {name: (self._bases[name], need.seed_for(seed)) for name, need in needs}
+
+    def base(self, name: str, seed: int, read: Read) -> Any:
+        opened, its_seed = self.bases_of(seed)[name]
+        return opened.as_base(its_seed, read)
+
+    def needed_entries(self, seed: int) -> list[str]:
+        """The checkpoints that this seed is trained on, and those that they were."""
+        bases = self.bases_of(seed).values()
+        return [entry for opened, its_seed in bases for entry in opened.entries_as_base(its_seed)]
+
+    def supplied(self, read: Read) -> "TrainableSource":
+        """The source, able to give its functions the models that they need."""
+        return self.source.supplied_by(partial(self.base, read=read))
+
+    def as_base(self, seed: int, read: Read) -> Any:
+        checkpoint = read(self.entry(seed))
+        return self.supplied(read).model_at(seed, checkpoint.weights, _loss_curve(checkpoint))
+
+    def entries_as_base(self, seed: int) -> list[str]:
+        return [*self.needed_entries(seed), self.entry(seed)]
 
     def checked(self, seed: int, zoo: Zoo) -> Checkpoint:
         """A seed's checkpoint. It must be a run of its own, on the same data as the other seeds."""

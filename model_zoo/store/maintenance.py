@@ -22,7 +22,7 @@ from circuitclaims.model_zoo.store.mirror import (
 from circuitclaims.model_zoo.store.zoo import verified
 
 _STEM = ENTRY_PATTERN.removesuffix(r"\.safetensors")
-_SPACING = r"\.(?:[0-9]+|linear-[0-9]+|steps-[0-9a-f]+)"
+_SPACING = r"\.(?:[0-9]+|linear-[0-9]+|steps-[0-9a-f]+)(?:-part[0-9]+)?"
 _HISTORY = rf"{_STEM}{_SPACING}\.history"
 _ANY_FILE = rf"{_STEM}(?:{_SPACING})?\.(?:safetensors|history|lock|failed|downloaded|retrained)"
 _BESIDE = rf"{_ANY_FILE}\.[0-9a-f]{{8}}\.earlier|{LIST_PATTERN.removesuffix('reads')}(?:reads|run)"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from circuitclaims.common.errors import InputError, TrainingError
 from circuitclaims.common.files import write_atomically
 from circuitclaims.model_zoo.keys.code import digest
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint
+from circuitclaims.model_zoo.store.checkpoint import Checkpoint, DamagedCheckpoint, identity
 from circuitclaims.model_zoo.store.freshness import Freshness, Metadata, list_entry
 
 
@@ -133,6 +133,9 @@ class Zoo:
         if others and not self._may_have_other_versions(entry, found.contents):
             name, then = next(iter(others.items()))
             return f"{name} was {then}, and is {self.freshness.origins[folder].libraries[name]}"
+        for base, weights in metadata.get("needs", {}).items():
+            if not self.has(base) or identity(self.read(base).weights) != weights:
+                return "the model that it was trained on has changed"
         if (listed := list_entry(folder, metadata)) is None or self._is_this_runs(listed):
             return None
         return self.freshness.change_in_data(folder, metadata)
@@ -195,8 +198,9 @@ def verified(contents: bytes, entry: str) -> Checkpoint:
 
 
 def _variant(metadata: Metadata) -> str:
-    """A digest that two checkpoints of one entry share if they had the same data and libraries."""
-    return digest([metadata.get("reads", {}).get("inputs"), metadata.get("versions")])[:8]
+    """A digest that two checkpoints of one entry share if they had the same inputs."""
+    data, bases = metadata.get("reads", {}).get("inputs"), metadata.get("needs", {}).values()
+    return digest([data, metadata.get("versions"), *bases])[:8]
 
 
 def _sha256(contents: bytes) -> str:

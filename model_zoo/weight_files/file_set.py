@@ -29,6 +29,8 @@ class File(NamedTuple):
     """The seed of its training, where that is known."""
     draw: int
     """The seed, or else a number from the weights, which no name or neighbour can change."""
+    history: Mapping[int, tuple[str, Path]]
+    """The label and path of each step of its run, of which it is the last."""
 
 
 class FileSet:
@@ -38,6 +40,8 @@ class FileSet:
         self, found: Mapping[str, Found], loader: Loader, seeds: Sequence[int] = ()
     ) -> None:
         self._loader, self._seeds, self.files = loader, seeds, list[File]()
+        # A loader notes the trained weights that it has read, and step 0 is not among those.
+        self._snapshot_loader = loader.with_settings({})
         self._samples: dict[str, torch.Tensor] = {}
         self._checksums: dict[str, tuple[str, set[str]]] = {}
         self.left_out: dict[str, str] = {}
@@ -64,9 +68,19 @@ class FileSet:
         It is read anew each time, so that memory holds one however many there are.
         """
         with _about(file.label):
-            sha256, _, reading = self._read(file.path, file.seed)
+            sha256, _, reading = _read(file.path, file.seed, self._loader)
             if sha256 != file.sha256:
                 raise InputError("it has changed since the run began")
+        return reading.trained(file.draw)
+
+    def load_snapshot(self, file: File, step: int) -> Any:
+        """The model of a file's run at one of its steps."""
+        label, path = file.history[step]
+        if path == file.path:
+            return self.load(file)
+        with _about(label):
+            reading = _read(path, file.seed, self._snapshot_loader)[2]
+        self._require_same_settings(label, reading)
         return reading.trained(file.draw)
 
     def _add(self, label: str, file: Found) -> str | None:
@@ -75,8 +89,7 @@ class FileSet:
             if re.search(r"-\d{5}-of-\d{5}\.", label):
                 raise InputError("it is one shard of a model; join them, or use Pretrained")
             try:
-                given = self._seeds[len(self.files) :]
-                sha256, state, reading = self._read(file.path, given[0] if given else None)
+                sha256, state, reading = _read(file.path, self._seed_of(file), self._loader)
             except state_dicts.NoWeights as error:
                 if file.is_named:
                     raise InputError(f"{error}; {OTHER_LAYOUT}") from error
@@ -93,18 +106,29 @@ class FileSet:
         if not self.files:
             self.settings, self.untrained = reading.settings, reading.untrained
             self.shown = reading.shown
+        self._require_same_settings(label, reading)
+        self.shown &= reading.shown
+        if state.seed is None:
+            self._samples[label] = sample_of(reading.weights)
+        draw = int(identity[:7], 16) if state.seed is None else state.seed
+        self.files.append(File(label, file.path, sha256, state.seed, draw, file.history))
+        return None
+
+    def _seed_of(self, file: Found) -> int | None:
+        """The seed that the user gives the next file, in its name or in `seeds`."""
+        if not file.position or file.position.seed is None:
+            return next(iter(self._seeds[len(self.files) :]), None)
+        if self._seeds:
+            raise InputError("its name gives its seed, so leave out seeds=")
+        return file.position.seed
+
+    def _require_same_settings(self, label: str, reading: Reading) -> None:
         for key, ours in self.settings.items():
             if reading.settings[key] != ours:
                 raise InputError(
                     f"{self.files[0].label} has {key}={ours} and {label} has "
                     f"{reading.settings[key]}; give each architecture a source of its own"
                 )
-        self.shown &= reading.shown
-        if state.seed is None:
-            self._samples[label] = sample_of(reading.weights)
-        draw = int(identity[:7], 16) if state.seed is None else state.seed
-        self.files.append(File(label, file.path, sha256, state.seed, draw))
-        return None
 
     def _require_new(self, label: str, weights: Weights) -> str:
         """The weights' checksum, unless an earlier file holds them too, even in half precision."""
@@ -122,13 +146,16 @@ class FileSet:
         self._checksums[label] = exact, rounded
         return exact
 
-    def _read(self, path: Path, seed: int | None) -> tuple[str, state_dicts.StateDict, Reading]:
-        contents = state_dicts.read_bytes(path)
-        state = state_dicts.state_dict_in(contents, self._loader.knows)
-        if seed is not None and state.seed not in (None, seed):
-            raise InputError(f"it was trained with seed {state.seed}, and seeds gives it {seed}")
-        state = state if seed is None else state._replace(seed=seed)
-        return hashlib.sha256(contents).hexdigest(), state, self._loader.read(state)
+
+def _read(
+    path: Path, seed: int | None, loader: Loader
+) -> tuple[str, state_dicts.StateDict, Reading]:
+    contents = state_dicts.read_bytes(path)
+    state = state_dicts.state_dict_in(contents, loader.knows)
+    if seed is not None and state.seed not in (None, seed):
+        raise InputError(f"it was trained with seed {state.seed}, and seeds gives it {seed}")
+    state = state if seed is None else state._replace(seed=seed)
+    return hashlib.sha256(contents).hexdigest(), state, loader.read(state)
 
 
 @contextmanager

@@ -72,6 +72,6 @@ def _lie_along_a_path(samples: list[Tensor]) -> bool:
 def _refusal(first: str, second: str) -> InputError:
     return InputError(
         f"{first} and {second} look like snapshots of one training run, which would count as "
-        'many; name one file from each run, as in "runs/*/last.ckpt". If they are separate runs, '
-        "give their seeds=[…]"
+        'many; mark the step, as in "runs/*/step_{step}.pt", or name one file from each run. If '
+        "they are separate runs, give their seeds=[…]"
     )

@@ -121,6 +121,7 @@ class ClaimResult(Judgement, Observations, Declaration):
             held=sum(run.held for run in usable),
             usable=len(usable),
             seeds=len(self.seeds),
+            never=sum(bool(run.never) for run in usable),
             values={name: column for name, column in values.items() if name not in labels},
             labels=labels,
         )

@@ -3,11 +3,22 @@
 from operator import not_
 from typing import Protocol
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PositiveInt
 
 from circuitclaims.common.privacy import Name, Written
 from circuitclaims.judge.band import Band
 from circuitclaims.judge.records.record import Record
+
+
+class Compared(Record):
+    """The setting whose values a claim compares."""
+
+    source: Name[str]
+    setting: Name[str]
+    values: Name[list[str]]
+
+    def __str__(self) -> str:
+        return f"{self.source} over {self.setting} = {', '.join(self.values)}"
 
 
 class Rule(Record):
@@ -18,6 +29,9 @@ class Rule(Record):
     exists: bool = False
     always: bool = Field(default=False, exclude_if=not_)
     chance: float | None = None
+    over: Compared | None = Field(default=None, exclude_if=not_)
+    history: Written[str] = Field(default="", exclude_if=not_)
+    """The steps at which the claim reads curves, as a command line writes them."""
 
 
 class Citation(Record):
@@ -57,6 +71,8 @@ class Declaration(Record):
     """The write-up that makes the claim."""
     models: Name[list[str]] = []
     """The names of the sources whose models the claim measures."""
+    together: PositiveInt = 1
+    """How many of a source's runs it measures at once."""
     parameters: Name[dict[str, str | int | float | bool | None]] = {}
     afterwards: Afterwards | None = None
     rule: Rule = Rule()
@@ -79,10 +95,22 @@ class Declaration(Record):
         return self.id.partition("[")[0]
 
     @property
+    def grouping(self) -> str:
+        """How it groups a source's runs, as in `in pairs`. Empty if it takes them one by one."""
+        if self.together == 1:
+            return ""
+        return "in pairs" if self.together == 2 else f"in groups of {self.together}"
+
+    @property
+    def measured_on(self) -> str:
+        """Its models in words, as in `max2 + max3` or `grok over lr = 0.1, 1`."""
+        return f"{self.rule.over or ' + '.join(self.models)} {self.grouping}".strip()
+
+    @property
     def subject(self) -> str:
         """The models and parameters, which tell the results of one claim apart."""
         parameters = (f"{name}={value}" for name, value in self.parameters.items())
-        return ", ".join([" + ".join(self.models), *parameters])
+        return ", ".join([self.measured_on, *parameters])
 
     @property
     def citation(self) -> Citation:

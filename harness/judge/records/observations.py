@@ -1,16 +1,37 @@
 """What was observed: a claim's values in each run, in its control and along training."""
 
 from collections.abc import Sequence
+from operator import not_
 from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt, computed_field
 
 from circuitclaims.common.privacy import Name, Written
 from circuitclaims.common.unit import Unit
-from circuitclaims.judge.band import label_text
+from circuitclaims.judge.band import Band, label_text
 from circuitclaims.judge.records.declaration import Rule
 from circuitclaims.judge.records.record import Record
 from circuitclaims.judge.records.sample import Sample
+
+NEVER = "never"
+
+
+class Crossing(Record):
+    """The first step at which a curve met a band. None if it never did."""
+
+    band: Band
+    step: int | None
+
+
+class CurveResult(Record):
+    """One value along one training."""
+
+    name: Name[str]
+    member: NonNegativeInt = 0
+    """Its place in the claim's tuple of histories."""
+    steps: list[int]
+    values: list[float | None]
+    firsts: list[Crossing] = []
 
 
 class RunResult(Record):
@@ -21,6 +42,11 @@ class RunResult(Record):
     labels: Name[dict[str, str]] = {}
     members: Name[dict[str, list[str]]] = {}
     """The members of each label that is a set."""
+    series: Name[dict[str, list[float | None]]] = Field(default={}, exclude_if=not_)
+    """The lists that a comparison returned, with a number for each value of its setting."""
+    curves: list[CurveResult] = Field(default=[], exclude_if=not_)
+    never: Name[list[str]] = Field(default=[], exclude_if=not_)
+    """The levels that its curves never reached. With one, it has no values and does not hold."""
 
     def narrowed(self, names: Sequence[str]) -> Self:
         tables = {kind: getattr(self, kind) for kind in ("values", "labels", "members")}
@@ -30,7 +56,7 @@ class RunResult(Record):
     def counted(self, rule: Rule) -> dict[str, str]:
         """Its labels, and as labels the numbers that `one_of` judges."""
         return self.labels | {
-            name: "NaN"
+            name: (NEVER if self.never else "NaN")
             if (value := self.values[name]) is None
             else label_text(band.as_compared(value))
             for name, band in rule.expect.items()
@@ -67,6 +93,10 @@ class Observations(Record):
     model_config = ConfigDict(frozen=True)
 
     unit: Unit = Unit.SEED
+    unit_within: Unit | None = None
+    """The kind of run that a pair or a group is made of."""
+    left_over: Name[list[str]] = []
+    """The runs that were too few for another group."""
     varies: bool = True
     """False where measuring again could only give the same values, as with released files."""
     looks: PositiveInt = 1
@@ -89,7 +119,7 @@ class Observations(Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def is_on_files(self) -> bool:
-        return self.unit.is_file
+        return (self.unit_within or self.unit).is_file
 
     @property
     def control_held(self) -> int:
@@ -103,6 +133,10 @@ class Observations(Record):
     def has_broken_evidence(self) -> bool:
         """Whether a note, a control or a plot raised. The test fails, and the verdict stands."""
         return any([self.note_error, self.control_error, *(plot.error for plot in self.figures)])
+
+    def of_unit(self, unit: Unit) -> Self:
+        """A copy whose runs, or the members of whose groups, are of this kind."""
+        return self.replaced(unit_within=unit) if self.unit_within else self.replaced(unit=unit)
 
     def as_counted(self, earlier: Sample) -> Sample:
         """A recorded sample, counted as these runs are. An old baseline may repeat one sample."""

@@ -37,6 +37,8 @@ class Sample(Record):
     """For each named number, its value in each usable seed."""
     labels: Name[dict[str, list[str | None]]] = Field(default={}, exclude_if=not_)
     """Each label in each usable seed. Numbers that `one_of` judges count as labels."""
+    never: NonNegativeInt = Field(default=0, exclude_if=not_)
+    """How many usable seeds have no values, because a curve never reached its level."""
 
     @model_validator(mode="after")
     def _counts_agree(self) -> Self:
@@ -91,7 +93,8 @@ class Sample(Record):
         return self.model_copy(update=counts | tables)
 
     def not_finite(self, name: str) -> int:
-        return self.values.get(name, []).count(None)
+        """How many of a number's values were NaN or infinite."""
+        return max(0, self.values.get(name, []).count(None) - self.never)
 
 
 def commonest_first(labels: Iterable[str]) -> dict[str, int]:

@@ -89,7 +89,8 @@ class Sweep(Record):
 def setting_of(axis: str, source: str) -> str | None:
     """The setting's name, unless the axis is for another source."""
     recipe, _, setting = axis.rpartition(".")
-    return setting.replace("-", "_") if recipe in ("", source) else None
+    # A comparison's variants are named as in `grok(lr=0.1)`.
+    return setting.replace("-", "_") if recipe in ("", source.partition("(")[0]) else None
 
 
 def holds_sweep(path: Path) -> bool:

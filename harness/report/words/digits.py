@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from circuitclaims.judge.band import Band, exact
+from circuitclaims.judge.records.observations import NEVER
 from circuitclaims.judge.records.sample import Sample, Summary
 from circuitclaims.report.words.plain import with_aside
 
@@ -94,8 +95,19 @@ def mean_span(summary: Summary) -> str:
 def mean(sample: Sample, name: str, looks: int = 1, *bands: Band) -> str:
     """A named value's mean, with its spread in brackets."""
     summary, left_out = sample.summary(name, looks), sample.not_finite(name)
-    asides = [precision(summary), f"without {left_out} not finite" if left_out else ""]
+    if summary.mean is None and sample.never:
+        return NEVER
+    asides = [
+        precision(summary),
+        f"without {left_out} not finite" if left_out else "",
+        never_aside(sample),
+    ]
     return with_aside(beside(summary.mean, *bands), ", ".join(filter(None, asides)))
+
+
+def never_aside(sample: Sample) -> str:
+    """What must stand beside a mean that leaves out the runs which never reached a level."""
+    return f"{NEVER} in {sample.never}" if sample.never else ""
 
 
 def _decimals_for(band: Band) -> int:

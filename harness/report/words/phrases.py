@@ -6,10 +6,25 @@ from typing import NamedTuple
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.declaration import Citation, Rule
+from circuitclaims.judge.records.observations import NEVER
 from circuitclaims.judge.records.results import Invocation
 from circuitclaims.judge.records.sample import Sample
-from circuitclaims.report.words.digits import beside, mean, precision, published_value, short
-from circuitclaims.report.words.plain import a_few, command_text, label_counts, plural, with_aside
+from circuitclaims.report.words.digits import (
+    beside,
+    mean,
+    never_aside,
+    precision,
+    published_value,
+    short,
+)
+from circuitclaims.report.words.plain import (
+    a_few,
+    command_text,
+    label,
+    label_counts,
+    plural,
+    with_aside,
+)
 from circuitclaims.report.words.vocabulary import MOVES, POST_HOC, SIDES
 
 UNPINNED = ("python", "circuitclaims")
@@ -75,6 +90,12 @@ def control_share(claim: ClaimResult) -> str:
     return f"{claim.control_held} of {claim.control_measured}"
 
 
+def controls(claims: Iterable[ClaimResult]) -> str:
+    """What a legend calls these claims' controls."""
+    kinds = {"control" if claim.own_control else "untrained" for claim in claims}
+    return " or ".join(sorted(kinds))
+
+
 def control_passes(claim: ClaimResult) -> str:
     return "the control passes" if claim.own_control else "untrained models pass"
 
@@ -95,8 +116,7 @@ def meaning(claim: ClaimResult, name: str) -> str:
 def exceptions(claim: ClaimResult) -> str:
     """The counterexamples to a claim that must always hold, or how rare one could still be."""
     if found := claim.counterexamples:
-        unit = f"{claim.unit}s" if len(found) > 1 else claim.unit
-        return f"it must always hold, and does not in {unit} {a_few(found, 10)}"
+        return f"it must always hold, and does not in {named_runs(claim.unit, found)}"
     if claim.refuted_by_baseline and (then := claim.baseline):
         share = f"{then.usable - then.held} of the baseline's {then.usable} {claim.unit}s"
         return f"it must always hold, and does not in {share}"
@@ -104,6 +124,27 @@ def exceptions(claim: ClaimResult) -> str:
         return ""
     share = short(100 * (1 - claim.interval[0]))
     return f"no counterexample, but up to {share}% of {claim.unit}s could still be one"
+
+
+def named_runs(unit: str, labels: Sequence[str]) -> str:
+    """Some runs by name, as in `seeds 1, 4`."""
+    return f"{unit}{'s' if labels[1:] else ''} {a_few(labels, 10)}"
+
+
+def never_reached(claim: ClaimResult) -> list[str]:
+    """For each level that a curve missed, the runs in which it did."""
+    levels = dict.fromkeys(level for run in claim.seeds for level in run.never)
+    missing = {level: [run.label for run in claim.seeds if level in run.never] for level in levels}
+    return [
+        f"{level} is never reached in {named_runs(claim.unit, labels)}"
+        for level, labels in missing.items()
+    ]
+
+
+def left_over(claim: ClaimResult) -> str:
+    if not claim.left_over or not claim.unit_within:
+        return ""
+    return f"left over, and in no {claim.unit}: {named_runs(claim.unit_within, claim.left_over)}"
 
 
 def claims_and_checks(claims: Sequence[ClaimResult]) -> str:
@@ -136,6 +177,10 @@ def whole_rule(rule: Rule) -> str:
     parts = [describe(rule.expect)]
     if rule.given:
         parts.append(f"given {rule.given}")
+    if rule.over:
+        parts.append(f"on {rule.over}")
+    if rule.history:
+        parts.append(f"with history={label(rule.history)}")
     if rule.exists:
         parts.append("in at least one seed")
     if rule.always:
@@ -175,7 +220,9 @@ def ours(claim: ClaimResult, sample: Sample, name: str) -> str:
     """Our value: a number's mean, or a label's counts."""
     if name in sample.labels:
         return label_counts(sample.counts(name), claim.unit)
-    return beside(sample.mean(name), *bands_of(claim, name))
+    if sample.never and not sample.numbers(name):
+        return NEVER
+    return with_aside(beside(sample.mean(name), *bands_of(claim, name)), never_aside(sample))
 
 
 def comparisons(claim: ClaimResult) -> list[Comparison]:
@@ -272,6 +319,8 @@ def oddities(claim: ClaimResult) -> list[str]:
     not_finite = sum(map(sample.not_finite, {*claim.rule.expect, *claim.published}))
     found = [
         exceptions(claim),
+        *never_reached(claim),
+        left_over(claim),
         f"{claim.identical} identical samples count as one" if claim.identical else "",
         "stale baseline" if claim.stale_baseline else "",
         "no control" if claim.control and not claim.control_measured else "",
@@ -307,8 +356,10 @@ def fuller_remarks(claim: ClaimResult, verbosity: int) -> str:
 def footnotes(claim: ClaimResult) -> Iterator[str]:
     """What a reader needs in order to read the claim's row in a table."""
     if claim.usable < len(claim.seeds):
-        models = " + ".join(claim.models)
-        yield f"{models}: only the {usable_share(claim)} that meet {claim.rule.given} count."
+        share = usable_share(claim)
+        yield f"{claim.measured_on}: only the {share} that meet {claim.rule.given} count."
+    for remark in filter(None, [*never_reached(claim), left_over(claim)]):
+        yield f"{claim.name} on {claim.measured_on}: {remark}."
     if any(match.side == "apart" for match in claim.matches.values()):
         yield ALONE
 

@@ -14,6 +14,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
+def with_article(noun: str) -> str:
+    return f"an {noun}" if noun[0] in "aeiou" else f"a {noun}"
+
+
 def agreeing(count: int, verb: str) -> str:
     """The verb in the form that follows this many things, as in `1 holds` and `2 hold`."""
     if count != 1:

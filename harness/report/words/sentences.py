@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from circuitclaims.common.grouping import grouped
+from circuitclaims.common.unit import Unit
 from circuitclaims.judge.band import Band, exact
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import Snapshot
@@ -22,8 +23,16 @@ from circuitclaims.report.words.phrases import (
     meaning,
     usable_share,
 )
-from circuitclaims.report.words.plain import a_few, agreeing, capital, joined, label_counts, plural
-from circuitclaims.report.words.vocabulary import MOVES, SIDES, Voice
+from circuitclaims.report.words.plain import (
+    a_few,
+    agreeing,
+    capital,
+    joined,
+    label_counts,
+    plural,
+    with_article,
+)
+from circuitclaims.report.words.vocabulary import MOST_SEEDS_DRAWN, MOVES, SIDES, Voice
 
 FUSED = "a fused kernel, checked against autograd"
 
@@ -46,7 +55,7 @@ def in_words(band: Band) -> str:
 
 def passing(claim: ClaimResult) -> str:
     needs = (f"the {meaning(claim, n)} is {in_words(b)}" for n, b in claim.rule.expect.items())
-    return f"A {claim.unit} passes if {', and '.join(needs)}."
+    return f"{capital(with_article(claim.unit))} passes if {', and '.join(needs)}."
 
 
 def units(claims: Sequence[ClaimResult]) -> str:
@@ -120,6 +129,11 @@ def _oddities(claim: ClaimResult) -> str:
     found = []
     if claim.identical:
         found.append(f"{capital(identical_samples(claim))}.")
+    if missed := phrases.never_reached(claim):
+        found.append(f"{capital('; '.join(missed))}.")
+        found.append(f"Such {with_article(claim.unit)} does not pass, and has no value in a mean.")
+    if left_over := phrases.left_over(claim):
+        found.append(f"{capital(left_over)}.")
     if not_finite := sum(map(sample.not_finite, sample.values)):
         found.append(f"The plots and means leave out {plural(not_finite, 'value')} of NaN or ∞.")
     return " ".join(found)
@@ -140,7 +154,9 @@ def _uncertainty(claim: ClaimResult) -> str:
 
 def about_its_files(model: SourceResult) -> str:
     """How many models of a source were measured, and how many of those a mirror gave."""
-    kind = f"released {model.unit}" if model.is_files and not model.stands_in else model.unit
+    if not model.files:
+        return ""
+    kind = f"released {model.unit}" if model.unit is Unit.FILE else model.unit
     text = plural(len(model.files), kind)
     downloaded = sum(file.origin == "downloaded" for file in model.files)
     return f"{text}, {downloaded} downloaded from a mirror." if downloaded else f"{text}."
@@ -259,6 +275,15 @@ def at_snapshot(claim: ClaimResult, snapshot: Snapshot) -> str:
         parts.append(f"mean {meaning(claim.narrowed(name), name)} {number(mean)}")
     parts += [label_counts(counts, claim.unit) for counts in snapshot.counts.values()]
     return "; ".join(parts)
+
+
+def about_the_lines(claim: ClaimResult) -> str:
+    """How to read the charts of a claim's curves or comparison."""
+    text = f"Each {claim.unit_within or claim.unit} is drawn by itself"
+    if len(claim.seeds) > MOST_SEEDS_DRAWN:
+        text += f", up to the first {MOST_SEEDS_DRAWN} {claim.unit}s"
+    has_levels = any(curve.firsts for run in claim.seeds for curve in run.curves)
+    return f"{text}. A dashed line is a level to reach." if has_levels else f"{text}."
 
 
 def requirement(claims: Sequence[ClaimResult], name: str) -> str:

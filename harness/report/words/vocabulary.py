@@ -6,6 +6,7 @@ from typing import NamedTuple
 from circuitclaims.judge.records.claim import ClaimResult
 
 POST_HOC = "post hoc"
+MOST_SEEDS_DRAWN = 64
 VERDICTS = {
     "replicated": "Replicated",
     "seed-dependent": "Seed-dependent",
