@@ -16,7 +16,7 @@ def train(model, seed, snapshot, rate, steps, stuck):
         model.bias.data.fill_(min(step * rate, 20 if seed == stuck else 1e9))
         snapshot(step)
 
-CLOCK = CustomRecipe("clock", build, train, seeds=5, settings={"rate": 1.0, "steps": 100, "stuck": -1})
+CLOCK = CustomRecipe("clock", build, train, settings={"rate": 1.0, "steps": 100, "stuck": -1})
 RUNS = Released("mine", "runs/seed{seed}/step_{step}.pt", build=build)
 
 def fit(model):

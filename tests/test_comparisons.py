@@ -12,7 +12,9 @@ from circuitclaims import Pretrained, at_least, claim, evaluate
 from circuitclaims.common.errors import InputError
 
 OVER = """
-@claim("t.falls", on=CLOCK.over(rate=[0.5, 1, 2]), history=range(5, 101, 5), expect={"ratio": one_of(4)})
+RATES = CLOCK.over(rate=[0.5, 1, 2])
+
+@claim("t.falls", on=RATES, history=range(5, 101, 5), expect={"ratio": one_of(4)})
 def test_falls(history, model_settings):
     steps = [own.curve("test accuracy", skill).first(at_least(1)) for own in history]
     return {"ratio": steps[0] / steps[2], "rates": [own["rate"] for own in model_settings]}

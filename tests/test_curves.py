@@ -11,7 +11,8 @@ from circuitclaims.common.errors import InputError
 from circuitclaims.model_zoo.store import history as stored
 
 LATE = """
-@claim("t.late", on=CLOCK, history=range(5, 101, 5), expect=at_least(5), published=about(5, within=1))
+@claim("t.late", on=CLOCK, history=range(5, 101, 5), expect=at_least(5),
+       published=about(5, within=1))
 def test_late(history):
     return delay(history)
 """
@@ -56,7 +57,7 @@ def test_never_is_an_answer_wherever_the_result_is_shown(project, command, optio
     assert [run["label"] for run in late["seeds"] if not run["held"]] == never
     assert late["usable"] == 5
     shown = [said, project.report.read_text(encoding="utf-8")]
-    shown += [command("report", project.results_file, f"--format={f}")[1] for f in ("markdown",)]
+    shown.append(command("report", project.results_file, "--format=markdown")[1])
     for text in shown:
         named = rf"accuracy ≥ 1 is never reached in seeds? {', '.join(never)}"
         assert re.search(named, " ".join(text.split()))
@@ -108,7 +109,8 @@ def test_given_and_the_control_may_read_the_history(project):
             "The same ratio, upside down."
             return 1 / delay(history)
 
-        @claim("t.c", on=CLOCK.variant("v", stuck=0), history=[10, 50], given=groks, control=backwards, expect=at_least(5))
+        @claim("t.c", on=CLOCK.variant("v", stuck=0), history=[10, 50], given=groks,
+               control=backwards, expect=at_least(5))
         def test(history):
             return delay(history)
         """,
@@ -153,7 +155,8 @@ def test_many_snapshots_are_stored_in_parts_and_a_damaged_part_is_made_again(pro
             "history=range(1, 8), expect=one_of(28)",
         )
         assert result.held == 2
-        assert len(parts := list(project.zoo.glob("*/seed-0.*.history"))) == 4
+        parts = list(project.zoo.glob("*/seed-0.*.history"))
+        assert len(parts) == 4
         next(part for part in parts if "part2" in part.name).write_bytes(b"damaged")
 
 

@@ -6,6 +6,8 @@ import runpy
 import shlex
 import sys
 
+import clocks
+
 import circuitclaims
 import circuitclaims.measure
 from conftest import REPOSITORY
@@ -69,6 +71,20 @@ def test_the_tutorial_runs_as_printed_and_the_how_to_commands_after_it(project, 
     for page in sorted((DOCS / "how-to").iterdir()):
         if "sh" in dict(blocks(page)):
             follow(page, project, command)
+
+
+def test_the_how_to_for_existing_runs_gives_a_report_with_curves(project):
+    clocks.save_runs(project.path / "runs")
+    (project.path / "my_project.py").write_text(
+        "import torch\n"
+        "def Net(): return torch.nn.Linear(4, 1)\n"
+        "def accuracy_on(model, split, seed): return model.bias / {'train': 10, 'test': 50}[split]"
+    )
+    (_, study), (_, typed) = blocks(DOCS / "how-to" / "check-runs-that-you-already-have.md")
+    (project.path / "test_runs.py").write_text(study)
+    project.run(*typed.split()[1:]).assert_outcomes(passed=2)
+    assert set(clocks.values(project.claims["mine.late[mine]"]).values()) == {5}
+    assert project.report.read_text(encoding="utf-8").count("<polyline") == 2 * 4 + 2
 
 
 def test_the_tutorial_installs_as_the_readme_does():

@@ -75,13 +75,8 @@ def test_any_change_to_the_base_retrains_what_needs_it(stages):
 
 
 def test_a_base_that_trains_to_other_weights_outdates_what_needs_it(stages):
-    clocks.write(
-        stages,
-        STAGES.replace(
-            "    model.bias.data.fill_(rate *",
-            "    model.weight.data += os.urandom(8)[0] + os.urandom(8)[0] / 256\n    model.bias.data.fill_(rate *",
-        ),
-    )
+    unrepeatable = "model.weight.data += int.from_bytes(os.urandom(4)) / 2**32; print(seed"
+    clocks.write(stages, STAGES.replace("print(seed", unrepeatable))
     for _ in range(2):
         stages.run("--zoo-seeds=1").assert_outcomes(passed=2)
         for path in stages.zoo.glob("base-*/*.safetensors"):

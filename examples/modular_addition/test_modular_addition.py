@@ -6,7 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from circuitclaims import CustomRecipe, Evidence, Source, at_least, claim, figure
+from circuitclaims import CustomRecipe, Evidence, History, Source, above, at_least, claim, figure
 
 
 class Adder(nn.Module):
@@ -56,6 +56,7 @@ ADDER = CustomRecipe(
     settings={"modulus": 31, "width": 128, "steps": 1500, "lr": 0.01, "weight_decay": 1.0},
     plausible={"weight_decay": [0.0], "width": [64]},
 )
+STEPS = range(20, 1501, 20)
 STUDY = Source("Modular addition", citation="An example study.", extension=True)
 
 
@@ -80,11 +81,52 @@ def spectrum(canvas: Figure, evidence: Evidence) -> None:
     axes.set(xlabel="neuron", ylabel="frequency")
 
 
+def accuracy(model: Adder, pairs: torch.Tensor) -> torch.Tensor:
+    return (model(pairs).argmax(1) == pairs.sum(1) % model.modulus).float().mean()
+
+
+def train_accuracy(model: Adder, seed: int) -> torch.Tensor:
+    return accuracy(model, split(model.modulus, seed)[0])
+
+
+def held_out_accuracy(model: Adder, seed: int) -> torch.Tensor:
+    return accuracy(model, split(model.modulus, seed)[1])
+
+
 @claim("adder.generalises", on=ADDER, source=STUDY, expect=at_least(0.95))
 def test_generalises(model: Adder, seed: int) -> torch.Tensor:
     """The MLP adds pairs that it never saw."""
-    _, pairs = split(model.modulus, seed)
-    return (model(pairs).argmax(1) == pairs.sum(1) % model.modulus).float().mean()
+    return held_out_accuracy(model, seed)
+
+
+@claim(
+    "adder.late",
+    on=ADDER,
+    source=STUDY,
+    history=STEPS,
+    expect=at_least(2),
+    meanings="ratio of the steps",
+)
+def test_late(history: History) -> float:
+    """It takes at least twice as long to generalise as to memorise."""
+    fits = history.curve("train accuracy", train_accuracy).first(at_least(0.95))
+    groks = history.curve("held-out accuracy", held_out_accuracy).first(at_least(0.95))
+    return groks / fits
+
+
+@claim(
+    "adder.decay",
+    on=ADDER.over(weight_decay=[0.5, 1.0, 2.0]),
+    source=STUDY,
+    history=STEPS,
+    expect=above(1),
+    meanings="steps with the least decay, over those with the most",
+)
+def test_decay(history: tuple[History, ...]) -> float:
+    """More weight decay makes it generalise sooner."""
+    curves = [own.curve("held-out accuracy", held_out_accuracy) for own in history]
+    steps = [curve.first(at_least(0.95)) for curve in curves]
+    return steps[0] / steps[-1]
 
 
 @claim("adder.one_frequency", on=ADDER, source=STUDY, expect=at_least(0.8), figures=[spectrum])

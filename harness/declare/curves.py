@@ -23,7 +23,7 @@ class Curve:
     def __repr__(self) -> str:
         return f"Curve({self.name!r}, {len(self.steps)} steps)"
 
-    def first(self, band: Band, otherwise: float | None = None) -> Any:
+    def first(self, band: Band, otherwise: float | None = None) -> float:
         """The first step at which the value meets a band such as `at_least(0.99)`.
 
         If it never does, the claim does not hold in this run, whatever it returns, and the report
@@ -55,7 +55,7 @@ class History:
     def steps(self) -> list[int]:
         return list(self._run.steps)
 
-    def at(self, step: int) -> Any:
+    def at(self, step: float) -> Any:
         """The model at one of `steps`."""
         if step not in (steps := self.steps):
             raise InputError(

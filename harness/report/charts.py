@@ -29,6 +29,8 @@ class Chart:
     control: list[Thread]
     levels: list[Band] = field(default_factory=list)
     """The bands whose first steps the claim asks for."""
+    firsts: list[int] = field(default_factory=list)
+    """The steps at which the lines met those."""
     x_labels: Sequence[str] = ()
     """The names of the places 0, 1, 2, …, for a setting that is no number."""
     never: dict[float, int] = field(default_factory=dict)
@@ -53,6 +55,7 @@ def curve_charts(claim: ClaimResult) -> list[Chart]:
             threads = chart.control if is_control else chart.threads.setdefault(curve.name, [])
             threads.append(list(zip(curve.steps, curve.values, strict=True)))
             chart.levels += [own.band for own in curve.firsts if own.band not in chart.levels]
+            chart.firsts += [own.step for own in curve.firsts if own.step]
     return [chart for chart in charts if chart.threads]
 
 

@@ -114,7 +114,8 @@ def panels(charts: Sequence[Chart]) -> list[Panel]:
     top = TOP + 14 if any(chart.never for chart in charts) else TOP
     y = (_log_scale if _is_steep(low, high) else _scale)(low, high, BOTTOM, top)
     xs = [x for x, _ in points]
-    axis = axis_of(xs, from_zero=min(xs) == 0 and all(x == int(x) for x in xs))
+    firsts = [step for chart in charts for step in chart.firsts]
+    axis = axis_of(xs, from_zero=min(xs) == 0 and all(x == int(x) for x in xs), events=firsts)
     if labels := charts[0].x_labels:
         ticks = [(axis.place(x), plain.label(text, 10)) for x, text in enumerate(labels)]
         axis = axis._replace(ticks=_with_room(ticks, 40))
@@ -246,17 +247,24 @@ def curve(
     )
 
 
-def axis_of(values: Iterable[float], *, from_zero: bool = False) -> Axis:
-    """An axis, logarithmic if the values are spaced that way. With `from_zero` it may hold 0."""
+def axis_of(
+    values: Iterable[float], *, from_zero: bool = False, events: Iterable[float] = ()
+) -> Axis:
+    """An axis, logarithmic if the values are spaced that way or one of `events` comes early.
+
+    With `from_zero` it may hold 0.
+    """
     places, shift = sorted(set(values)), int(from_zero)
     first, middle, last = (
         x + shift for x in (places[0], places[(len(places) - 1) // 2], places[-1])
     )
     is_wide = 0 < LOGARITHMIC_RATIO * first <= places[-1]
-    is_logarithmic = is_wide and middle - first < (last - first) / 4
+    is_early = any(LOGARITHMIC_RATIO * event < last for event in events)
+    is_logarithmic = is_wide and (is_early or middle - first < (last - first) / 4)
     scale = _log_scale if is_logarithmic else _scale
     across = scale(*_range([first, last]), LEFT + 6, RIGHT)
-    ticks = [(across(x + shift), f"{x:,g}") for x in (places[0], places[-1], *places)]
+    roundest_first = sorted(places, key=lambda x: len(f"{x:g}".strip("0.")))
+    ticks = [(across(x + shift), f"{x:,g}") for x in (places[0], places[-1], *roundest_first)]
     return Axis(lambda x: across(x + shift), _with_room(ticks, 50), is_logarithmic)
 
 
