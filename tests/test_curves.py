@@ -62,7 +62,7 @@ def test_never_is_an_answer_wherever_the_result_is_shown(project, command, optio
         named = rf"accuracy ≥ 1 is never reached in seeds? {', '.join(never)}"
         assert re.search(named, " ".join(text.split()))
         assert not re.search(r"\bnan\b|not finite", text, re.IGNORECASE)
-    assert ("5.000 (never in 1)" in said) == (len(never) == 1)
+    assert ("5.000 (1 of 5 never)" in said) == (len(never) == 1)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +81,13 @@ def test_no_use_of_a_step_that_never_came_can_pass(project, body, expect):
     assert {run.never[0] for run in result.seeds} == {"skill ≥ 2"}
     assert result.sample().numbers("value") == []
     assert set(result.sample().counts("value")) <= {"never"}
+
+
+def test_a_notebook_shows_the_curves(project):
+    clocks.write(project, LATE)
+    shown = evaluate(project.load(), seeds=3)._repr_html_()
+    assert shown.count("<polyline") == 2 * 3 + 2
+    assert ".charts .threads" in shown
 
 
 def test_otherwise_stands_in_for_never(project):
@@ -166,7 +173,7 @@ def test_a_sweep_takes_the_claims_steps(project, command):
     cells = json.loads((project.path / "reports/sweep.json").read_bytes())["cells"]
     assert [clocks.values(cell["results"]["claims"][0])["0"] for cell in cells] == [None, 5, 5]
     page = (project.path / "reports/sweep.html").read_text(encoding="utf-8")
-    assert "never" in page
+    assert "never reached in seeds 123, 0" in page
     assert "NaN" not in page
 
 

@@ -92,12 +92,16 @@ def test_either_number_may_be_left_out(tmp_path):
 
 def test_files_that_do_not_fit_and_runs_that_end_early_are_named(project):
     clocks.save_runs(project.path / "runs", [0, 1])
-    clocks.save_runs(project.path / "runs", [2], range(10, 61, 10))
+    clocks.save_runs(project.path / "runs", [2], range(10, 41, 10))
     clocks.save_runs(project.path / "runs", [3], [0], "seed{}/final{}.pt")
     clocks.write(project, LATE)
     said = " ".join(project.run().stdout.str().split())
     assert "seed3/final0.pt (it does not fit the pattern)" in said
-    assert "end before step 100, and are judged as they were left: run 2 at 60" in said
+    assert "end before step 100, and are judged as they were left: run 2 at 40" in said
+    assert "never reached in run 2 (which ends at step 40)" in said
+    page = project.report.read_text(encoding="utf-8")
+    assert "Run 2: train accuracy ≥ 1 at step 10; test accuracy ≥ 1 never." in page
+    assert "trains other weights" not in page
     assert project.claims["t.late[mine]"]["usable"] == 3
 
 

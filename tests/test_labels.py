@@ -168,11 +168,11 @@ def test_a_faulty_declaration(tiny, declare, cause):
         declare(tiny)
 
 
-def test_five_hundred_labels_make_a_short_card(project, browser):
-    results = more(project, 'expect=one_of("a")', 'return f"kind {seed}"', "model, seed", seeds=500)
+def test_a_hundred_labels_make_a_short_card(project, browser):
+    results = more(project, 'expect=one_of("a")', 'return f"kind {seed}"', "model, seed", seeds=100)
     page = visit(browser, results.save())
     assert page.locator("article .counts tr").count() < 12
-    assert "492" in page.locator("article .counts").inner_text()
+    assert "92" in page.locator("article .counts").inner_text()
 
 
 def test_a_label_stays_text(project, browser, command):

@@ -14,6 +14,7 @@ import circuitclaims.claims
 from circuitclaims.plugin.command_line import options_of
 from circuitclaims.plugin.commands import Repeating
 
+SCRIPTS = {"pytest": ("pytest", "console_main"), "circuitclaims": ("circuitclaims.cli", "main")}
 STUDY = """
 from pathlib import Path
 
@@ -39,7 +40,12 @@ def follow_methods(browser, report, folder, study=None):
     folder.mkdir()
     if study:
         shutil.copytree(study, folder / "study", ignore=shutil.ignore_patterns("reports", "zoo"))
-    scripts = Path(shutil.which("pytest", path=f"{sys.prefix}/bin")).parent
+    # As the installed scripts, but with `sys.executable`, which starts sooner.
+    (scripts := folder.with_name("scripts")).mkdir()
+    for name, (module, main) in SCRIPTS.items():
+        code = f"import sys, {module}; sys.exit({module}.{main}())"
+        (scripts / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -c "{code}" "$@"')
+        (scripts / name).chmod(0o755)
     environment = os.environ | {"PATH": f"{scripts}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(["sh", "-ec", commands], cwd=folder, env=environment, capture_output=True)
     (results,) = folder.rglob("results.json")

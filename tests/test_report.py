@@ -49,7 +49,7 @@ def hostile(project, monkeypatch):
 
 def test_the_bundled_report_in_chromium(project, browser, command):
     # Short training keeps this quick: the page is under test here, and not the verdicts.
-    quick = ["--zoo-seeds=4", "--zoo-set=steps=500", "--zoo-set=held_out_size=500"]
+    quick = ["--zoo-seeds=4", "--zoo-set=steps=500", "--zoo-set=held_out_size=100"]
     quick += [f"--zoo-set={name}.steps=10" for name in BUNDLED if not name.startswith("ioi")]
     quick += ["--zoo-set=max3.data=sampled", "--zoo-set=max3-ln.data=sampled"]
     project.run("--pyargs", "circuitclaims.claims", *quick)

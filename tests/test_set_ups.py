@@ -50,7 +50,7 @@ def test_homebrews_python_trains_and_sweeps_under_the_same_keys(
         test_link="import sys\ndef test(): assert 'prefix' in sys.base_prefix"
     )
 
-    study.run_apart("-n1", "--zoo-seeds=2", "--zoo-retrain").assert_outcomes(passed=3)
+    study.run_apart("--zoo-seeds=2", "--zoo-retrain").assert_outcomes(passed=3)
     assert [m["key"] for m in study.results["models"].values()] == [
         m["key"] for m in usual.values()
     ]

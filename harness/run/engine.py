@@ -113,7 +113,7 @@ class Engine:
             for earlier, seeds in pairwise([[], *looks]):
                 # source → run
                 runs, left_over = plan.runs(case, seeds, self._zoo)
-                self._provide(case, result, seeds[len(earlier) :], len(runs))
+                self._provide(case, result, seeds, len(earlier))
                 # run → model → measurement
                 with self._measuring(case, measure) as measuring:
                     for run in runs[len(readings) :]:
@@ -221,12 +221,12 @@ class Engine:
                 lent.enter_context(opened.lending())
             yield Measuring(case, measure, self.plan.settings_of(case), self._usable)
 
-    def _provide(self, case: Case, so_far: ClaimResult, more: list[int], count: int) -> None:
-        """Have `more` seeds in the zoo, which bring the claim's runs up to `count`."""
+    def _provide(self, case: Case, so_far: ClaimResult, seeds: list[int], earlier: int) -> None:
+        """Have these seeds in the zoo. The `earlier` ones, which gave `so_far`, are there."""
         self.provision()
         if not so_far.seeds:
             return
-        self._emit(Settling.of(so_far, count, settling=bool(self.plan.options.settle)))
+        self._emit(Settling.of(so_far, len(seeds), settling=bool(self.plan.options.settle)))
         # Further seeds train within a test, whose fixtures could give them another recipe.
         for name, loaded in self.plan.loaded_digests(so_far.models).items():
             if self._as_trained.get(name, loaded) != loaded:
@@ -234,7 +234,7 @@ class Engine:
                     f"{name} needs more seeds, but a fixture or a test has changed something that "
                     "its training reads; undo that, or ask for them with --zoo-seeds"
                 )
-        plan = self.plan
+        plan, more = self.plan, seeds[earlier:]
         self._train([c for opened in plan.opened_for(case) for c in plan.chunks_of(opened, more)])
 
     def _train(self, chunks: list[Chunk]) -> None:

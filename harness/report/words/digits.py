@@ -107,7 +107,7 @@ def mean(sample: Sample, name: str, looks: int = 1, *bands: Band) -> str:
 
 def never_aside(sample: Sample) -> str:
     """What must stand beside a mean that leaves out the runs which never reached a level."""
-    return f"{NEVER} in {sample.never}" if sample.never else ""
+    return f"{sample.never} of {sample.usable} {NEVER}" if sample.never else ""
 
 
 def _decimals_for(band: Band) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from circuitclaims.judge.band import LONE_VALUE, Band
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.declaration import Citation, Rule
-from circuitclaims.judge.records.observations import NEVER
+from circuitclaims.judge.records.observations import NEVER, RunResult
 from circuitclaims.judge.records.results import Invocation
 from circuitclaims.judge.records.sample import Sample
 from circuitclaims.report.words.digits import (
@@ -134,11 +134,21 @@ def named_runs(unit: str, labels: Sequence[str]) -> str:
 def never_reached(claim: ClaimResult) -> list[str]:
     """For each level that a curve missed, the runs in which it did."""
     levels = dict.fromkeys(level for run in claim.seeds for level in run.never)
-    missing = {level: [run.label for run in claim.seeds if level in run.never] for level in levels}
+    last = max(map(_last_step, claim.seeds), default=0)
+
+    def name(run: RunResult) -> str:
+        end = _last_step(run)
+        return with_aside(run.label, f"which ends at step {end:,}" if end < last else "")
+
+    missing = {level: [name(run) for run in claim.seeds if level in run.never] for level in levels}
     return [
         f"{level} is never reached in {named_runs(claim.unit, labels)}"
         for level, labels in missing.items()
     ]
+
+
+def _last_step(run: RunResult) -> int:
+    return min((curve.steps[-1] for curve in run.curves), default=0)
 
 
 def left_over(claim: ClaimResult) -> str:

@@ -8,7 +8,7 @@ from circuitclaims.common.grouping import grouped
 from circuitclaims.common.unit import Unit
 from circuitclaims.judge.band import Band, exact
 from circuitclaims.judge.records.claim import ClaimResult
-from circuitclaims.judge.records.observations import Snapshot
+from circuitclaims.judge.records.observations import NEVER, Snapshot
 from circuitclaims.judge.records.sample import Sample
 from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.judge.verdicts import settled_verdict
@@ -275,6 +275,19 @@ def at_snapshot(claim: ClaimResult, snapshot: Snapshot) -> str:
         parts.append(f"mean {meaning(claim.narrowed(name), name)} {number(mean)}")
     parts += [label_counts(counts, claim.unit) for counts in snapshot.counts.values()]
     return "; ".join(parts)
+
+
+def first_steps(claim: ClaimResult) -> Iterator[str]:
+    """For each run that is drawn, the steps at which its curves reached their levels."""
+    for run in claim.seeds[:MOST_SEEDS_DRAWN]:
+        steps: dict[str, list[str]] = {}
+        for curve in run.curves:
+            for first in curve.firsts:
+                step = NEVER if first.step is None else f"at step {first.step:,}"
+                steps.setdefault(f"{curve.name} {first.band}", []).append(step)
+        if steps:
+            reached = "; ".join(f"{level} {joined(own)}" for level, own in steps.items())
+            yield f"{capital(claim.unit)} {run.label}: {reached}."
 
 
 def about_the_lines(claim: ClaimResult) -> str:
