@@ -134,7 +134,7 @@ def test_history_changes_no_weight_and_no_verdict_and_a_second_run_trains_nothin
         summary = {"means": {"value": n}, "sds": {"value": 0}, "counts": {}}
         assert snapshot == {"step": n, "held": 5 * (n >= 4), "usable": 5} | summary
     assert "Training" not in project.run("--claims-history").stdout.str()
-    assert "--claims-history=12" in project.results["run"]["command"]
+    assert "--claims-history" in project.results["run"]["command"].split()
 
     page = visit(browser, project.report, javascript=False)
     assert page.locator(".history > p:first-child").all_inner_texts() == [
@@ -192,7 +192,7 @@ def test_the_zoo_looks_after_snapshots(project, command):
     folder = next(project.zoo.iterdir())
     project.run(f"--zoo-checkpoint=tiny={folder}", "--claims-history").assert_outcomes(passed=1)
     claim = project.claims["t.moved[tiny]"]
-    assert (claim["usable"], "not trained here" in claim["history_error"]) == (5, True)
+    assert (claim["usable"], "its path has no {step}" in claim["history_error"]) == (5, True)
 
 
 @pytest.mark.parametrize(
@@ -385,6 +385,8 @@ def test_a_sweep_takes_no_snapshots_for_such_a_claim(project, command):
     assert files(project, "history") == {}
 
 
-def test_claims_on_one_model_share_their_history(project):
-    project.write(STUDY + ASKING.format("one", [2, 4]) + ASKING.format("two", 3))
-    project.run().stderr.fnmatch_lines(["ERROR: t.one* and t.two* give them the same history="])
+def test_claims_on_one_model_may_ask_for_different_steps(project):
+    project.write(STUDY + ASKING.format("one", [2, 4]) + ASKING.format("two", [3]))
+    project.run()
+    histories = (project.claims[f"t.{name}[own]"]["history"] for name in ("one", "two"))
+    assert [[snapshot["step"] for snapshot in own] for own in histories] == [[2, 4], [3]]

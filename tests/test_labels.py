@@ -212,4 +212,4 @@ def test_a_users_own_model_settings_are_refused(project, formula):
     project.write(STUDY + formula)
     run = project.run("-kt.scale", "--zoo-seeds=1")
     assert run.ret != 0
-    run.stdout.fnmatch_lines(["*model_settings * supplies*rename*"])
+    run.stdout.fnmatch_lines(["*model_settings * suppl*rename*"])

@@ -134,7 +134,8 @@ class Repeating:
             words.append(f"--zoo-checkpoint={recipe}={self._path(path)}")
         words += self._training_options()
         words += [f"--claims-settle={options.settle}"] if options.settle else []
-        words += [f"--claims-history={options.history}"] if options.history else []
+        if options.history:
+            words.append(f"--claims-history={options.history}".removesuffix("=True"))
         words += [f"--claims-fail-on={what}" for what in options.fail_on]
         words += self._baseline()
         return words + (["--claims-record"] if option.claims_record else [])

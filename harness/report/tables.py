@@ -208,7 +208,11 @@ def _sweep_rows(claim: ClaimResult) -> Iterator[dict[str, TableValue]]:
         spread = {"sd": summary.sd, "mean_low": low, "mean_high": high}
         yield (
             row
-            | {"number": name, "mean": summary.mean, "not_finite": sample.values[name].count(None)}
+            | {
+                "number": name,
+                "mean": summary.mean,
+                "not_finite": sample.values.get(name, []).count(None),
+            }
             | spread
         )
 

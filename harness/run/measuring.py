@@ -124,10 +124,9 @@ class Measuring:
             SETTINGS: partial(copy.deepcopy, self.settings),
             "history": partial(self._history, run),
         }
-        named = (
-            name for name in inspect.signature(function).parameters if name in self.case.supplied
-        )
-        return {name: makers.get(name, partial(run.base, name))() for name in named}
+        supplied = self.case.supplied
+        named = [name for name in inspect.signature(function).parameters if name in supplied]
+        return {name: makers[name]() if name in makers else run.base(name) for name in named}
 
     def _seed(self, run: Run) -> int | tuple[int, ...]:
         is_group = self.case.declaration.together > 1

@@ -30,7 +30,7 @@ class Rule(Record):
     always: bool = Field(default=False, exclude_if=not_)
     chance: float | None = None
     over: Compared | None = Field(default=None, exclude_if=not_)
-    history: Written[str] = Field(default="", exclude_if=not_)
+    history: Name[str] = Field(default="", exclude_if=not_)
     """The steps at which the claim reads curves, as a command line writes them."""
 
 
