@@ -72,6 +72,7 @@ def test_never_is_an_answer_wherever_the_result_is_shown(project, command, optio
         ("return 'late' if STEP > 100 else 'early'", "one_of('early', 'never')"),
         ("return history.at(STEP).bias", "at_least(0)"),
         ("return int(STEP)", "one_of(1)"),
+        ("return 'soon' if STEP < 100 else 'never'", "at_least(0)"),
     ],
 )
 def test_no_use_of_a_step_that_never_came_can_pass(project, body, expect):
@@ -180,6 +181,7 @@ def test_a_sweep_takes_the_claims_steps(project, command):
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
+        ("history.curve('a', fit).first(at_least(2)), history.at(12)", "no step 12"),
         ("return history.at(11)", "no step 11; its 3 steps run from 10 to 100"),
         ("return history.curve('w', lambda m: m.weight)", "'w' needs one number at each step"),
         ("return history.curve(fit, 'a')", "curve takes a name and a function"),

@@ -57,6 +57,8 @@ class History:
 
     def at(self, step: float) -> Any:
         """The model at one of `steps`."""
+        if isinstance(step, float) and math.isnan(step):
+            raise IndexError("there is no model at a step that never came")
         if step not in (steps := self.steps):
             raise InputError(
                 f"the history has no step {step!r}; its {len(steps)} steps run from {steps[0]} to "

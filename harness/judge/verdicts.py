@@ -33,16 +33,20 @@ def run_result(label: str, values: Measurement | None, rule: Rule) -> RunResult:
     )
 
 
-def never_reached(result: RunResult, levels: list[str], rule: Rule) -> RunResult:
+def never_reached(label: str, values: Measurement, levels: list[str], rule: Rule) -> RunResult:
     """The result of a run whose curves never reached these levels.
 
     Any of its values may have been worked out from a step that does not exist, so none is kept.
     """
-    words = [n for n, band in rule.expect.items() if not band.can_judge(0.0)]
-    labels = dict.fromkeys([*words, *result.labels], NEVER)
-    numbers = dict.fromkeys(name for name in [*result.values, *rule.expect] if name not in labels)
+    is_label = {name: isinstance(value, str | tuple) for name, value in values.items()}
+    is_label |= {name: not band.can_judge(0.0) for name, band in rule.expect.items()}
     return RunResult(
-        label=result.label, usable=True, held=False, values=numbers, labels=labels, never=levels
+        label=label,
+        usable=True,
+        held=False,
+        values={name: None for name in is_label if not is_label[name]},
+        labels={name: NEVER for name in is_label if is_label[name]},
+        never=levels,
     )
 
 

@@ -1,4 +1,4 @@
-"""Call a claim's function on its runs, and check what it returns."""
+"""Call a claim's function on its runs."""
 
 import copy
 import inspect
@@ -10,29 +10,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from circuitclaims.common.errors import InputError, TrainingError
 from circuitclaims.declare.case import SETTINGS, Case
 from circuitclaims.declare.curves import History, curves_in, levels_missed
-from circuitclaims.declare.labels import as_value
-from circuitclaims.judge.band import LONE_VALUE, Band, Value, label_text
-from circuitclaims.judge.records.declaration import Compared
+from circuitclaims.judge.band import Band
 from circuitclaims.judge.records.observations import RunResult
-from circuitclaims.judge.verdicts import Measurement, never_reached, run_result
+from circuitclaims.judge.verdicts import never_reached, run_result
 from circuitclaims.model_zoo.randomness import seeded
 from circuitclaims.model_zoo.seeds import UNKNOWN_SEED
 from circuitclaims.model_zoo.sources.run import Run
 from circuitclaims.model_zoo.sources.source import SourceOfRuns
+from circuitclaims.run.returned import named_values, require_fit, true_or_false
 
 MEASURING_STREAM = 0x3EA5
-REMEDIES = {
-    float: ("a number", "at_least(), about() or the like, or with numbers in one_of()"),
-    str: ("a label", 'strings in one_of(), as in one_of("pentagon")'),
-    tuple: ("a set", 'includes("a"), or with one_of({"a", "b"}) for the exact set'),
-}
 
-Series = dict[str, list[float | None]]
 Measure = Callable[..., Any]
 """A claim's function, with every argument bound but those that the engine supplies."""
 
@@ -74,17 +66,18 @@ class Measuring:
         histories = given if isinstance(given, tuple) else (given,)
         try:
             with _seeded_apart_from_training(run.draw):
-                values, series = _named_values(measure(**arguments), rule.over)
-            _require_fit("expect", rule.expect, values)
-            _require_fit("published", published or {}, values)
-        except Exception:
-            # A step that does not exist is NaN, on which the claim's own arithmetic may fail.
-            if not any(map(levels_missed, histories)):
+                values, series = named_values(measure(**arguments), rule.over)
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            # A step that never came is NaN, on which the claim's own arithmetic may fail.
+            if isinstance(error, InputError) or not self._levels_missed(histories):
                 raise
             values, series = dict.fromkeys(rule.expect, math.nan), {}
-        result = run_result(run.label, values, rule).replaced(series=series)
         if missed := self._levels_missed(histories):
-            result = never_reached(result, missed, rule)
+            result = never_reached(run.label, values, missed, rule)
+        else:
+            require_fit("expect", rule.expect, values)
+            require_fit("published", published or {}, values)
+            result = run_result(run.label, values, rule).replaced(series=series)
         curves = [curve for place, own in enumerate(histories) for curve in curves_in(own, place)]
         return result.replaced(curves=curves)
 
@@ -110,7 +103,7 @@ class Measuring:
             bound = given if is_on_curves else partial(given, run.model(step))
             arguments = self._arguments(bound, run, step)
             with _seeded_apart_from_training(run.draw):
-                self.usable[key] = _true_or_false(bound(**arguments))
+                self.usable[key] = true_or_false(bound(**arguments))
         return self.usable[key]
 
     def _arguments(
@@ -151,63 +144,6 @@ def _at_a_step(run: Run, function: Callable[..., Any], model: Any) -> Any:
     supplied = {"seed": _known_seed(run)} if seed and seed.default is seed.empty else {}
     with _seeded_apart_from_training(run.draw):
         return function(model, **supplied)
-
-
-def _true_or_false(answer: Any) -> bool:
-    if isinstance(answer, torch.Tensor | np.generic) and answer.ndim == 0:
-        answer = answer.item()
-    # An accuracy of 0.02 is true too, so a number here is a slip.
-    if not isinstance(answer, bool):
-        raise InputError(f"given must return True or False, got {repr(answer)[:60]}")
-    return answer
-
-
-def _named_values(returned: Any, over: Compared | None) -> tuple[Measurement, Series]:
-    """The values to judge, and the lists that a comparison returned for its plot."""
-    if returned is None or (isinstance(returned, Mapping) and not returned):
-        raise InputError("the claim returned nothing; return a number, a label, or a dict of them")
-    values, series = dict[str, Value](), Series()
-    named = returned if isinstance(returned, Mapping) else {LONE_VALUE: returned}
-    for name, value in named.items():
-        if not isinstance(name, str):
-            raise InputError(f"the keys of the claim's dict must be strings, got {name!r}")
-        try:
-            if over and _is_a_list(value):
-                series[name] = _as_series(value, over)
-            else:
-                values[name] = as_value(value)
-        except InputError as error:
-            raise InputError(f"the claim's {name} cannot be judged: {error}") from None
-    if series and not values:
-        raise InputError("a list is only plotted, so return a number to judge beside it, in a dict")
-    return values, series
-
-
-def _is_a_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (getattr(value, "ndim", 0) == 1 and len(value) > 1)
-
-
-def _as_series(given: Any, over: Compared) -> list[float | None]:
-    numbers = [value for value in map(as_value, given) if isinstance(value, float)]
-    if not len(numbers) == len(given) == len(over.values):
-        raise InputError(
-            f"a list needs a number for each of the {len(over.values)} values of {over.setting}"
-        )
-    return [number if math.isfinite(number) else None for number in numbers]
-
-
-def _require_fit(argument: str, bands: Mapping[str, Band], values: Measurement) -> None:
-    for name, band in bands.items():
-        if name not in values:
-            wanted = "a single value" if name == LONE_VALUE else repr(name)
-            got = "a single value" if LONE_VALUE in values else ", ".join(map(repr, values))
-            raise InputError(f"{argument} names {wanted}, but the claim returned {got}")
-        if not band.can_judge(value := values[name]):
-            kind, remedy = REMEDIES[type(value)]
-            raise InputError(
-                f"the claim's {name} is {kind} ({label_text(value):.60}), and {argument} asks for "
-                f"{band}; judge {kind} with {remedy}"
-            )
 
 
 def _seeded_apart_from_training(seed: int) -> AbstractContextManager[None]:

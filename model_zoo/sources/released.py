@@ -178,10 +178,10 @@ class FileRun(Run):
     def with_snapshots(self, spacing: Spacing | None, *, exactly: bool = False) -> Run:
         if not (saved := list(self._file.history)):
             raise self._has_no_snapshots("its path has no {step}")
-        for step in spacing.lacking(saved) if spacing else ():
+        if spacing and (lacking := spacing.lacking(saved)):
             raise InputError(
-                f"{self.source.name} {self} has no file for step {step}; history=True takes the "
-                "steps that each run has"
+                f"{self.source.name} {self} has no file for step {lacking[0]}; history=True takes "
+                "the steps that each run has"
             )
         run = copy.copy(self)
         run.steps = spacing.among(saved) if spacing else saved
@@ -203,14 +203,7 @@ class OpenedFiles(OpenedSource):
         contents = digests.METHOD + digest([*sorted(file.sha256 for file in found.files), *steps])
         is_unknown = any(file.seed is None for file in found.files)
         warnings = [NOT_HELD_OUT] if is_unknown and loader.splits_by_seed() else []
-        ends = {
-            run: max(f.history) for run, f in zip(self._runs, found.files, strict=True) if f.history
-        }
-        if short := [f"{run} at {end}" for run, end in ends.items() if end < max(ends.values())]:
-            warnings.append(
-                f"some runs end before step {max(ends.values())}, and are judged as they were "
-                f"left: {', '.join(short):.200}"
-            )
+        warnings += _about_early_ends(dict(zip(self._runs, found.files, strict=True)))
         self.facts = Facts(
             key=digest(contents),
             code={"files": contents} | _code_digests(loader),
@@ -234,6 +227,14 @@ class OpenedFiles(OpenedSource):
             f"no run of {self._runs[0].source.name} is known to have the seed {seed}; give both "
             "sources the same seeds=[…]"
         )
+
+
+def _about_early_ends(files: Mapping[Run, File]) -> list[str]:
+    ends = {run: max(file.history) for run, file in files.items() if file.history}
+    last = max(ends.values(), default=0)
+    if not (early := ", ".join(f"{run} at {end}" for run, end in ends.items() if end < last)):
+        return []
+    return [f"some runs end before step {last}, and are judged as they were left: {early:.200}"]
 
 
 def _code_digests(loader: Loader) -> dict[str, str]:
