@@ -57,9 +57,10 @@ def test_never_is_an_answer_wherever_the_result_is_shown(project, command, optio
     assert [run["label"] for run in late["seeds"] if not run["held"]] == never
     assert late["usable"] == 5
     shown = [said, project.report.read_text(encoding="utf-8")]
-    shown.append(command("report", project.results_file, "--format=markdown")[1])
+    for kind in ("markdown", "latex"):
+        shown.append(command("report", project.results_file, f"--format={kind}")[1])
     for text in shown:
-        named = rf"accuracy ≥ 1 is never reached in seeds? {', '.join(never)}"
+        named = rf"accuracy \S+ 1 is never reached in seeds? {', '.join(never)}"
         assert re.search(named, " ".join(text.split()))
         assert not re.search(r"\bnan\b|not finite", text, re.IGNORECASE)
     assert ("5.000 (1 of 5 never)" in said) == (len(never) == 1)

@@ -70,6 +70,7 @@ def latex(results: Results, remarks: Sequence[str]) -> str:
         r"\gdef\claimstable{\par\medskip\begingroup\footnotesize",
         *map(_paragraph, remarks),
         *_table(results),
+        *(_paragraph(text) for claim in results.claims for text in phrases.runs_to_name(claim)),
         _paragraph(KEY),
         r"\endgroup}%",
     ]

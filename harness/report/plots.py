@@ -110,7 +110,7 @@ def panels(charts: Sequence[Chart]) -> list[Panel]:
     bounds = [bound for chart in charts for band in chart.levels for bound in bounds_of(band)]
     values = [value for _, value in points if value is not None]
     low, high = _range([*values, *bounds] or [0])
-    # The words "never in 2" stand above the lines.
+    # The words "2 never" stand above the lines.
     top = TOP + 14 if any(chart.never for chart in charts) else TOP
     y = (_log_scale if _is_steep(low, high) else _scale)(low, high, BOTTOM, top)
     xs = [x for x, _ in points]
@@ -130,7 +130,7 @@ def panels(charts: Sequence[Chart]) -> list[Panel]:
             threads={name: placed(threads) for name, threads in chart.threads.items()},
             control=placed(chart.control),
             levels=[y(bound) for band in chart.levels for bound in bounds_of(band)],
-            never=[(axis.place(x), f"never: {count}") for x, count in chart.never.items()],
+            never=[(axis.place(x), f"{count} never") for x, count in chart.never.items()],
             axis=axis,
             y_ticks=_value_ticks(bounds, low, high, y, room=13) if values else [],
             is_steep=_is_steep(low, high),

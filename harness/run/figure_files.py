@@ -149,9 +149,9 @@ def _chart(axes: "Axes", chart: Chart, control: str, marker: str) -> None:
     for level in (bound for band in chart.levels for bound in bounds_of(band)):
         axes.axhline(level, color="black", linestyle=":", linewidth=1)
     for x, count in chart.never.items():
-        axes.plot(x, 1, "^C5", transform=axes.get_xaxis_transform(), clip_on=False)
-        axes.annotate(f"never: {count}", (x, 0.9), xycoords=("data", "axes fraction"), ha="center")
-    axes.set(title=plain.capital(chart.title), xlabel=chart.x_name)
+        axes.margins(0.1, 0.2)
+        axes.annotate(f"{count} never", (x, 0.92), xycoords=("data", "axes fraction"), ha="center")
+    axes.set(title=chart.title, xlabel=chart.x_name)
     if named := {name: line for name, line in legend.items() if name}:
         axes.legend(named.values(), named)
 

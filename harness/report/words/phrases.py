@@ -368,10 +368,14 @@ def footnotes(claim: ClaimResult) -> Iterator[str]:
     if claim.usable < len(claim.seeds):
         share = usable_share(claim)
         yield f"{claim.measured_on}: only the {share} that meet {claim.rule.given} count."
-    for remark in filter(None, [*never_reached(claim), left_over(claim)]):
-        yield f"{claim.name} on {claim.measured_on}: {remark}."
     if any(match.side == "apart" for match in claim.matches.values()):
         yield ALONE
+
+
+def runs_to_name(claim: ClaimResult) -> Iterator[str]:
+    """The runs that never reached a level or were left over, for a table without remarks."""
+    for remark in filter(None, [*never_reached(claim), left_over(claim)]):
+        yield f"{claim.name} on {claim.measured_on}: {remark}."
 
 
 def spreads(claim: ClaimResult) -> Iterator[str]:
