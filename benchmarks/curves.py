@@ -36,7 +36,7 @@ def save_run(folder: Path, seed: int, steps: int) -> None:
 
 
 def judge(kind: str, folder: Path, runs: int, steps: int) -> None:
-    """Print the seconds that judging takes, and this process's peak memory."""
+    """Print the processor seconds that judging takes, and this process's peak memory."""
     files = Released("files", folder / "{seed}-{step}.pt", build=build)
     recipe = CustomRecipe("recipe", build, train, settings={"steps": steps}, seeds=runs)
     source = files if kind == "files" else recipe
@@ -45,12 +45,12 @@ def judge(kind: str, folder: Path, runs: int, steps: int) -> None:
     def rises(history: History) -> float:
         return history.curve("bias", lambda model: model.bias[0]).first(at_least(steps))
 
-    started = time.perf_counter()
+    started = time.process_time()
     (result,) = evaluate(rises, zoo_dir=folder / "zoo").claims
     if result.held != runs:
         sys.exit(f"the claim held in {result.held} of {runs} runs: {result.error}")
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{time.perf_counter() - started:.1f} s | {megabytes:.0f} MB")
+    print(f"{time.process_time() - started:.1f} s | {megabytes:.0f} MB")
 
 
 def in_a_process(*arguments: object) -> str:
