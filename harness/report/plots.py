@@ -149,7 +149,7 @@ def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str]) -> DotPlot:
     shown = [(c, n) for c in claims for n in names if n not in c.counts and _points(c.seeds, n)]
     bounds = [bound for c, n in shown for bound in bounds_of(c.rule.expect.get(n))]
     marks = [mark for c, n in shown for mark in marks_of(c.published.get(n))]
-    values = [v for c, n in shown for v, _ in _points([*c.seeds, *_own_control(c)], n)]
+    values = [v for c, n in shown for v, _ in _points([*c.seeds, *own_control_runs(c)], n)]
     low, high = _range([*values, *bounds, *marks] or [0])
     x = (_log_scale if _is_steep(low, high) else _scale)(low, high, INSET, 100 - INSET)
     rows = {(claim.id, name): _dot_row(claim, name, x, low, high) for claim, name in shown}
@@ -176,7 +176,7 @@ def _dot_row(
     )
 
 
-def _own_control(claim: ClaimResult) -> list[RunResult]:
+def own_control_runs(claim: ClaimResult) -> list[RunResult]:
     return claim.control if claim.own_control else []
 
 

@@ -12,7 +12,7 @@ from circuitclaims.declare.figures import drawn
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.report.charts import Chart, comparison_charts, curve_charts, unbroken
 from circuitclaims.report.label_plots import label_bars, strips
-from circuitclaims.report.plots import bounds_of, marks_of, panels, seed_histories
+from circuitclaims.report.plots import bounds_of, marks_of, own_control_runs, panels, seed_histories
 from circuitclaims.report.words import plain
 from circuitclaims.report.words.digits import never_aside
 from circuitclaims.report.words.phrases import controls, meaning
@@ -87,9 +87,7 @@ def _seeds(axes: "Axes", claim: ClaimResult, name: str) -> None:
         axes.set_xlabel(f"{claim.unit}s, of {claim.usable}{rest}")
         return
     values = claim.sample().numbers(name)
-    control = (
-        claim.replaced(seeds=claim.control if claim.own_control else []).sample().numbers(name)
-    )
+    control = claim.replaced(seeds=own_control_runs(claim)).sample().numbers(name)
     axes.plot(control, [index % 7 for index in range(len(control))], "x", color="grey")
     axes.plot(values, [index % 7 for index in range(len(values))], "o", markersize=4, alpha=0.8)
     axes.set(
