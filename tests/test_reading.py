@@ -128,8 +128,12 @@ def test_the_keyboard_leads_from_a_count_to_its_claim_and_recipe(study, browser,
     def follow(text):
         for _ in range(20):
             page.keyboard.press("Tab")
-            if text in page.locator(":focus").inner_text():
-                return page.keyboard.press("Enter")
+            link = page.locator(":focus")
+            if text in link.inner_text():
+                address = link.evaluate("a => a.href")
+                page.keyboard.press("Enter")
+                # The key press returns before the browser has followed the link.
+                return page.wait_for_url(lambda url, address=address: url == address)
         raise AssertionError(f"no link with {text} is within reach")
 
     follow("1 does not replicate")
