@@ -13,12 +13,15 @@ from circuitclaims.measure import (
     MLP,
     Experiment,
     Head,
+    Neuron,
     Residual,
+    Subspace,
     accuracy,
     attention_pattern,
     averaged_embeddings,
     circuits,
     composition_drop,
+    edges,
     head_logits,
     ov_circuit,
     qk_circuit,
@@ -93,6 +96,51 @@ def test_interventions_on_a_pretrained_model(bridge):
     ablated = experiment.ablate(Head(1, 2), "zero")
     bridge.blocks[1].attn.W_O.data[2] = 0
     assert intact != pytest.approx(ablated) == experiment.intact()
+
+
+@pytest.mark.parametrize("name", ["GPT2", "GPTNeoX", "Llama", "Gemma2"])
+def test_neurons_and_subspaces_of_a_pretrained_model(bridge, name):
+    experiment, width = on(bridge), 64 if name == "GPT2" else 8
+    whole = experiment.patch(MLP(0), OTHER)
+    assert whole != pytest.approx(experiment.intact())
+    assert experiment.patch([Neuron(0, i) for i in range(width)], OTHER) == pytest.approx(whole)
+    found = experiment.find_subspace(MLP(0), [6, 10], [OTHER, OTHER], steps=2)
+    unfitted = [Subspace(MLP(0), subspace.basis) for subspace in found]
+    assert experiment.patch(unfitted, OTHER) == pytest.approx(whole)
+
+
+@plain
+def test_edges_of_a_pretrained_model(bridge, name):
+    experiment, heads = on(bridge), [Head(layer, head) for layer in (0, 1) for head in range(4)]
+    nodes = [Residual(0), *heads, MLP(0), MLP(1), Residual(2)]
+    assert experiment.keep(edges(nodes, nodes)) == pytest.approx(experiment.intact(), abs=1e-4)
+    for sender, receiver in (Head(0, 1), Head(1, 2)), (Head(0, 1), MLP(1)), (Residual(0), MLP(0)):
+        along = {"through": "q"} if isinstance(receiver, Head) else {}
+        by_path = experiment.patch(sender, OTHER, to=receiver, **along)
+        assert by_path != pytest.approx(experiment.intact(), abs=1e-5)
+        assert experiment.patch(edges(sender, receiver, **along), OTHER) == pytest.approx(
+            by_path, abs=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "edge", "message"),
+    [
+        ("GPTNeoX", edges(Head(0, 0), MLP(0)), "in parallel"),
+        ("Llama", edges(MLP(0), Head(1, 0), "k"), "several heads share"),
+        ("Gemma2", edges(MLP(0), MLP(1)), "plain residual stream"),
+    ],
+)
+def test_an_edge_that_a_model_does_not_have_is_refused(bridge, edge, message):
+    with pytest.raises(InputError, match=message):
+        on(bridge).ablate(edge)
+
+
+@pytest.mark.parametrize("name", ["GPT2"])
+def test_edges_are_refused_where_a_head_cannot_be_given_its_own_stream(bridge):
+    bridge.add_hook("blocks.1.attn.k.hook_in", lambda x, hook: 2 * x)
+    with pytest.raises(InputError, match="a stream of their own"):
+        on(bridge).ablate(edges(MLP(0), MLP(1)))
 
 
 @pytest.mark.parametrize("leaks", [False, True])

@@ -9,7 +9,8 @@ from built import blank, two_heads
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.measure import MLP, Experiment, Head, Residual
-from circuitclaims.measure.circuit_tests import faithfulness, others_like
+from circuitclaims.measure.circuit_tests import faithfulness
+from circuitclaims.measure.random_circuits import others_like
 from circuitclaims.model_zoo.tasks.ioi import SymbolicIOI
 
 NAMES, SUBJECT, SPARE = Head(0, 0), Head(0, 1), Head(0, 2)

@@ -37,3 +37,7 @@ def checked_value(name: str, kind: Any, value: Any) -> Any:
 def readable_name(value: Any) -> str:
     """What to show for a setting that is not JSON. Its repr could hold an address or a path."""
     return str(getattr(value, "__name__", type(value).__name__))
+
+
+class Labelled:
+    """A value that a claim may return as a label. Its `str` tells it from every other."""

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from circuitclaims.common.errors import InputError
+from circuitclaims.common.values import Labelled
 from circuitclaims.judge.band import Value, label_text
 
 LONGEST_LABEL = 10_000
@@ -49,6 +50,8 @@ def _text(given: Any) -> str:
         return str.__str__(given)
     if isinstance(given, Integral):
         return str(int(given))
+    if isinstance(given, Labelled):
+        return str(given)
     is_record = dataclasses.is_dataclass(given) and not isinstance(given, type)
     if is_record and all(isinstance(index, int) for index in dataclasses.astuple(given)):
         return str(given)

@@ -1,22 +1,20 @@
-"""Is a set of heads and MLPs the circuit? Each test is a function of what ablations score."""
+"""Is a set of parts the circuit? Each test is a function of what ablations score."""
 
 import math
-import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, combinations, product
+from itertools import chain
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from torch import Tensor
 
 from circuitclaims.common.errors import InputError
-from circuitclaims.measure.parts import MLP, Head, Part, Residual
+from circuitclaims.measure.circuit_scope import Scope
+from circuitclaims.measure.parts import Part
 from circuitclaims.measure.positions import Placed, outside
+from circuitclaims.measure.random_circuits import random_circuits
 
-Circuit = frozenset[Part]
-
-DRAWING_ORDER = (Head, MLP, Residual, str)
 STANDARD_ERRORS = 3
 MOST_RANDOM_SETS = 100_000
 
@@ -40,8 +38,7 @@ MINIMAL = Test(
 
 @dataclass(frozen=True)
 class Trials:
-    whole: Placed
-    """All that may be ablated."""
+    scope: Scope
     ablated: Callable[[list[Placed]], list[Tensor]]
     """Gives every answer's score without each of these sets of parts. High is good."""
     distinct_answers: float
@@ -54,9 +51,10 @@ class Trials:
             )
 
     def against_random_sets(self, test: Test, circuit: Placed, count: int) -> dict[str, float]:
-        if not (circuit := {part: circuit[part] for part in self.whole if part in circuit}):
+        whole = self.scope.divided_by(circuit)
+        if not (circuit := {part: circuit[part] for part in whole if part in circuit}):
             raise InputError("no part is named that among= allows, so there is no circuit to test")
-        if not outside(circuit, self.whole):
+        if not outside(circuit, whole):
             raise InputError(
                 "the circuit is the whole model, so it has nothing to be tested against"
             )
@@ -64,11 +62,12 @@ class Trials:
             raise InputError(
                 f"random_sets must be a count from 1 to {MOST_RANDOM_SETS:,}, got {count!r}"
             )
-        drawn = others_like(frozenset(circuit), list(self.whole), count)
-        circuits = [circuit, *(self._at_the_positions_of(circuit, parts) for parts in drawn)]
-        runs = [[frozenset(run.items()) for run in test.ablations(c, self.whole)] for c in circuits]
+        runs = [
+            [frozenset(run.items()) for run in test.ablations(each, self.scope.divided_by(each))]
+            for each in (circuit, *random_circuits(circuit, self.scope, count))
+        ]
         distinct = list(dict.fromkeys(chain(*runs)))
-        faithful = dict(zip(distinct, self._faithfulness(map(dict, distinct)), strict=True))
+        faithful = dict(zip(distinct, self._faithfulness(whole, map(dict, distinct)), strict=True))
         score, *others = (test.score([faithful[run] for run in own]) for own in runs)
         if not others or math.isnan(score):
             return {"score": score, "random": math.nan, "beats": math.nan}
@@ -81,9 +80,10 @@ class Trials:
         """
         if not isinstance(least, int | float) or not 0 < least <= 1:
             raise InputError(f"faithfulness must be above 0 and at most 1, got {least!r}")
-        circuit: Placed = dict.fromkeys(self.whole)
+        whole = self.scope.parts
+        circuit: Placed = dict.fromkeys(whole)
         while smaller := _with_one_dropped(circuit):
-            found = self._faithfulness(outside(each, self.whole) for each in smaller)
+            found = self._faithfulness(whole, [outside(each, whole) for each in smaller])
             if any(map(math.isnan, found)):
                 raise InputError(
                     "the model does not clearly beat itself with every part ablated, so it has no "
@@ -94,24 +94,8 @@ class Trials:
             circuit = smaller[found.index(max(found))]
         return set(circuit)
 
-    def _faithfulness(self, runs: Iterable[Placed]) -> list[float]:
-        return faithfulness(self.ablated([{}, self.whole, *runs]), self.distinct_answers)[2:]
-
-    def _at_the_positions_of(self, circuit: Placed, others: Circuit) -> Placed:
-        """Other parts at the circuit's positions.
-
-        The earliest stands in for the circuit's earliest.
-        """
-        own, theirs = (
-            [
-                part
-                for kind in DRAWING_ORDER
-                for part in self.whole
-                if part in parts and isinstance(part, kind)
-            ]
-            for parts in (circuit, others)
-        )
-        return {other: circuit[part] for part, other in zip(own, theirs, strict=True)}
+    def _faithfulness(self, whole: Placed, runs: Iterable[Placed]) -> list[float]:
+        return faithfulness(self.ablated([{}, whole, *runs]), self.distinct_answers)[2:]
 
 
 def _with_one_dropped(circuit: Placed) -> list[Placed]:
@@ -131,16 +115,3 @@ def faithfulness(runs: Sequence[Tensor], distinct_answers: float) -> list[float]
     # Student's t, since a few examples can agree by luck.
     gap = gap if gap > stdtrit(freedom, NormalDist().cdf(STANDARD_ERRORS)) * error else math.nan
     return [float((run - empty).mean()) / gap for run in runs]
-
-
-def others_like(circuit: Circuit, everything: Sequence[Part], most: int) -> list[Circuit]:
-    """Other sets with as many parts of each kind: all of them, if there are `most` or fewer."""
-    pools = [[part for part in everything if isinstance(part, kind)] for kind in DRAWING_ORDER]
-    draws = [(pool, len(circuit.intersection(pool))) for pool in pools]
-    if math.prod(math.comb(len(pool), count) for pool, count in draws) <= most + 1:
-        choices = product(*(combinations(pool, count) for pool, count in draws))
-        return [other for choice in choices if (other := frozenset(chain(*choice))) != circuit]
-    found = {circuit: None}
-    while len(found) <= most:
-        found[frozenset(chain(*(random.sample(pool, count) for pool, count in draws)))] = None
-    return list(found)[1:]

@@ -12,6 +12,7 @@ from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples
 from circuitclaims.measure.networks.base import Network
 from circuitclaims.measure.sequences import Sequences, require_one_each
+from circuitclaims.measure.sites import require_axes
 
 Ablation = Literal["zero", "mean", "resample", "reference"]
 Activations = Mapping[str, Tensor]
@@ -145,12 +146,3 @@ def _recorded(network: Network, inputs: Tensor, hooks: list[str]) -> dict[str, T
 
     network.logits(inputs, {hook: partial(record, hook) for hook in hooks})
     return seen
-
-
-def require_axes(hook: str, activation: Tensor, sizes: torch.Size) -> None:
-    if activation.shape[: len(sizes)] != sizes:
-        axes = " and ".join(map("the {} {}".format, sizes, ("examples", "positions of the input")))
-        raise InputError(
-            f"the activation {hook!r} has shape {tuple(activation.shape)}, "
-            f"and must start with {axes}"
-        )

@@ -1,7 +1,7 @@
 """The examples on which a model is measured, and how its outputs are scored."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import torch
@@ -16,6 +16,8 @@ from circuitclaims.model_zoo.tasks.task import NO_ANSWER
 
 NamedMetric = Literal["accuracy", "loss", "logit_difference"]
 Metric = NamedMetric | Callable[[Tensor, Tensor], Tensor]
+
+BOTH_OR_NEITHER = "a metric needs answers: give both tokens and answers, or neither"
 
 
 class Scores(NamedTuple):
@@ -37,6 +39,10 @@ class Examples:
     answers: Sequences
     metric: Metric
     wrong: Sequences | None
+    has_answers: bool
+    """False where the examples only give activations, and `answers` is a placeholder."""
+    left_out: frozenset[bytes] = frozenset()
+    """The fingerprints of examples that are not scored."""
 
     @classmethod
     def checked(
@@ -48,8 +54,8 @@ class Examples:
         wrong: Any = None,
     ) -> Self:
         """The examples, once they fit the network. By default they are its held-out ones."""
-        if (tokens is None) != (answers is None):
-            raise InputError("give both tokens and answers, or neither")
+        if tokens is None and answers is not None:
+            raise InputError(BOTH_OR_NEITHER)
         if not callable(metric) and metric not in get_args(NamedMetric):
             names = ", ".join(get_args(NamedMetric))
             raise InputError(f"metric must be a function or one of {names}, got {metric!r}")
@@ -58,7 +64,9 @@ class Examples:
         if tokens is None:
             tokens, answers = network.held_out()
         wrong = None if wrong is None else _targets("wrong", wrong)
-        examples = cls(Sequences.of("tokens", tokens), _targets("answers", answers), metric, wrong)
+        inputs, has_answers = Sequences.of("tokens", tokens), answers is not None
+        given = _targets("answers", answers if has_answers else torch.zeros(len(inputs)))
+        examples = cls(inputs, given, metric, wrong, has_answers)
         if not len(examples.inputs):
             raise InputError("there are no examples; they lie along the first axis")
         examples._require_answers()
@@ -66,6 +74,16 @@ class Examples:
         commonest = max(examples.inputs.by_length(), key=len)
         network.require_separate_examples(examples.inputs[commonest[:EXAMPLES_PER_PASS]])
         return examples
+
+    def aiming_at(self, network: Network, answers: Any) -> Self:
+        """These examples with a metric that has a gradient, and with other answers if given."""
+        own = self.answers if answers is None else _targets("answers", answers)
+        metric: Metric = self.metric if callable(self.metric) else "loss"
+        has_answers = self.has_answers or answers is not None
+        aimed = replace(self, answers=own, metric=metric, wrong=None, has_answers=has_answers)
+        aimed._require_answers()
+        aimed._require_readable(network, "tokens", aimed.inputs)
+        return aimed
 
     def counterparts(self, network: Network, name: str, prompts: Any) -> Sequences:
         """Other prompts, one for each example and of its length."""
@@ -79,8 +97,15 @@ class Examples:
 
     def batches(self, network: Network) -> list[Tensor]:
         """The rows that take one pass each."""
-        alike = self.inputs.by_length()
+        alike = self.scored_by_length()
         return [rows[batch] for rows in alike for batch in network.batches(self.inputs[rows])]
+
+    def scored_by_length(self) -> list[Tensor]:
+        alike = self.inputs.by_length()
+        if not self.left_out:
+            return alike
+        is_scored = torch.tensor([mark not in self.left_out for mark in self.inputs.fingerprints])
+        return [rows[is_scored[rows]] for rows in alike if is_scored[rows].any()]
 
     def probe(self, network: Network) -> Tensor:
         """One example, or a whole batch where the user's own hooks depend on its size."""
@@ -89,8 +114,10 @@ class Examples:
     @property
     def distinct_answers(self) -> float:
         """How many answers there are, where an example that is repeated counts once."""
-        distinct = sum(len(self.inputs[rows].unique(dim=0)) for rows in self.inputs.by_length())
-        return distinct / len(self.inputs) * int((self.answers.padded != NO_ANSWER).sum())
+        alike = self.scored_by_length()
+        distinct = sum(len(self.inputs[rows].unique(dim=0)) for rows in alike)
+        scored = torch.cat(alike)
+        return distinct / len(scored) * int((self.answers.padded[scored] != NO_ANSWER).sum())
 
     @property
     def every_position(self) -> bool:
@@ -98,6 +125,8 @@ class Examples:
 
     def scores(self, network: Network, rows: Tensor, hooks: Hooks | None = None) -> Scores:
         """The metric for each answer in these rows, which must have one length."""
+        if not self.has_answers:
+            raise InputError(BOTH_OR_NEITHER)
         logits = network.logits(self.inputs[rows], hooks, every_position=self.every_position)
         answers = self.answers[rows]
         are_tokens = logits.shape[:-1] == answers.shape and not answers.is_floating_point()

@@ -8,10 +8,22 @@ from torch import Tensor
 
 from circuitclaims.common.errors import InputError
 from circuitclaims.measure.examples import Examples, Scores
-from circuitclaims.measure.interventions import Edits, Reach, replacing
+from circuitclaims.measure.interventions import Reach
 from circuitclaims.measure.networks.base import Network
-from circuitclaims.measure.parts import KINDS, MLP, Head, Part, heads_and_mlps, site_of
+from circuitclaims.measure.parts import (
+    MLP,
+    Head,
+    Neuron,
+    Part,
+    Piece,
+    Subspace,
+    depth,
+    input_letters,
+    owner,
+)
 from circuitclaims.measure.positions import Placed
+from circuitclaims.measure.replacing import Edits, Target, replacing
+from circuitclaims.measure.sites import heads_and_mlps, site_of, widths_of
 
 
 def along_paths(
@@ -21,12 +33,18 @@ def along_paths(
     network: Network,
     inputs: Tensor,
 ) -> Reach:
-    if not isinstance(through, str) or not through or set(through) - set("qkv"):
-        raise InputError(f"through takes some of the letters q, k and v, got {through!r}")
-    first, last = min(senders, key=_depth), max(receivers, key=_depth)
-    pairs = [*((s, last) for s in senders), *((first, r) for r in receivers)]
+    through = input_letters(through)
+    for part in receivers:
+        if isinstance(part, Subspace) and isinstance(part.part, Head):
+            raise InputError(
+                f"a path reaches a head's query, key and value, and not its output: {part}"
+            )
+    widths_of(network, [part for part in receivers if isinstance(part, Piece)], inputs)
+    starts, ends = ([owner(part) for part in parts] for parts in (senders, receivers))
+    first, last = min(starts, key=depth), max(ends, key=depth)
+    pairs = [*((start, last) for start in starts), *((first, end) for end in ends)]
     for start, end in pairs:
-        if _depth(start) >= _depth(end):
+        if depth(start) >= depth(end):
             raise InputError(f"no path leads from {start!r} to {end!r}, which is not after it")
     for layer in {s.layer for s, end in pairs if isinstance(s, Head) and end == MLP(s.layer)}:
         if not network.as_transformer().mlp_reads_heads(layer, inputs):
@@ -34,24 +52,34 @@ def along_paths(
                 f"no path leads from the heads of layer {layer} to its MLP, since this model runs "
                 "them in parallel; name a receiver in a later layer"
             )
-    return partial(_Paths, receivers, through)
+    # An MLP that is held at its output would hide a change to its neurons.
+    neurons = {owner(part): part for part in senders if isinstance(part, Neuron)}
+    writers = {site_of(network, neurons.get(part, part)).hook for part in heads_and_mlps(network)}
+    return partial(_Paths, receivers, through, list(writers))
 
 
 class _Paths:
     """Path patching on one batch. Layers that no change reaches return their intact output."""
 
     def __init__(
-        self, to: Placed, through: str, network: Network, examples: Examples, rows: Tensor
+        self,
+        to: Placed,
+        through: str,
+        writers: list[str],
+        network: Network,
+        examples: Examples,
+        rows: Tensor,
     ) -> None:
         self._model = model = network.as_transformer()
         self._inputs, self._scores = examples.inputs[rows], partial(examples.scores, model, rows)
-        receivers = [
-            (site_of(model, p, letter), mask) for p, mask in to.items() for letter in through
+        self._receivers = [
+            (site_of(model, part, letter), mask)
+            for part, mask in to.items()
+            for letter in (through if isinstance(part, Head) else "z")
         ]
-        self._replacing = partial(replacing, receivers, inputs=examples.inputs, rows=rows)
-        self._receiving = [site.hook for site, _ in receivers]
+        self._replacing = partial(replacing, inputs=examples.inputs, rows=rows)
+        self._receiving = [site.hook for site, _ in self._receivers]
         self._layers = _layers_of(self._receiving)
-        writers = list({site_of(model, part).hook for part in heads_and_mlps(model)})
         with model.noting_layers() as self._returned:
             seen = model.activations(self._inputs, [model.final_residual, *writers])
         self._intact = dict(zip(writers, seen[1:], strict=True))
@@ -64,7 +92,10 @@ class _Paths:
                 self._require_private(layer, letter)
 
     def __call__(self, senders: Edits) -> Scores:
-        edits = self._replacing(self._received(senders))
+        received = self._received(senders)
+        edits = self._replacing(
+            Target(site, mask, received[site.hook]) for site, mask in self._receivers
+        )
         with self._model.skipping(self._outside(self._layers[0], self._model.n_layers)):
             return self._scores(edits)
 
@@ -103,10 +134,3 @@ class _Paths:
 
 def _layers_of(hooks: Iterable[str]) -> list[int]:
     return sorted(int(hook.split(".")[1]) for hook in hooks)
-
-
-def _depth(part: Part) -> tuple[int, int]:
-    """How deep a part lies in the model. It can read only the parts of a smaller depth."""
-    if isinstance(part, str):
-        raise InputError(f"a path runs between Head, MLP and Residual, and not the name {part!r}")
-    return part.layer, KINDS.index(type(part))

@@ -79,7 +79,19 @@ class Placing:
                     f"a dict gives each part its positions, and {part} has {at!r:.40}; write -1 "
                     "for the last position, or pass list(parts) for every position"
                 )
-        return {part: self._mask(parts[part]) for part in listed(parts, may_be_empty=True)}
+        # Parts at the same positions share a mask, and are then replaced together.
+        masks = {key: self._mask(at) for key, at in {id(at): at for at in parts.values()}.items()}
+        return {part: masks[id(parts[part])] for part in listed(parts, may_be_empty=True)}
+
+    def indices(self, at: Any) -> Tensor:
+        """The positions that `at` names, as [example, column]. -1 fills a row that has fewer."""
+        mask = self._mask(at)
+        if mask is None:
+            mask = torch.arange(self.inputs.padded.shape[1]) < self.inputs.lengths[:, None]
+        elif isinstance(at, list | tuple | range) and not is_list_of_sequences(at):
+            return torch.cat([self.indices(item) for item in at], dim=1)
+        chosen, order = mask.sort(dim=1, descending=True, stable=True)
+        return order.masked_fill(~chosen, -1)[:, : int(mask.sum(1).max())]
 
     def _mask(self, at: Any) -> Tensor | None:
         if at is None:
@@ -147,6 +159,12 @@ class Placing:
             f"at takes a position below {length}, a list of different ones, "
             f"per_example(positions), or booleans of shape {(count, length)}; got {repr(at)[:60]}"
         )
+
+
+def is_one_position(at: Any) -> bool:
+    """Whether `at` names one position for each example, and is no list or table of them."""
+    are_several = isinstance(at, list | tuple | range | set) or getattr(at, "ndim", 0)
+    return at is not None and not are_several
 
 
 def _is_no_position(value: object) -> bool:

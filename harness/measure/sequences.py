@@ -1,7 +1,9 @@
 """A tensor for each example, where the examples may differ in length."""
 
 import dataclasses
+import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -49,7 +51,7 @@ class Sequences:
 
     def __getitem__(self, rows: Tensor) -> Tensor:
         """These examples, which must have one length."""
-        chosen = self.padded[rows]
+        chosen = self.padded.index_select(0, rows.to(self.padded.device))
         return chosen[:, : int(self.lengths[rows[0]])] if self.is_ragged else chosen
 
     def like(self, padded: Tensor) -> Self:
@@ -58,6 +60,14 @@ class Sequences:
     def by_length(self) -> list[Tensor]:
         """The examples of each length, in their order."""
         return [(self.lengths == length).nonzero()[:, 0] for length in self.lengths.unique()]
+
+    @cached_property
+    def fingerprints(self) -> list[bytes]:
+        """A digest of each example, by which it is known again in another experiment."""
+        rows = list(self.padded.detach().cpu().float().numpy())
+        if self.is_ragged:
+            rows = [row[:length] for row, length in zip(rows, self.lengths.tolist(), strict=True)]
+        return [hashlib.blake2b(row.tobytes(), digest_size=12).digest() for row in rows]
 
     def require_like(self, name: str, other: "Sequences") -> None:
         require_one_each(name, len(other), len(self))

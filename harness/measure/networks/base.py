@@ -74,6 +74,10 @@ class Network(ABC):
         """Raise if one example's output depends on the others in its batch."""
         return
 
+    def has_channels(self) -> bool:
+        """Whether an activation with three axes may be [example, channel, position]."""
+        return False
+
     @abstractmethod
     def as_transformer(self) -> "Transformer": ...
 
@@ -86,6 +90,9 @@ class Transformer(Network):
     d_vocab: int
     has_mlps: bool
     is_shortformer: bool
+    n_ctx: int
+    is_known_to_be_plain = False
+    """Whether it has a recipe's architecture, which needs no trial before it is taken apart."""
 
     @abstractmethod
     def weight(self, name: str) -> Tensor: ...
@@ -117,6 +124,10 @@ class Transformer(Network):
 
     def as_transformer(self) -> "Transformer":
         return self
+
+    def trial_tokens(self) -> Tensor:
+        """One short prompt, on which to try what the model's architecture allows."""
+        return torch.arange(min(4, self.n_ctx))[None] % self.d_vocab
 
     def require_layer(self, layer: int) -> None:
         if not 0 <= layer < self.n_layers:

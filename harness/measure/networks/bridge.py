@@ -28,7 +28,7 @@ class BridgeNetwork(Transformer):
         self._in_training = in_training(bridge, bridge.original_model)
         self._hook_points = bridge.hook_dict
         self.n_layers, self.n_heads, self.d_vocab = config.n_layers, config.n_heads, config.d_vocab
-        self.has_mlps = not config.attn_only
+        self.has_mlps, self.n_ctx = not config.attn_only, config.n_ctx
         self.is_shortformer = config.positional_embedding_type == "shortformer"
         self._device = next(bridge.original_model.parameters()).device
         self._pad, *ends = (
@@ -101,13 +101,12 @@ class BridgeNetwork(Transformer):
         return (inputs == (-1 if self._pad is None else self._pad)).int()
 
     def weight(self, name: str) -> Tensor:
-        # The bridge's own properties give every layer's, with the heads split.
         first, *middle, last = name.split(".")
-        whole: Tensor = getattr(self._bridge, last).detach()
         if first != "blocks":
+            whole: Tensor = getattr(self._bridge, last).detach()
             return whole
+        own: Tensor = getattr(self._bridge.blocks[int(middle[0])].attn, last).detach()
         # Under grouped-query attention, neighbouring heads share their keys and values.
-        own = whole[int(middle[0])]
         return own.repeat_interleave(self.n_heads // len(own), dim=0)
 
     def norm(self, name: str) -> Norm:
@@ -138,7 +137,7 @@ class BridgeNetwork(Transformer):
     def require_plain_stream(self) -> None:
         """Try the sums on a few tokens, since architectures vary too much to tell by name."""
         self.require_one_width()
-        tokens = torch.arange(min(4, self._bridge.cfg.n_ctx))[None] % self.d_vocab
+        tokens = self.trial_tokens()
         hooks = ["hook_resid_pre", "attn.q.hook_in", "attn.hook_z", "hook_resid_post"]
         hooks += ["hook_mlp_out"] if self.has_mlps else []
         names = [f"blocks.{layer}.{hook}" for layer in range(self.n_layers) for hook in hooks]

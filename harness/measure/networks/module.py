@@ -54,6 +54,9 @@ class ModuleNetwork(Network):
                 "batch_first=True. If it mixes examples on purpose, give Experiment a batch_size"
             )
 
+    def has_channels(self) -> bool:
+        return any(isinstance(part, nn.Conv1d) for part in self._module.modules())
+
     def _one_pass(self, inputs: Tensor, hooks: Hooks | None) -> Tensor:
         fired: set[str] = set()
         with evaluating(self._in_training), torch.no_grad(), ExitStack() as undo:

@@ -9,10 +9,12 @@ from circuitclaims.model_zoo.model import Model
 
 
 class RecipeNetwork(Transformer):
+    is_known_to_be_plain = True
+
     def __init__(self, model: Model) -> None:
         self._model, sizes = model, model.architecture
         self.n_layers, self.n_heads, self.d_vocab = sizes.n_layers, sizes.n_heads, sizes.d_vocab
-        self.has_mlps = sizes.d_mlp > 0
+        self.has_mlps, self.n_ctx = sizes.d_mlp > 0, sizes.n_ctx
         self.is_shortformer = sizes.positional_embedding_type == "shortformer"
 
     def logits(
