@@ -39,7 +39,7 @@ def keep(is_whole: bool) -> Work:
 
     heads = [(layer, head) for layer in range(12) for head in range(12)] if is_whole else HEADS
     mlps = range(12) if is_whole else MLPS
-    parts = [Residual(0), *(Head(*at) for at in heads), *map(MLP, mlps), Residual(12)]
+    parts: list[Any] = [Residual(0), *(Head(*at) for at in heads), *map(MLP, mlps), Residual(12)]
     gpt2, circuit = our_gpt2(), edges(parts, parts)
     print(len(circuit), "edges")
 

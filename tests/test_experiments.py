@@ -354,7 +354,7 @@ REFUSALS = {
     ),
     "a position below 5.* got range": lambda: on_ioi().ablate(Head(0, 0), at=range(10**12)),
     "at most 16,384 tokens": lambda: qk_circuit(standard(), tokens=range(10**12)),
-    "both tokens and answers": lambda: on_ioi(tokens=TOKENS),
+    "both tokens and answers": lambda: on_ioi(tokens=TOKENS).intact(),
     "60 examples": lambda: on_ioi(tokens=TOKENS, answers=ANSWERS[:3]),
     "answers must be integers from 0 to 7": lambda: on_ioi(
         tokens=TOKENS, answers=-ANSWERS

@@ -163,7 +163,7 @@ class Placing:
 
 def is_one_position(at: Any) -> bool:
     """Whether `at` names one position for each example, and is no list or table of them."""
-    are_several = isinstance(at, list | tuple | range | set) or getattr(at, "ndim", 0)
+    are_several = isinstance(at, list | tuple | range | set) or getattr(at, "ndim", 0) > 0
     return at is not None and not are_several
 
 
