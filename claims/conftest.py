@@ -2,7 +2,7 @@
 
 import pytest
 
-STUDIES = ("max_circuit", "max_size_axis", "min_mirror", "ioi_two_heads", "ioi_no_positions",
+STUDIES = ("max_circuit", "min_mirror", "max_size_axis", "ioi_two_heads", "ioi_no_positions",
            "ioi_two_layers", "ioi_composition", "proof", "max_extensions")  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """The write-ups that the bundled claims check."""
 
-from circuitclaims import Source
+from circuitclaims import Source, Study
 
 PILOT = "The thresholds and margins are ours. We chose them with a pilot run in view."
 SPLIT = {"both": "attention on the two together", "each": "attention on the lesser of the two"}
@@ -24,8 +24,7 @@ IOI_TERMS = {
 
 BLOG = Source(
     "How a one-head attention-only transformer computes the maximum",
-    citation="A blog post, with five seeds and no weights. We have only its text, with no author "
-    "or address.",
+    citation="A blog post of unknown author, with five seeds. We have only its text.",
     about="A tiny transformer names the largest of 2 tokens (model max2), of 3 (max3), and so on.",
     caveat="We assume the initialisation.",
     thresholds=PILOT,
@@ -35,7 +34,8 @@ ADHIKARI = Source(
     "Emergence of Minimal Circuits for Indirect Object Identification in Attention-Only "
     "Transformers",
     citation="Adhikari, arXiv 2510.25013v1. One training run.",
-    about="A tiny transformer completes “Mary John John → Mary”.",
+    about="A tiny transformer completes “Mary John John → Mary”, which is called indirect object "
+    "identification.",
     url="https://arxiv.org/abs/2510.25013",
     caveat="We had an excerpt, and assume the width and training length. “Not replicated” means "
     "under these assumptions, not false.",
@@ -62,19 +62,17 @@ GROSS = Source(
         "Gap": "The largest token of a sequence less the second largest.",
     },
 )
-EXTENSIONS = Source(
+EXTENSIONS = Study(
     "Our extensions",
     citation="What the max post proposes or implies, and does not test. They are not its claims.",
-    extension=True,
     thresholds=PILOT,
     terms={"PC1, PC2": MAX_TERMS["PC1, PC2"]},
 )
-TWO_HEADS = Source(
+TWO_HEADS = Study(
     "Our causal tests of the two heads",
     citation="Adhikari reads the heads' roles off attention and the logit lens, and intervenes on "
     "neither. These are not the paper's claims.",
     caveat="We assume the width and training length.",
-    extension=True,
     terms=IOI_TERMS
     | {
         "Patching": "A head's output is replaced by its output on another sequence.",

@@ -15,9 +15,9 @@ from circuitclaims.claims.sources import ADHIKARI
 from circuitclaims.model_zoo.recipes import IOI_2L1H
 
 COMPOSITION = ADHIKARI.at("Ablating Q, K and V composition")
-DROP = {"drop": "accuracy lost", "towards_guessing": "share of the way down to guessing"}
+DROP = {"drop": "drop in accuracy", "towards_guessing": "share of the way down to guessing"}
 BELOW_GUESSING = (
-    "A loss of 1 means an accuracy of 0, which is far below guessing between the two names."
+    "A drop of 1 means an accuracy of 0, which is far below guessing between the two names."
 )
 
 
@@ -27,7 +27,7 @@ BELOW_GUESSING = (
     source=COMPOSITION,
     given=solves_task,
     expect=at_least(0.25),
-    meanings="largest loss of accuracy",
+    meanings="largest drop in accuracy",
     note="To cut layer 0 off, we subtract its output from one of layer 1's three inputs.",
 )
 def test_composes(model: Model) -> float:
@@ -57,16 +57,16 @@ def compare_with_paper(evidence: Evidence) -> str:
     given=solves_task,
     expect={"q_minus_v": above(0), "v_minus_k": above(0)},
     meanings={
-        "q_minus_v": "accuracy lost by Q, less that lost by V",
-        "v_minus_k": "accuracy lost by V, less that lost by K",
-        "q": "accuracy lost by Q",
-        "v": "accuracy lost by V",
-        "k": "accuracy lost by K",
-        "order": "order of the three losses",
+        "q_minus_v": "drop without Q, less that without V",
+        "v_minus_k": "drop without V, less that without K",
+        "q": "drop in accuracy without Q",
+        "v": "drop without V",
+        "k": "drop without K",
+        "order": "order of the three drops",
     },
     chance=1 / 6,
     published={path: about(drop, within=0.05, runs=1) for path, drop in PUBLISHED_DROPS.items()},
-    headline="Layer 1 needs layer 0 in the order Q > V > K",
+    headline="Layer 1 needs layer 0 most for its queries (Q), then values (V), then keys (K)",
     caveat="We check arXiv v1, with assumed settings. We assume the width and the training length, "
     "and no set-up that we tried gives the paper's values. A later version's abstract stresses Q "
     "and K, so its claim may have changed.",
@@ -86,7 +86,7 @@ def test_composition_order(model: Model) -> dict[str, float | str]:
     source=COMPOSITION,
     given=solves_task,
     expect=above(0),
-    meanings="gap to the next smallest loss",
+    meanings="gap to the next smallest drop",
     chance=1 / 3,
 )
 def test_composition_k_least(model: Model) -> float:
@@ -101,7 +101,7 @@ def test_composition_k_least(model: Model) -> float:
     source=ADHIKARI.at("Abstract of the later version"),
     given=solves_task,
     expect=above(0),
-    meanings="gap to the next smallest loss",
+    meanings="gap to the next smallest drop",
     chance=1 / 3,
     caveat="This is our reading of the later version's abstract, which names query and key "
     "composition (ACL 2026 Student Research Workshop, 2026.acl-srw.4). We have seen only that "

@@ -8,6 +8,7 @@ from .declare.bands import between as between
 from .declare.bands import includes as includes
 from .declare.bands import one_of as one_of
 from .declare.claim import Source as Source
+from .declare.claim import Study as Study
 from .declare.claim import claim as claim
 from .declare.curves import Curve as Curve
 from .declare.curves import History as History

@@ -3,9 +3,9 @@
 Usage: python scripts/tables.py
 
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and the prose around it is left alone.
+Single values and the tables of headlines come from `circuitclaims sync`, through scripts/sync.
 """
 
-import importlib
 import inspect
 import re
 from collections import Counter
@@ -18,23 +18,18 @@ import circuitclaims
 from circuitclaims import Source, evaluate, load_model
 from circuitclaims.claims.sources import ADHIKARI, BLOG, EXTENSIONS, GROSS, TWO_HEADS
 from circuitclaims.judge.band import LONE_VALUE
-from circuitclaims.judge.baseline import Baseline, Entry
 from circuitclaims.judge.records.claim import ClaimResult
-from circuitclaims.judge.records.declaration import Declaration
 from circuitclaims.judge.records.fit import Fit
-from circuitclaims.judge.records.judgement import Judgement
-from circuitclaims.judge.records.observations import Observations
 from circuitclaims.judge.sensitivity import DECIDED
-from circuitclaims.judge.verdicts import run_result
 from circuitclaims.measure import Experiment
 from circuitclaims.model_zoo.settings import DEFAULTS, MEANINGS
 from circuitclaims.plugin import pytest_addoption
-from circuitclaims.report.words import digits, phrases, plain, sentences, summary
+from circuitclaims.plugin.recorded import recorded_results
+from circuitclaims.report.words import digits, phrases, plain
 from circuitclaims.report.words.vocabulary import VERDICTS
-from circuitclaims.run.collecting import collect
 
 ROOT = Path(__file__).resolve().parent.parent
-PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 STUDIES = {
     "Max and min (a blog post)": [BLOG],
     "A proof for max (Gross et al.)": [GROSS],
@@ -47,26 +42,9 @@ Rows = Sequence[Sequence[object]]
 
 def recorded() -> tuple[list[ClaimResult], dict[str, ClaimResult]]:
     """The checks as stated, and by their ids the twins on post hoc settings."""
-    entries = Baseline.read(ROOT / "claims" / "baseline.json").claims
-    files = sorted((ROOT / "claims").glob("test_*.py"))
-    stated, twins = [], {}
-    for case in collect([importlib.import_module(f"circuitclaims.claims.{f.stem}") for f in files]):
-        claim = with_entry(case.declaration, entries[repr(case)])
-        if afterwards := case.sources[0].afterwards:
-            twins[f"{claim.name}[{afterwards[1]}]"] = claim
-        else:
-            stated.append(claim)
-    return stated, twins
-
-
-def with_entry(claim: Declaration, entry: Entry) -> ClaimResult:
-    rows = zip(*entry.values.values(), strict=True)
-    measured = ([float("nan") if value is None else value for value in row] for row in rows)
-    seeds = [
-        run_result("", dict(zip(entry.values, row, strict=True)), claim.rule) for row in measured
-    ]
-    judged = Judgement(verdict=entry.verdict, held=entry.held, usable=entry.usable)
-    return ClaimResult.of(claim, Observations(seeds=seeds), judged)
+    claims = recorded_results([ROOT / "claims" / "baseline.json"]).claims
+    twins = {f"{c.name}[{c.afterwards.stated[0]}]": c for c in claims if c.afterwards}
+    return [claim for claim in claims if not claim.afterwards], twins
 
 
 def of(claims: Sequence[ClaimResult], *sources: Source) -> list[ClaimResult]:
@@ -121,18 +99,6 @@ def figures(claims: Sequence[ClaimResult], twins: dict[str, ClaimResult], label:
     return [header, *rows]
 
 
-def headlines(claims: Sequence[ClaimResult]) -> Rows:
-    rows: list[Sequence[object]] = [["Claim", "Holds?", "Published", "Our mean"]]
-    for headline in summary.headlines(claims):
-        standing = sentences.against_published(headline.results, headline.pictured)
-        least = min(headline.results, key=lambda result: result.held / result.usable)
-        is_alike = len(set(map(phrases.count, headline.results))) == 1
-        counts = phrases.count(least) if is_alike else f"at least {phrases.count(least)}"
-        values = (standing.published, standing.ours) if standing else ("", "")
-        rows.append([headline.title, f"{headline.answer}, in {counts}", *values])
-    return rows
-
-
 def arguments(function: Any) -> Rows:
     """The table of a function's arguments, from the `Args:` of its docstring."""
     section = str(inspect.getdoc(function)).partition("Args:\n")[2].partition("\n\n")[0]
@@ -170,12 +136,11 @@ def tables() -> dict[str, Rows]:
             ["Setting", "Default", "Meaning"],
             *([f"`{n}`", plain.setting(DEFAULTS[n]), meaning] for n, meaning in MEANINGS.items()),
         ],
-        "claim": arguments(circuitclaims.claim),
+        "claim-arguments": arguments(circuitclaims.claim),
         "evaluate": arguments(evaluate),
         "load-model": arguments(load_model),
         "experiment": arguments(Experiment),
         **dict(zip(("options", "configuration"), options(), strict=True)),
-        "headlines": headlines([*of(stated, BLOG), *of(stated, ADHIKARI)]),
         "overview": overview(stated),
         "max-verdicts": verdicts([claim for claim in post if claim.verdict != "replicated"]),
         "max-figures": [
@@ -201,7 +166,7 @@ def rewritten(text: str, by_name: dict[str, Rows]) -> str:
     def fill(block: re.Match[str]) -> str:
         return f"<!-- {block[1]} -->\n{markdown(by_name[block[1]])}<!-- end -->"
 
-    return re.sub(r"(?s)<!-- ([a-z-]+) -->\n.*?<!-- end -->", fill, text)
+    return re.sub(rf"(?s)<!-- ({'|'.join(by_name)}) -->\n.*?<!-- end -->", fill, text)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def follow(page, project, command):
     for (kind, text), (_, following) in zip(
         blocks(page), [*blocks(page)[1:], ("", "")], strict=True
     ):
-        if kind in ("python", "ini", "diff"):
+        if kind in ("python", "ini", "diff", "markdown"):
             file = project.path / re.match(r"# ([\w./]+)", text)[1]
             file.parent.mkdir(exist_ok=True)
             earlier = file.read_text(encoding="utf-8") if file.exists() else ""
@@ -71,6 +71,7 @@ def test_the_tutorial_runs_as_printed_and_the_how_to_commands_after_it(project, 
     for page in sorted((DOCS / "how-to").iterdir()):
         if "sh" in dict(blocks(page)):
             follow(page, project, command)
+    assert "count -->5 of 5<!--" in (project.path / "README.md").read_text(encoding="utf-8")
 
 
 def test_the_how_to_for_existing_runs_gives_a_report_with_curves(project):

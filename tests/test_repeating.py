@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from browsing import visit
 import circuitclaims.claims
 from circuitclaims.plugin.command_line import options_of
 from circuitclaims.plugin.commands import Repeating
+from conftest import REPOSITORY
 
 SCRIPTS = {"pytest": ("pytest", "console_main"), "circuitclaims": ("circuitclaims.cli", "main")}
 STUDY = """
@@ -32,7 +34,7 @@ def pytest_addoption(parser):
 
 
 def follow_methods(browser, report, folder, study=None):
-    """Gives the results. The step that installs is left to `.ci/run`, which installs a copy."""
+    """Gives the results. It skips the step that installs, which has a test of its own."""
     methods = visit(browser, report).locator("#methods")
     install, commands = methods.locator("pre").all_inner_texts()
     assert f"pytest=={pytest.__version__}" in install
@@ -95,6 +97,39 @@ def test_a_study_of_ones_own_from_any_folder(own, browser, tmp_path, monkeypatch
     again = follow_methods(browser, own.report, tmp_path / "empty", own.path)
     assert measured(again) == measured(own.results_file)
     assert own.claims["t.scaled[tiny]"]["seeds"][1]["values"] == {"value": 150}
+
+
+def test_to_repeat_a_recording_measures_its_seeds_and_records_nothing(own, browser, tmp_path):
+    own.run("claims", "--scale=scale.txt", "--claims-record")
+    (own.path / "scale.txt").write_text("4")
+    again = follow_methods(browser, own.report, tmp_path / "empty", own.path)
+    assert len(measured(again)["t.scaled[tiny]"]) == 32
+    theirs, ours = (
+        p / "claims" / "baseline.json" for p in (tmp_path / "empty" / "study", own.path)
+    )
+    assert theirs.read_bytes() == ours.read_bytes()
+
+
+@pytest.mark.skipif(
+    not os.environ.get("TEST_INSTALL"), reason="set TEST_INSTALL: it installs torch"
+)
+def test_every_step_in_a_new_environment(own, browser, tmp_path, real_python):
+    own.run("claims", "--scale=scale.txt")
+    steps = visit(browser, own.report).locator("#methods pre").all_inner_texts()
+    folder, scripts = tmp_path / "empty", tmp_path / "environment" / "bin"
+    shutil.copytree(own.path, folder / "study", ignore=shutil.ignore_patterns("reports", "zoo"))
+    unbuilt = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__", "tests")
+    shutil.copytree(REPOSITORY, folder / "circuitclaims", ignore=unbuilt)
+    venv.create(scripts.parent, with_pip=True)
+    inherited = {n: v for n, v in os.environ.items() if not n.startswith(("PYTEST_", "PYTHON"))}
+    environment = inherited | {
+        "PATH": f"{scripts}{os.pathsep}{os.defpath}",
+        "CIRCUITCLAIMS_ZOO": str(tmp_path / "new-zoo"),
+        "PIP_COMPILE": "0",
+    }
+    subprocess.run(["sh", "-ec", "\n".join(steps)], cwd=folder, env=environment, check=True)
+    assert measured(folder / "study" / "reports" / "results.json") == measured(own.results_file)
+    assert list((tmp_path / "new-zoo").glob("*/*.safetensors"))
 
 
 def test_the_page_says_what_to_supply(own, browser, tmp_path):

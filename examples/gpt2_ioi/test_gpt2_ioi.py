@@ -12,6 +12,7 @@ from circuitclaims import (
     Evidence,
     Pretrained,
     Source,
+    Study,
     about,
     above,
     at_least,
@@ -39,7 +40,7 @@ WANG = Source(
         "template with three unrelated names.",
     },
 )
-OURS = Source("Our own test of what that result depends on", caveat=WANG.caveat, extension=True)
+OURS = Study("Our own test of what that result depends on", caveat=WANG.caveat)
 
 
 def heads(names: str) -> list[Head]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from circuitclaims import Model, Recipe, Source, Task, at_least, at_most, claim
+from circuitclaims import Model, Recipe, Study, Task, at_least, at_most, claim
 from circuitclaims.measure import Experiment, Head, accuracy, attention_pattern, composition_drop
 
 
@@ -37,7 +37,7 @@ TWO_LAYERS = Recipe("induction-2l", Induction(), n_layers=2, **SETTINGS)
 ONE_LAYER = Recipe("induction-1l", Induction(), n_layers=1, **SETTINGS)
 TWO_HEADS = TWO_LAYERS.variant("induction-2l2h", n_heads=2)
 
-STUDY = Source("Induction on repeated tokens", citation="An example study.", extension=True)
+STUDY = Study("Induction on repeated tokens")
 
 
 @claim("induction.accuracy", on=TWO_LAYERS, source=STUDY, expect=at_least(0.95))

@@ -6,7 +6,16 @@ import torch
 from matplotlib.figure import Figure
 from torch import nn
 
-from circuitclaims import CustomRecipe, Evidence, History, Source, above, at_least, claim, figure
+from circuitclaims import (
+    CustomRecipe,
+    Evidence,
+    History,
+    Study,
+    above,
+    at_least,
+    claim,
+    figure,
+)
 
 
 class Adder(nn.Module):
@@ -57,7 +66,7 @@ ADDER = CustomRecipe(
     plausible={"weight_decay": [0.0], "width": [64]},
 )
 STEPS = range(20, 1501, 20)
-STUDY = Source("Modular addition", citation="An example study.", extension=True)
+STUDY = Study("Modular addition")
 
 
 def neuron_power(model: Adder) -> torch.Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from circuitclaims import Model, Recipe, Source, Task, at_least, claim
+from circuitclaims import Model, Recipe, Study, Task, at_least, claim
 from circuitclaims.measure import accuracy
 
 
@@ -33,7 +33,7 @@ MODEL = {"n_layers": 2, "n_heads": 2, "d_model": 32, "d_mlp": 128, "act_fn": "ge
 TRAINING = {"steps": 1500, "batch_size": 32, "lr": 5e-3, "schedule": "cosine", "warmup": 0.05}
 SORTER = Recipe("sorter", Sorting(), attention="bidirectional", **MODEL, **TRAINING)
 
-STUDY = Source("Sorting a list", citation="An example study.", extension=True)
+STUDY = Study("Sorting a list")
 
 
 @claim("sorting.accuracy", on=SORTER, source=STUDY, expect={"lists": at_least(0.9)})

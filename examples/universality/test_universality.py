@@ -15,6 +15,7 @@ from circuitclaims import (
     Evidence,
     Released,
     Source,
+    Study,
     about,
     above,
     at_least,
@@ -22,6 +23,7 @@ from circuitclaims import (
     claim,
     figure,
     includes,
+    one_of,
 )
 
 REPOSITORY = "bilal-chughtai/rep-theory-mech-interp"
@@ -149,6 +151,20 @@ def usage(canvas: Figure, evidence: Evidence) -> None:
 def test_key_representations(model: Composer) -> dict[str, object]:
     """The key representations include sign and standard."""
     return {"key_representations": set(key_similarities(model))} | similarities(model)
+
+
+@claim(
+    "s5.pairs_agree",
+    on=S5.together(2),
+    source=Study("Our own test of how alike two models are"),
+    expect=one_of("the same"),
+    meanings="comparison of their representations",
+    headline="Two models use exactly the same representations",
+)
+def test_pairs_agree(model: tuple[Composer, Composer]) -> str:
+    """Two models have the same set of key representations."""
+    first, second = map(key_similarities, model)
+    return "the same" if first.keys() == second.keys() else "different"
 
 
 @claim(

@@ -69,6 +69,17 @@ def _parser() -> argparse.ArgumentParser:
     add("second", type=Path, metavar="B.json")
     add("--format", choices=("terminal", "markdown"), default="terminal")
 
+    add = _add(commands, "sync", "sync:sync", "update the results that Markdown files quote")
+    add("files", nargs="+", type=Path, metavar="FILE")
+    sources = "results.json or baseline.json; may be repeated (default: reports/results.json)"
+    add("--from", dest="sources", action="append", type=Path, metavar="JSON", help=sources)
+    add("--check", action="store_true", help="write nothing, and exit with 1 if any is stale")
+
+    add = _add(commands, "site", "site:site", "write a static site of several studies' reports")
+    add("out", type=Path, metavar="OUT", help="the site's folder")
+    add("results", nargs="+", type=Path, metavar="RESULTS", help="each study's results.json")
+    add("--title", default="", help="the front page's title")
+
     zoo = commands.add_parser("zoo", help="look after the model store")
     actions = zoo.add_subparsers(required=True, metavar="ACTION")
     _on_zoo(actions, "list", "show the stored models")

@@ -40,11 +40,11 @@ JUDGE = "_claim_judge"
 
 @dataclass(frozen=True)
 class Source:
-    """A write-up, such as a paper or a blog post, for `@claim(source=…)`.
+    """Someone else's write-up, for `@claim(source=…)`. For your own work, use `Study`.
 
-    `about` says in a sentence what it studies. `caveat` qualifies all its verdicts, and `extension`
-    marks claims that are yours. `thresholds` says how you chose them, and `terms` explains the
-    words and symbols that its claims use.
+    `citation` names its authors, and `about` says in a sentence what it studies. `caveat` qualifies
+    all its verdicts. `thresholds` says how you chose them, and `terms` explains the words and
+    symbols that its claims use.
     """
 
     title: str
@@ -62,11 +62,21 @@ class Source:
         try:
             Citation(**vars(self))
         except ValidationError as error:
-            raise InputError(f"Source: {first_problem(error)}") from None
+            raise InputError(f"{type(self).__name__}: {first_problem(error)}") from None
 
     def at(self, place: str) -> "Source":
         """The same write-up, at the section or figure that makes a claim."""
         return dataclasses.replace(self, place=place)
+
+
+@dataclass(frozen=True)
+class Study(Source):
+    """Your own work, for `@claim(source=…)`. The report then speaks of results, not of replication.
+
+    It takes what a `Source` does. `citation` says who did the work, and `about` what it studies.
+    """
+
+    extension: bool = dataclasses.field(default=True, kw_only=True)
 
 
 def claim(
@@ -102,8 +112,8 @@ def claim(
             is with `SOURCE.over(lr=[0.1, 1])`, and with `SOURCE.together(2)` for different seeds.
         expect: What a seed must meet: a band such as `at_least(0.9)` or `one_of("pentagon")`, a
             dict of bands by name, or a dict of either by the items of `on`.
-        source: The write-up, as a `Source` or `SOURCE.at("Figure 2")`. Leave it out for your own
-            results.
+        source: The write-up, as a `Source` or `SOURCE.at("Figure 2")`. Your own results take a
+            `Study`, or none.
         published: The write-up's values, written as `expect` is. They never change the verdict.
         given: A function of the model, and optionally `seed`, that says whether a seed is usable.
             The report explains it by its docstring.

@@ -26,8 +26,13 @@ class Match(BaseModel):
     """The share of the seeds that lie below a value from one run."""
 
 
-def matches(published: Mapping[str, Band], columns: Columns) -> dict[str, Match]:
-    """How each published value stands to ours, where we measured anything finite."""
+def matches(
+    published: Mapping[str, Band], columns: Columns, elsewhere: Mapping[str, int] = {}
+) -> dict[str, Match]:
+    """How each published value stands to ours, where we measured anything finite.
+
+    `elsewhere` gives `together` for the values that another claim states beside more of them.
+    """
     meeting = {
         name: [band.holds(math.nan if value is None else value) for value in columns[name]]
         for name, band in published.items()
@@ -38,7 +43,8 @@ def matches(published: Mapping[str, Band], columns: Columns) -> dict[str, Match]
     for name, band in published.items():
         numbers = [value for value in columns.get(name, ()) if value is not None]
         if numbers and name in meeting:
-            found[name] = _among_seeds(band, numbers, meeting[name], together)
+            fewest = min(together, elsewhere.get(name, together))
+            found[name] = _among_seeds(band, numbers, meeting[name], fewest)
         elif numbers:
             found[name] = Match(side=band.side_of(stats.mean(numbers)))
     return found

@@ -31,7 +31,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--zoo-seeds",
         "The first N of the seeds 123, 0, 1, 2, and so on, for every recipe. A:B takes the seeds "
-        "from A up to but not including B, and 0,1,2 takes those. The run then adds no others.",
+        "from A up to but not including B, and 0,1,2 takes those. `baseline` takes those that a "
+        "recording would. The run then adds no others.",
         "N",
     )
     add(

@@ -18,6 +18,8 @@ from circuitclaims.run.options import MOST_SEEDS_TO_SETTLE, Options
 
 MASKED_ARGUMENT = re.compile(r"…/|^\((hidden|address)\)$|^--.*\((hidden|address|user|host)\)")
 
+BASELINE_SEEDS = "baseline"
+
 
 def options_of(config: pytest.Config) -> Options:
     _refuse_masks(config)
@@ -34,7 +36,8 @@ def options_of(config: pytest.Config) -> Options:
     most = MOST_SEEDS_TO_SETTLE if option.claims_settle is True else option.claims_settle
     return Options(
         zoo_dir=absolute(option.zoo_dir, config) if option.zoo_dir else None,
-        seeds=None if option.zoo_seeds is None else parse_seeds(option.zoo_seeds),
+        seeds=None if option.zoo_seeds in (None, BASELINE_SEEDS) else parse_seeds(option.zoo_seeds),
+        baseline_seeds=option.zoo_seeds == BASELINE_SEEDS,
         overrides=[Override.parse(text) for text in option.zoo_set or []],
         checkpoints=checkpoints,
         mirror=option.zoo_mirror,

@@ -13,7 +13,7 @@ from circuitclaims.judge.baseline import FEWEST_SEEDS_TO_RECORD
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.plugin import selections
-from circuitclaims.plugin.command_line import absolute, is_secret
+from circuitclaims.plugin.command_line import BASELINE_SEEDS, absolute, is_secret
 from circuitclaims.plugin.conftests import BUNDLED_PACKAGE, studys_options
 from circuitclaims.report.failures import by_cause
 from circuitclaims.report.words.plain import command_text
@@ -128,17 +128,20 @@ class Repeating:
         option, options = self._config.option, self._options
         words = [*self._selecting_options(), *self._studys_options()]
         words += [f"--claims-only={name}" for name in options.only]
-        words += [f"--zoo-seeds={option.zoo_seeds}"] if option.zoo_seeds else []
+        # To repeat a recording is to measure its seeds, and to leave the reader's baseline alone.
+        is_recording = options.recording and not options.checkpoints
+        if seeds := option.zoo_seeds or (BASELINE_SEEDS if is_recording else None):
+            words.append(f"--zoo-seeds={seeds}")
         words += self._overrides()
         for recipe, _, path in (text.partition("=") for text in option.zoo_checkpoint or []):
             words.append(f"--zoo-checkpoint={recipe}={self._path(path)}")
         words += self._training_options()
-        words += [f"--claims-settle={options.settle}"] if options.settle else []
+        if options.settle and not options.recording:
+            words.append(f"--claims-settle={options.settle}")
         if options.history:
             words.append(f"--claims-history={options.history}".removesuffix("=True"))
         words += [f"--claims-fail-on={what}" for what in options.fail_on]
-        words += self._baseline()
-        return words + (["--claims-record"] if option.claims_record else [])
+        return words + self._baseline()
 
     def _selecting_options(self) -> list[str]:
         option, words = self._config.option, list[str]()

@@ -31,8 +31,8 @@ def omissions(session: pytest.Session, selected: Sequence[Case]) -> str | None:
     unread = sorted(file.name for file in _files_of_claims(folders, config) if file not in files)
     found = []
     if left_out:
-        checks, claims = plural(len(left_out), "check"), plural(claims_among(left_out), "claim")
-        found.append(f"{checks} of {claims} in the files that it ran")
+        claims = plural(claims_among(left_out), "claim")
+        found.append(f"{claims} in the files that it ran, wholly or on some models")
     if unread:
         found.append(f"all the claims in {a_few(unread)}")
     return f"It leaves out {', and '.join(found)}." if found else None

@@ -1,20 +1,21 @@
 """Why claims failed or moved, for the terminal and the page."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from circuitclaims.common.grouping import grouped
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.sample import Sample
+from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.report.tables import Table
 from circuitclaims.report.words import phrases, reasons
-from circuitclaims.report.words.plain import a_few, plural
+from circuitclaims.report.words.plain import a_few, plural, up_to
 from circuitclaims.report.words.vocabulary import MOVES
 
 NOTHING_DIFFERS = "no setting, code or data; look at the fixtures and the seeds"
 MOST_IN_DETAIL = 10
 MOST_IDS = 50
-OVERRIDES_FIRST = "put the overrides into the recipe"
+OVERRIDES_FIRST = "put the overrides into the study's code"
 
 
 def by_cause(claims: Sequence[ClaimResult]) -> list[list[ClaimResult]]:
@@ -76,6 +77,25 @@ def _ids(claims: Sequence[ClaimResult], in_full: bool) -> str:
 def accepting(claims: Sequence[ClaimResult]) -> list[str]:
     """The commands that accept these failures, each once."""
     return list(dict.fromkeys(claim.accept for claim in claims if claim.accept))
+
+
+def cost(claims: Sequence[ClaimResult], models: Mapping[str, SourceResult]) -> str:
+    """How much the command that accepts these claims will measure and train."""
+    wanted: dict[str, int] = {}
+    for claim in claims:
+        trained = [name for name in claim.models if name in models and models[name].is_trained]
+        usual = min((models[name].baseline_seeds or 0 for name in trained), default=0)
+        first = len(claim.seeds) if "--zoo-seeds" in claim.accept else usual
+        seeds = claim.together * max(first, claim.baseline.seeds if claim.baseline else 0)
+        wanted |= {name: max(seeds, wanted.get(name, 0)) for name in trained}
+    if not wanted:
+        return "That measures these claims again, and trains nothing."
+    seeds_of_each = up_to(min(wanted.values()), max(wanted.values()), "seed")
+    lacking = sum(max(0, seeds - len(models[name].files)) for name, seeds in wanted.items())
+    return (
+        f"That takes {seeds_of_each} of {a_few(list(wanted), 6)}, so it may have to train "
+        f"{plural(lacking, 'more model')} than this run used."
+    )
 
 
 def lacks_overrides(command: str, overrides: Sequence[object]) -> bool:

@@ -12,8 +12,9 @@ from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.judge.sensitivity import fits_by_study
 from circuitclaims.report import charts, failures, label_plots, phases, plots, sweep_view
 from circuitclaims.report.tables import Table
-from circuitclaims.report.words import digits, phrases, plain, sentences, summary
+from circuitclaims.report.words import digits, first_screen, phrases, plain, sentences, summary
 from circuitclaims.report.words.afterwards import findings
+from circuitclaims.report.words.fields import with_minus_signs
 from circuitclaims.report.words.notices import about_files, alarms, caveats, to_supply
 from circuitclaims.report.words.vocabulary import MOVES, voice_of
 
@@ -26,11 +27,14 @@ NOTEBOOK_HEADER = (
 )
 
 
-def report_page(results: Results, sweep: Sweep | None = None) -> str:
+def report_page(results: Results, sweep: Sweep | None = None, *, site_page: str = "") -> str:
+    """The report. `site_page` is its file's name, where it is a page of a site."""
     voice = voice_of(results.claims)
-    return _render(
+    return render(
         "report.html.jinja",
-        title=results.run.title or voice.title,
+        title=first_screen.subject(results),
+        site_page=site_page,
+        is_short=first_screen.is_short(results.claims),
         voice=voice,
         results=results,
         run=results.run,
@@ -52,7 +56,7 @@ def notebook_html(results: Results) -> str:
     problems = [*results.run.problems, *about_files(results)]
     rows = [row for claim in results.claims for row in _notebook_rows(claim)]
     table = Table(NOTEBOOK_HEADER, rows)
-    return _render("notebook.html.jinja", results=results, problems=problems, table=table)
+    return render("notebook.html.jinja", results=results, problems=problems, table=table)
 
 
 def _notebook_rows(claim: ClaimResult) -> Iterator[list[str]]:
@@ -77,10 +81,12 @@ def _notebook_rows(claim: ClaimResult) -> Iterator[list[str]]:
 
 def sweep_page(sweep: Sweep) -> str:
     run = sweep_view.invocation_of(sweep)
-    return _render(
+    claims = list({claim.id: claim for cell in sweep.cells for claim in cell.claims}.values())
+    return render(
         "sweep.html.jinja",
-        title=f"{run.title}: what it depends on" if run.title else "What the results depend on",
-        voice=voice_of(claim for cell in sweep.cells for claim in cell.claims),
+        title=first_screen.subject(Results(complete=True, run=run, claims=claims)),
+        site_page="",
+        voice=voice_of(claims),
         sweep=sweep,
         run=run,
         caveats=caveats(Results(complete=True, run=run, models=sweep.models, claims=[])),
@@ -89,7 +95,7 @@ def sweep_page(sweep: Sweep) -> str:
     )
 
 
-def _render(template: str, **context: object) -> str:
+def render(template: str, **context: object) -> str:
     return _environment().get_template(template).render(**context)
 
 
@@ -109,9 +115,11 @@ def _environment() -> Environment:
         phrases=phrases,
         say=sentences,
         summary=summary,
+        first_screen=first_screen,
         failures=failures,
         view=sweep_view,
         to_supply=to_supply,
+        with_minus_signs=with_minus_signs,
         MOVES=MOVES,
         # Layout
         plots=plots,

@@ -1,20 +1,21 @@
 """The geometry of the small plots. The templates draw them as SVG: Matplotlib is too slow."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from sys import float_info
 from typing import NamedTuple
 
+from circuitclaims.common.grouping import grouped
 from circuitclaims.judge.band import Band
 from circuitclaims.judge.history import replicates_at
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import RunResult
 from circuitclaims.report.charts import Chart, Thread, unbroken
+from circuitclaims.report.ticks import round_ticks, tick_text
 from circuitclaims.report.words import plain
-from circuitclaims.report.words.digits import apart, number
+from circuitclaims.report.words.digits import number
 from circuitclaims.report.words.vocabulary import MOST_SEEDS_DRAWN
 
 WIDTH = 300
@@ -24,6 +25,8 @@ DOT_ROW = 10
 OFFSETS = (0, -3, 3, -6, 6, -2, 2, -5, 5)
 LEFT, RIGHT, TOP, BOTTOM = 60, 284, 8, 92
 MOST_LINES = 6
+MOST_PLACES_LABELLED = 24
+"""With more steps or settings than this, an axis gets round ticks in place of theirs."""
 LOGARITHMIC_RATIO = 10
 STEEP_RATIO = 50
 
@@ -109,10 +112,9 @@ def panels(charts: Sequence[Chart]) -> list[Panel]:
         return []
     bounds = [bound for chart in charts for band in chart.levels for bound in bounds_of(band)]
     values = [value for _, value in points if value is not None]
-    low, high = _range([*values, *bounds] or [0])
     # The words "2 never" stand above the lines.
     top = TOP + 14 if any(chart.never for chart in charts) else TOP
-    y = (_log_scale if _is_steep(low, high) else _scale)(low, high, BOTTOM, top)
+    y, y_ticks, is_steep = _value_axis(values, bounds, BOTTOM, top)
     xs = [x for x, _ in points]
     firsts = [step for chart in charts for step in chart.firsts]
     axis = axis_of(xs, from_zero=min(xs) == 0 and all(x == int(x) for x in xs), events=firsts)
@@ -132,8 +134,8 @@ def panels(charts: Sequence[Chart]) -> list[Panel]:
             levels=[y(bound) for band in chart.levels for bound in bounds_of(band)],
             never=[(axis.place(x), f"{count} never") for x, count in chart.never.items()],
             axis=axis,
-            y_ticks=_value_ticks(bounds, low, high, y, room=13) if values else [],
-            is_steep=_is_steep(low, high),
+            y_ticks=y_ticks if values else [],
+            is_steep=is_steep,
             opacity=_opacity(max(map(len, chart.threads.values()))),
         )
         for chart in charts
@@ -145,43 +147,44 @@ def _opacity(threads: int) -> float:
     return round(max(0.3, math.pow(threads, -0.25)), 2)
 
 
-def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str]) -> DotPlot:
+def dot_plot(claims: Sequence[ClaimResult], names: Sequence[str], pooled: bool = False) -> DotPlot:
+    """A row for each result and value. If `pooled`, the first result's row has all their dots."""
     shown = [(c, n) for c in claims for n in names if n not in c.counts and _points(c.seeds, n)]
     bounds = [bound for c, n in shown for bound in bounds_of(c.rule.expect.get(n))]
     marks = [mark for c, n in shown for mark in marks_of(c.published.get(n))]
     values = [v for c, n in shown for v, _ in _points([*c.seeds, *own_control_runs(c)], n)]
-    low, high = _range([*values, *bounds, *marks] or [0])
-    x = (_log_scale if _is_steep(low, high) else _scale)(low, high, INSET, 100 - INSET)
-    rows = {(claim.id, name): _dot_row(claim, name, x, low, high) for claim, name in shown}
-    ticks = _value_ticks(bounds, low, high, x, room=24) if rows else []
-    return DotPlot(rows, ticks, _is_steep(low, high))
+    axis = _value_axis([*values, *marks], bounds, INSET, 100 - INSET)
+    by_row = grouped(shown, lambda pair: ((claims[0] if pooled else pair[0]).id, pair[1]))
+    rows = {key: _dot_row([c for c, _ in own], key[1], axis) for key, own in by_row.items()}
+    return DotPlot(rows, axis.ticks if rows else [], axis.is_logarithmic)
 
 
-def _dot_row(
-    claim: ClaimResult, name: str, x: Callable[[float], float], low: float, high: float
-) -> DotRow:
-    points, crowd, dots = _points(claim.seeds, name), Counter[int](), []
-    control = _points(claim.control, name)
-    within = [point for point in control if low <= point[0] <= high]
-    for value, held in points + within:
-        column = round(x(value) / 2.5)
-        dots.append((x(value), DOT_ROW + OFFSETS[crowd[column] % len(OFFSETS)], held))
+def _dot_row(claims: Sequence[ClaimResult], name: str, axis: Axis) -> DotRow:
+    def x(value: float) -> float:
+        return -1 if axis.is_logarithmic and value <= 0 else axis.place(value)
+
+    points = [(x(v), held) for claim in claims for v, held in _points(claim.seeds, name)]
+    control = [x(value) for claim in claims for value, _ in _points(claim.control, name)]
+    within = [(place, False) for place in control if INSET <= place <= 100 - INSET]
+    crowd, dots = Counter[int](), []
+    for place, held in points + within:
+        column = round(place / 2.5)
+        dots.append((place, DOT_ROW + OFFSETS[crowd[column] % len(OFFSETS)], held))
         crowd[column] += 1
+    beyond = {0 for place in control if place < INSET}
+    beyond |= {100 for place in control if place > 100 - INSET}
+    marks = (mark for claim in claims for mark in marks_of(claim.published.get(name)))
     return DotRow(
         dots=dots[: len(points)],
         control=[dot[:2] for dot in dots[len(points) :]],
-        beyond=sorted({0 if v < low else 100 for v, _ in control if not low <= v <= high}),
-        band=_shaded(claim.rule.expect.get(name), x, 0, 100),
-        published=list(map(x, marks_of(claim.published.get(name)))),
+        beyond=sorted(beyond),
+        band=_shaded(claims[0].rule.expect.get(name), x, 0, 100),
+        published=list(dict.fromkeys(map(x, marks))),
     )
 
 
 def own_control_runs(claim: ClaimResult) -> list[RunResult]:
     return claim.control if claim.own_control else []
-
-
-def _is_steep(low: float, high: float) -> bool:
-    return 0 < STEEP_RATIO * low <= high
 
 
 def seed_histories(claim: ClaimResult) -> list[list[RunResult | None]]:
@@ -223,9 +226,7 @@ def curve(
         return None
     band, published = claim.rule.expect.get(name), marks_of(claim.published.get(name))
     values = [*(edge for point in points for edge in _edges(point)), *(v for _, v in singles)]
-    low, high = _range([*values, *published, *bounds_of(band)])
-    is_steep = _is_steep(low, high)
-    y = _log_scale(low, high, BOTTOM, TOP) if is_steep else _scale(low, high, BOTTOM, TOP)
+    y, y_ticks, is_steep = _value_axis([*values, *published], bounds_of(band), BOTTOM, TOP)
     axis = axis_of([p.x for p in points] + [x for x, _ in singles], from_zero=from_zero)
     drawn = []
     for label, line in ((label, line) for label, line in lines.items() if line or label):
@@ -241,7 +242,7 @@ def curve(
         band=None if band and band.is_counted else _shaded(band, y, BOTTOM + 4, TOP - 4),
         published=[y(mark) for mark in published],
         axis=axis,
-        y_ticks=_value_ticks(bounds_of(band), low, high, y, room=13),
+        y_ticks=y_ticks,
         is_steep=is_steep,
         description=", ".join(f"{number(p.mean)} at {p.x:g}" for p in points) or extent,
     )
@@ -264,7 +265,12 @@ def axis_of(
     scale = _log_scale if is_logarithmic else _scale
     across = scale(*_range([first, last]), LEFT + 6, RIGHT)
     roundest_first = sorted(places, key=lambda x: len(f"{x:g}".strip("0.")))
-    ticks = [(across(x + shift), f"{x:,g}") for x in (places[0], places[-1], *roundest_first)]
+    labelled = [places[0], places[-1], *roundest_first]
+    if len(places) > MOST_PLACES_LABELLED:
+        start = first if is_logarithmic else places[0]
+        rounded = round_ticks(start, places[-1], logarithmic=is_logarithmic)
+        labelled = [x for x in rounded if places[0] <= x <= places[-1]] + labelled[:2]
+    ticks = [(across(x + shift), f"{x:,g}") for x in labelled]
     return Axis(lambda x: across(x + shift), _with_room(ticks, 50), is_logarithmic)
 
 
@@ -311,13 +317,15 @@ def _shaded(
     return (near - 2.0, far + 2.0) if near == far else (near, far)
 
 
-def _value_ticks(
-    bounds: Sequence[float], low: float, high: float, place: Callable[[float], float], room: float
-) -> list[Tick]:
-    """The ticks of an axis of values: the thresholds, and then the ends where there is room."""
-    ends = zip((low, high), (re.sub(r"\.0+$", "", end) for end in apart(low, high)), strict=True)
-    labelled = [*((bound, f"{bound:g}") for bound in bounds), *ends]
-    return _with_room([(place(value), text) for value, text in labelled], room)
+def _value_axis(values: Sequence[float], bounds: Sequence[float], start: float, end: float) -> Axis:
+    """An axis of measured values, from one round number to another."""
+    low, high = _range([*values, *bounds] or [0])
+    # On a log scale, an accuracy's rise to its threshold would hardly show.
+    is_a_share = high <= 1 and any(bound >= 0.5 for bound in bounds)
+    is_steep = 0 < STEEP_RATIO * low <= high and not is_a_share
+    ticks = round_ticks(low, high, logarithmic=is_steep)
+    place = (_log_scale if is_steep else _scale)(ticks[0], ticks[-1], start, end)
+    return Axis(place, [(place(tick), tick_text(tick)) for tick in ticks], is_steep)
 
 
 def _with_room(ticks: Sequence[Tick], room: float) -> list[Tick]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from circuitclaims.common.grouping import grouped
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.declaration import Citation
 from circuitclaims.judge.records.fit import Fit
@@ -42,6 +43,12 @@ class Axis(NamedTuple):
     meaning: str
     own: dict[str, list[str]]
     """The sources that the axis reaches, by their starting value."""
+
+
+class Mark(NamedTuple):
+    verdict: str
+    is_own: bool
+    """Whether these are the claim's starting settings, which are no change and do not count."""
 
 
 class AxisCurve(NamedTuple):
@@ -103,12 +110,13 @@ def swept_studies(sweep: Sweep) -> list[SweptStudy]:
     return sorted(found, key=lambda study: study.source.extension)
 
 
-def row(survival: Survival, columns: Sequence[Trial]) -> Iterator[str | None]:
-    """The verdict in each column, and None where its setting does not reach the claim."""
-    claim = survival.claim
-    for cell in (trial.cell for trial in columns):
-        verdict = next((own.verdict for own in cell.claims if own.id == claim.id), "not-run")
-        yield verdict if not cell.settings or any(map(cell.reaches, claim.models)) else None
+def row(survival: Survival, columns: Sequence[Trial]) -> Iterator[Mark | None]:
+    """The mark in each column. None where that gives the claim no models that others do not."""
+    by_cell = {
+        id(trial.cell): Mark(claim.verdict if claim else "not-run", trial.is_own)
+        for trial, claim in survival.outcomes
+    }
+    return (by_cell.get(id(column.cell)) for column in columns)
 
 
 def axes(sweep: Sweep) -> list[Axis]:
@@ -195,16 +203,19 @@ def survival_sentence(survival: Survival) -> str:
 
 
 def overall(found: Sequence[Survival], verb: str) -> str:
-    """How many results survive all, some or none of the changes."""
-    always = sum(s.survived == len(s.changes) for s in found)
-    never = sum(not s.survived for s in found)
-    counts = {"all": always, "only some": len(found) - always - never, "none": never}
+    """How many claims survive all, some or none of the changes that gave a verdict."""
+    by_claim = grouped((s for s in found if s.judged), lambda s: s.claim.name).values()
+    always = sum(all(s.survived == s.judged for s in own) for own in by_claim)
+    never = sum(not any(s.survived for s in own) for own in by_claim)
+    counts = {"all": always, "only some": len(by_claim) - always - never, "none": never}
+    has_gaps = any(survival.undecided for survival in found)
+    changes = "the changes that gave a verdict" if has_gaps else "the changes"
     parts = [
-        f"{plural(n, 'result')} {agreeing(n, verb)} with {which} of the changes"
+        f"{plural(n, 'claim')} {agreeing(n, verb)} with {which} of {changes}"
         for which, n in counts.items()
         if n
     ]
-    return f"{joined(parts)}." if found else ""
+    return f"{joined(parts)}." if parts else ""
 
 
 def survival_count(survival: Survival) -> str:
@@ -227,6 +238,15 @@ def invocation_of(sweep: Sweep) -> Invocation:
     first = next((cell.results.run for cell in sweep.cells if cell.results), Invocation())
     whole = {"partial": first.partial, "warnings": sweep.warnings, "command": sweep.command}
     return sweep.run.replaced(**whole)
+
+
+def extent(sweep: Sweep) -> str:
+    """Under how many choices of settings the claims were tested, and on how many seeds."""
+    finished = (cell for cell in sweep.cells if cell.results and cell.results.complete)
+    done = sum(any(claim.judged for claim in cell.claims) for cell in finished)
+    planned = plural(len(sweep.cells), "choice")
+    choices = planned if done == len(sweep.cells) else f"{done} of {planned}"
+    return f"{choices} of settings, on {seeds_of(sweep)} each" if done else f"{choices} of settings"
 
 
 def seeds_of(sweep: Sweep) -> str:

@@ -10,10 +10,11 @@ from circuitclaims.report import failures
 from circuitclaims.report.listing import listing
 from circuitclaims.report.tables import Table
 from circuitclaims.report.words import notices, phrases
+from circuitclaims.report.words.first_screen import Headline, headlines
 from circuitclaims.report.words.phrases import doubt
 from circuitclaims.report.words.plain import plural, with_aside
 from circuitclaims.report.words.sentences import across
-from circuitclaims.report.words.summary import Headline, headlines, studies
+from circuitclaims.report.words.summary import studies
 from circuitclaims.report.words.vocabulary import VERDICTS
 
 WIDTH = 100
@@ -62,7 +63,8 @@ def lists_every_check(results: Results, verbosity: int) -> bool:
 def _headlines(found: Sequence[Headline], width: int) -> list[str]:
     rows, notes = [], {}
     for row, headline in enumerate(found):
-        title = with_aside(headline.title, headline.first.name if headline.is_shared else "")
+        is_shared = sum(other.title == headline.title for other in found) > 1
+        title = with_aside(headline.title, headline.first.name if is_shared else "")
         rows.append([title, headline.brief_answer, *headline.published_and_ours])
         notes[row] = across(headline.results, lambda c: doubt(c) if c.is_overruled else "")
     lines = Table(["Headline", "Holds?", "Published", "Measured"], rows, notes).terminal(width)

@@ -16,6 +16,8 @@ MOST_SEEDS_TO_SETTLE = 256
 class Options:
     zoo_dir: str | Path | None = None
     seeds: Sequence[int] | None = None
+    baseline_seeds: bool = False
+    """Whether to take the seeds that a recording would, without recording."""
     overrides: Sequence[Override] = ()
     checkpoints: Mapping[str, Path | str] = field(default_factory=dict)
     mirror: str | None = None
@@ -43,7 +45,7 @@ class Options:
 
     @property
     def has_pinned_seeds(self) -> bool:
-        return self.seeds is not None and not self.settle
+        return (self.seeds is not None or self.baseline_seeds) and not self.settle
 
 
 def usable_cores() -> int:

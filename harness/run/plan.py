@@ -138,18 +138,18 @@ class Plan:
 
     def varies(self, case: Case) -> bool:
         """Whether another seed would measure something new."""
-        units = (source.unit for source in self._sources_of(case))
-        return any(unit.varies(claim_takes_seed=case.takes_seed) for unit in units)
+        return _varies(case, self._sources_of(case))
 
     def seeds(self, case: Case) -> list[int]:
         """The seeds on which the claim is judged first."""
         # Sources that are measured together share the seeds of the one that has fewest.
-        usual = (s.default_seeds(recording=self.options.recording) for s in self._sources_of(case))
+        as_recorded = self.options.recording or self.options.baseline_seeds
+        usual = (s.default_seeds(recording=as_recorded) for s in self._sources_of(case))
         seeds, size = list(self.options.seeds or min(usual, key=len)), case.declaration.together
         # A count, which `baseline_seeds` always is, counts groups. A list names the seeds to group.
-        if is_a_count(seeds) or (self.options.recording and not self.options.seeds):
+        if is_a_count(seeds) or (as_recorded and not self.options.seeds):
             seeds = extended(seeds, size * len(seeds))
-        if self.options.recording and self.options.only:
+        if as_recorded and self.options.only:
             # To accept a change must not weaken the gate.
             recorded = size * self._recorded_seeds.get(repr(case), 0)
             seeds = extended(seeds, max(len(seeds), recorded))
@@ -199,26 +199,16 @@ class Plan:
 
     def declaration(self, case: Case) -> Declaration:
         """The case's declaration, with the digests that tell whether it has been edited."""
-        sources, afterwards = self._sources_of(case), None
-        if labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards):
-            stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
-            afterwards = Afterwards(label=" and ".join(labels), stated=stated)
         return case.declaration.replaced(
             given_code=self.code_digest(case.given) if case.given else None,
             objects_digest=self._objects_digest(case),
-            afterwards=afterwards,
+            afterwards=afterwards_of(self._sources_of(case)),
         )
 
     def no_observations(self, case: Case) -> Observations:
         """The claim's observations before any run is measured."""
-        unit, size = self._sources_of(case)[0].unit, case.declaration.together
-        return Observations(
-            unit={1: unit, 2: Unit.PAIR}.get(size, Unit.GROUP),
-            unit_within=unit if size > 1 else None,
-            varies=self.varies(case),
-            looks=len(self.counts_by_look(case)) if self.options.settle else 1,
-            note="" if callable(case.note) else case.note,
-        )
+        looks = len(self.counts_by_look(case)) if self.options.settle else 1
+        return no_observations(case, self._sources_of(case)).replaced(looks=looks)
 
     def code_digest(self, function: Callable[..., object]) -> str:
         if id(function) not in (known := self._shared.code):
@@ -259,10 +249,32 @@ def distinct_sources(cases: Sequence[Case]) -> list[SourceOfRuns]:
     return list(by_name.values())
 
 
+def _varies(case: Case, sources: Sequence[SourceOfRuns]) -> bool:
+    return any(source.unit.varies(claim_takes_seed=case.takes_seed) for source in sources)
+
+
+def no_observations(case: Case, sources: Sequence[SourceOfRuns]) -> Observations:
+    unit, size = sources[0].unit, case.declaration.together
+    return Observations(
+        unit={1: unit, 2: Unit.PAIR}.get(size, Unit.GROUP),
+        unit_within=unit if size > 1 else None,
+        varies=_varies(case, sources),
+        note="" if callable(case.note) else case.note,
+    )
+
+
+def afterwards_of(sources: Sequence[SourceOfRuns]) -> Afterwards | None:
+    if not (labels := dict.fromkeys(s.afterwards[0] for s in sources if s.afterwards)):
+        return None
+    stated = [s.afterwards[1] if s.afterwards else s.name for s in sources]
+    return Afterwards(label=" and ".join(labels), stated=stated)
+
+
 def describe(source: SourceOfRuns, facts: Facts) -> SourceResult:
     return SourceResult(
         kind=source.kind,
         unit=source.unit,
+        baseline_seeds=len(source.default_seeds(recording=True)),
         stated=sorted(source.stated),
         plausible={setting: sorted(values) for setting, values in source.plausible.items()},
         overridden=sorted(source.overrides.keys() & facts.settings.keys()),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from pydantic import computed_field, model_validator
+from pydantic import Field, computed_field, model_validator
 
 from circuitclaims.judge.published import Match, matches
 from circuitclaims.judge.records.declaration import Declaration
@@ -20,6 +20,10 @@ class ClaimResult(Judgement, Observations, Declaration):
     Add a stored field to the record that it belongs to. Only what is derived from several of
     them goes here.
     """
+
+    together_elsewhere: dict[str, int] = Field(default={}, exclude=True)
+    """For a published value that other claims state too, the fewest seeds that match it together
+    with its run's other values. `Results` works it out, so that the value has one answer."""
 
     @classmethod
     def of(
@@ -66,7 +70,7 @@ class ClaimResult(Judgement, Observations, Declaration):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def matches(self) -> dict[str, Match]:
-        return matches(self.published, self.sample().values)
+        return matches(self.published, self.sample().values, self.together_elsewhere)
 
     @property
     def matching(self) -> list[str]:

@@ -44,6 +44,17 @@ def published_values(claims: Iterable[ClaimResult]) -> list[PublishedValue]:
     return list(found.values())
 
 
+def with_one_answer_each(claims: list[ClaimResult]) -> list[ClaimResult]:
+    """The claims, such that a value which several of them state matches in all or in none."""
+    fewest: dict[str, dict[str, int]] = {}
+    for value in published_values(claims):
+        found = (claim.matches.get(name) for claim, name in value.statements)
+        counts = [match.together for match in found if match and match.together is not None]
+        for claim, name in value.statements if len(counts) > 1 else ():
+            fewest.setdefault(claim.id, {})[name] = min(counts)
+    return [c.replaced(together_elsewhere=fewest[c.id]) if c.id in fewest else c for c in claims]
+
+
 class Fit(Record):
     matched: int
     published: int

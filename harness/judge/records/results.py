@@ -11,6 +11,7 @@ from pydantic import (
 from circuitclaims.common.files import read_versioned
 from circuitclaims.common.privacy import Name, Typed, Written
 from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.fit import with_one_answer_each
 from circuitclaims.judge.records.record import Record
 from circuitclaims.judge.records.sources import SourceResult
 from circuitclaims.judge.records.upgrade import upgraded
@@ -59,6 +60,11 @@ class Results(Record):
         for claim_id, times in Counter(claim.id for claim in self.claims).most_common(1):
             if times > 1:
                 raise ValueError(f"the claim {claim_id} appears twice")
+        return self
+
+    @model_validator(mode="after")
+    def _published_values_have_one_answer(self) -> Self:
+        self.claims = with_one_answer_each(self.claims)
         return self
 
     @property

@@ -54,6 +54,8 @@ class SourceResult(Fingerprint):
     plausible: Name[dict[str, list[str]]] = {}
     shown: Name[list[str]] = []
     """The settings that were read from the weights."""
+    baseline_seeds: int | None = None
+    """How many seeds a recording takes."""
     files: list[ModelFile] = []
     left_out: dict[str, str] = {}
     """The files that were found and not judged, each with the reason."""
@@ -73,6 +75,10 @@ class SourceResult(Fingerprint):
     def stands_in(self) -> bool:
         """Whether files took the place of the source that the claims name."""
         return self.unit is Unit.CHECKPOINT
+
+    @property
+    def is_trained(self) -> bool:
+        return self.unit in (Unit.SEED, Unit.INITIALISATION)
 
     @property
     def identity(self) -> str:

@@ -16,11 +16,20 @@ def upgraded(stored: Json) -> Json:
     models = {name: _source(model) for name, model in stored.get("models", {}).items()}
     both = stored | {"format": 2, "models": models}
     if "cells" not in stored:
-        return both | {"claims": list(map(_claim, stored["claims"]))}
+        claims = list(map(_claim, stored["claims"]))
+        return both | {"claims": claims, "run": _run(stored.get("run", {}))}
     cells = list(map(_cell, stored["cells"]))
     # The first release's sweeps describe the run only within their cells.
     of_a_cell: Json = next((cell["results"]["run"] for cell in cells if cell.get("results")), {})
     return both | {"cells": cells, "run": stored.get("run") or of_a_cell | {"overrides": []}}
+
+
+def _run(run: Json) -> Json:
+    """The run, with a command that repeats a recording's measurement and records nothing."""
+    command = run.get("command", "")
+    has_seeds = "--zoo-seeds" in command or "--zoo-checkpoint" in command
+    seeds = "" if has_seeds else " --zoo-seeds=baseline"
+    return run | {"command": command.replace(" --claims-record", seeds)}
 
 
 def _source(model: Json) -> Json:

@@ -46,15 +46,21 @@ def alarms(results: Results) -> list[str]:
     return lines + run.failures
 
 
-def caveats(results: Results) -> list[str]:
-    """What a reader must know before trusting the table."""
+def shortfalls(results: Results) -> list[str]:
+    """How the run differs from the study as it is written."""
     run, lines = results.run, []
     if run.partial:
-        lines.append(f"This run is partial. {run.partial}")
+        lines.append(f"This run covers only part of the study. {run.partial}")
     if run.overrides:
         lines.append(f"Settings were overridden: {', '.join(run.overrides)}.")
     if outside := [name for name, model in results.models.items() if model.stands_in]:
         lines.append(f"Outside checkpoints stand in for {', '.join(outside)}.")
+    return lines
+
+
+def caveats(results: Results) -> list[str]:
+    """What a reader must know before trusting the table."""
+    run, lines = results.run, shortfalls(results)
     if stale := [claim.id for claim in results.claims if claim.stale_baseline]:
         lines.append(
             f"The baseline is stale for {_named(stale)}: the threshold, given or parameters are "

@@ -25,7 +25,6 @@ from circuitclaims.report.words.phrases import (
 )
 from circuitclaims.report.words.plain import (
     a_few,
-    agreeing,
     capital,
     joined,
     label_counts,
@@ -72,16 +71,14 @@ def across(claims: Sequence[ClaimResult], say: Callable[[ClaimResult], str]) -> 
     ]
 
 
-def remarks(claims: Sequence[ClaimResult], voice: Voice) -> list[Remark]:
-    """What a reader must know in order to read the verdicts rightly."""
+def warnings(claims: Sequence[ClaimResult], voice: Voice) -> list[Remark]:
+    """What a reader must know in order to read the verdicts rightly, even at a glance."""
     kinds: list[tuple[Callable[[ClaimResult], str], str]] = [
         (_faults, "fault"),
         (special_rule, "quiet"),
-        (_condition, "quiet"),
         (_weakness, "caution"),
         (_oddities, "caution"),
         (lambda claim: _other_verdict(claim, voice), "caution"),
-        (_uncertainty, "quiet"),
     ]
     return [Remark(text, tone) for say, tone in kinds for text in across(claims, say)]
 
@@ -107,7 +104,7 @@ def special_rule(claim: ClaimResult) -> str:
     return f"{capital(text)}." if (text := phrases.exceptions(claim)) else ""
 
 
-def _condition(claim: ClaimResult) -> str:
+def condition(claim: ClaimResult) -> str:
     if not claim.rule.given or not claim.judged:
         return ""
     condition = claim.given_text or claim.rule.given
@@ -147,7 +144,7 @@ def _other_verdict(claim: ClaimResult, voice: Voice) -> str:
     return f"An earlier recorded run, in which {share} pass, gives another verdict: {verdict}."
 
 
-def _uncertainty(claim: ClaimResult) -> str:
+def uncertainty(claim: ClaimResult) -> str:
     is_open = claim.settled is False and not claim.rule.always
     return f"More {claim.unit}s could change this verdict." if is_open else ""
 
@@ -200,9 +197,9 @@ def published(claim: ClaimResult, name: str) -> str:
     value = digits.published_value(claim.published[name])
     if match.within is None:
         return f", {SIDES[match.side].between} the published {value}."
-    near = f"{match.within} of {plural(claim.usable, claim.unit)} come close"
+    near = f"{match.within} of {plural(claim.usable, claim.unit)} are within the margin"
     if match.side == "apart":
-        near += f", but {match.together} do on all its values"
+        near += f", but {match.together} match that run's other values too, so this is no match"
     return f". Published for one run: {value}. Of ours, {near}."
 
 
@@ -210,7 +207,7 @@ def margin(claim: ClaimResult, name: str) -> str:
     if (band := claim.published.get(name)) is None or band.centre is None:
         return ""
     whose = "the authors' own margin" if band.authors_margin else "a margin that we chose"
-    return f"Close to {exact(band.centre)} means within {exact(band.margin)}, {whose}."
+    return f"To match {exact(band.centre)} is to be within {exact(band.margin)}, {whose}."
 
 
 def margins(claim: ClaimResult) -> str:
@@ -327,49 +324,3 @@ def about_value(claim: ClaimResult, name: str) -> str:
         share = f"{match.percentile:.0%} of our {claim.unit}s"
         found.append(f"{share} lie below the published value, counting ties as half.")
     return " ".join(filter(None, found))
-
-
-class Standing(NamedTuple):
-    """How a headline's values stand to the published ones."""
-
-    answer: str
-    matches: bool
-    lines: list[str]
-    published: str
-    ours: str
-
-
-def against_published(claims: Sequence[ClaimResult], pictured: Sequence[str]) -> Standing | None:
-    everything = [each for claim in claims for each in phrases.comparisons(claim)]
-    if not (shown := [each for each in everything if each.name in pictured]):
-        return None
-    sides = Counter(each.side for each in shown)
-    misses = " or ".join(sorted(sides.keys() & {"higher", "lower"}))
-    if len(shown) > 1:
-        matching = sides["matches"]
-        answer = f"{matching} of {len(shown)} published values {agreeing(matching, 'match')}"
-    else:
-        near = (
-            f"Some {claims[0].unit}s match the published run"
-            if shown[0].met_by
-            else "It matches the published value"
-        )
-        answer = f"Ours is {misses} than published" if misses else near
-    write = ", ".join if len(pictured) > 1 else digits.span
-    theirs, ours = write([each.published for each in shown]), write([each.ours for each in shown])
-    lines = [f"Published: {theirs}. Our mean: {ours}."]
-    if others := sum(each.side != "matches" for each in everything if each not in shown):
-        lines.append(f"We also miss {plural(others, 'other published value')}.")
-    near_one_run = [
-        (match.together, claim.usable)
-        for claim in claims
-        for name, match in claim.matches.items()
-        if name in pictured and match.together is not None
-    ]
-    if near_one_run:
-        fewest, among = min(near_one_run)
-        share = f"{fewest} of our {among}"
-        if len(set(near_one_run)) > 1:
-            share = f"at least {share}"
-        lines.append(f"They report one run, and {share} {claims[0].unit}s come close to it.")
-    return Standing(answer, sides.keys() == {"matches"} and not others, lines, theirs, ours)

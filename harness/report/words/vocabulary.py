@@ -34,13 +34,17 @@ class Side(NamedTuple):
     between: str
     """The words between the two values, as in `0.8, below the published 0.9`."""
     mark: str
+    answer: str
+    """The start of a sentence, on the first screen."""
 
 
 SIDES = {
-    "matches": Side("matches", "ours matches", "which matches", ""),
-    "lower": Side("lower", "ours is lower", "below", "↓"),
-    "higher": Side("higher", "ours is higher", "above", "↑"),
-    "apart": Side("matches alone", "not met together with the claim's other values", "", "≠"),
+    "matches": Side("matches", "ours matches", "which matches", "", "Ours matches"),
+    "lower": Side("lower", "ours is lower", "below", "↓", "Ours is lower"),
+    "higher": Side("higher", "ours is higher", "above", "↑", "Ours is higher"),
+    "apart": Side(
+        "matches alone", "not met together with the claim's other values", "", "≠", "No full match"
+    ),
 }
 
 
