@@ -30,7 +30,7 @@ SECOND_HAND = "The published value comes from third-party notes on the full pape
     meanings="accuracy",
     exists=True,
     published=about(1, within=0, runs=1),
-    headline="Two attention heads are enough to solve the task",
+    headline="Two heads can solve the task",
     note="The paper says that the architectures suffice, so one solving seed bears it out. It "
     "also hints that two layers train more easily than two heads: the two solve rates stand side "
     "by side here, with no verdict on that.",

@@ -52,7 +52,7 @@ def test_accuracy(model: Model) -> float:
     expect=at_least(0.98),
     meanings="rank correlation of score and token",
     published=same_with_ln({MAX5: about(0.996, within=0.003)}),
-    headline="To find the maximum, it attends more to larger tokens",
+    headline="For max, larger tokens get more attention",
     caveat="From length 5 up, it rests on the initialisation that we assume.",
     figures=[figures.qk_heatmap, figures.monotonicity_by_position],
 )

@@ -24,7 +24,7 @@ def test_accuracy(model: Model) -> float:
     expect=at_most(-0.98),
     meanings="rank correlation of score and token",
     published=about(-0.996, within=0.003),
-    headline="To find the minimum, the order is reversed",
+    headline="For min, smaller tokens do",
 )
 def test_monotonicity(model: Model) -> float:
     """The min model's QK circuit scores a key higher the smaller its value."""

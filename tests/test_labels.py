@@ -171,14 +171,14 @@ def test_a_faulty_declaration(tiny, declare, cause):
 def test_a_hundred_labels_make_a_short_card(project, browser):
     results = more(project, 'expect=one_of("a")', 'return f"kind {seed}"', "model, seed", seeds=100)
     page = visit(browser, results.save())
-    assert page.locator("article .counts tr").count() < 12
-    assert "92" in page.locator("article .counts").inner_text()
+    assert page.locator("article .value .counts tr").count() < 12
+    assert "92" in page.locator("article .value .counts").inner_text()
 
 
 def test_a_label_stays_text(project, browser, command):
     label = f"=1+1 {ATTACK}"
     report = more(project, 'expect=one_of("a")', f"return {label!r}", seeds=1).save()
-    assert "<script>" in visit(browser, report).locator("article .counts").inner_text()
+    assert "<script>" in visit(browser, report).locator("article .value .counts").inner_text()
     row = rows_of(command("report", project.results_file, "--format=seeds")[1])[0]
     assert row["label"] == f"'{label}"
 

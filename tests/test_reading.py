@@ -9,7 +9,7 @@ from circuitclaims import about, at_least, evaluate
 from circuitclaims.judge.records.declaration import Declaration, Rule
 from circuitclaims.judge.records.observations import Observations
 from circuitclaims.judge.verdicts import judge, run_result
-from circuitclaims.report.words import phrases
+from circuitclaims.report.words import phrases, summary
 
 STUDY = '''
 PAPER = Source("A paper", caveat="We assume the width.", thresholds="We had a pilot.")
@@ -77,7 +77,7 @@ def test_the_first_screen_says_what_was_found(study, browser):
     lede = page.locator(".lede").inner_text()
     assert "We tested 4 claims from 1 write-up, on 5 seeds." in lede
     assert "Of these, 3 replicate and 1 does not replicate." in lede
-    assert page.locator(".study .published").inner_text() == "Published values: 1 of 2 match."
+    assert page.locator(".study .published").inner_text().endswith("1 of 2 values match.")
     assert "We had a pilot." in page.locator(".trust").inner_text()
     sound, weak = page.locator(".headline").all_inner_texts()
     for text in (
@@ -176,11 +176,11 @@ def test_regressions_are_explained_at_the_top_with_their_cause_once(project, bro
     page = visit(browser, project.report, javascript=False, width=1280)
     partial, overridden = page.locator(".notice").all()
     alert = page.locator(".regressions")
-    assert "partial" in partial.inner_text()
+    assert "only part of the study" in partial.inner_text()
     assert overridden.bounding_box()["y"] < alert.bounding_box()["y"] < 300
     assert alert.locator(".cause").inner_text() == "What differs: tiny.lr, other.lr: 0.001 → 0.0."
     assert alert.locator("td").all_inner_texts() == ["32 of 32", "0 of 5"] * 2
-    assert "put the overrides into the recipe" in alert.inner_text()
+    assert "put the overrides into the study's code" in alert.inner_text()
     assert alert.locator("pre").inner_text().replace(" -n auto", "") == (
         'pytest . -k t.sound --claims-record "--claims-only=t.sound[tiny]" '
         '"--claims-only=t.sound[other]"'
@@ -235,10 +235,11 @@ def test_a_value_from_one_run_is_not_said_to_match_our_mean(project, browser):
         def test_a(model, seed):
             return seed
     """)
-    page = visit(browser, evaluate(project.load()).save())
-    assert "They report one run, and 1 of our 5 seeds come" in page.locator(".match").inner_text()
-    assert (
-        "1 of 1 match (but only in a minority of our runs)" in page.locator(".index").inner_text()
+    results = evaluate(project.load())
+    page = visit(browser, results.save())
+    assert "from one run. 1 of our 5 seeds come" in page.locator(".match").inner_text()
+    assert "1 of 1 value matches (but only in a minority of our runs)" in summary.matching(
+        results.claims
     )
 
 

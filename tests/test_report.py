@@ -30,6 +30,14 @@ def test_text(model):
     """=1+1 {ATTACK}"""
     return {{TEXT: 1}}
 
+@claim("t.third", on=TINY, source=SOURCE, expect=above(0))
+def test_third(model):
+    return 1
+
+@claim("t.fourth", on=TINY, source=SOURCE, expect=above(0))
+def test_fourth(model):
+    return 1
+
 @claim("t.error", on=TINY, expect=above(0))
 def test_error(model):
     import getpass, socket
@@ -43,7 +51,7 @@ def test_error(model):
 def hostile(project, monkeypatch):
     monkeypatch.setenv("GITHUB_REPOSITORY", "private-lab/secret-study")
     project.write(HOSTILE)
-    project.run(project.path / "test_study.py").assert_outcomes(passed=1, failed=1)
+    project.run(project.path / "test_study.py").assert_outcomes(passed=3, failed=1)
     return project
 
 
@@ -72,7 +80,7 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         page = visit(browser, path, javascript=javascript, width=width)
         assert page.locator(".case").count() == len(CASES)
         assert page.locator("main img").count() == len(figures)
-        assert page.locator(".headline").count() == 5
+        assert page.locator(".headline").count() == 7
         assert page.locator(".notice").first.bounding_box()["y"] < 300
         assert page.locator(".study").count() == 5
         assert page.locator(".index tbody tr").count() == 56
@@ -94,7 +102,9 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
     for selector in (
         ".study b >> nth=0",
         ".headline a >> nth=0",
-        ".source >> nth=0",
+        "h1",
+        ".byline",
+        ".about-it",
         "h3 >> nth=0",
         ".note >> nth=0",
         "figcaption",
@@ -109,6 +119,8 @@ def test_text_stays_text_in_the_page(hostile, browser, javascript):
         assert ATTACK in page.locator(selector).inner_text()
     assert "Shown: seed 123, simply the first" in page.locator("figcaption").inner_text()
     assert page.locator("a[href^=javascript]").count() == 0
+    hostile.run("-kt.text")
+    assert ATTACK in visit(browser, hostile.report).locator(".short h3").inner_text()
 
 
 def test_nothing_about_the_machine_is_shared(hostile):

@@ -165,7 +165,7 @@ def test_the_page_stands_alone(swept, browser):
     curve = page.locator("article .curve > svg").first
     assert curve.get_attribute("aria-label") == "2.005 at 2, 0.0050 at 0, 3.005 at 3"
     assert (curve.locator("circle").count(), curve.locator(".miss").count()) == (3, 1)
-    assert json.loads(swept.sweep.read_bytes())["run"]["date"] in page.locator(".lede").inner_text()
+    assert json.loads(swept.sweep.read_bytes())["run"]["date"] in page.locator(".kind").inner_text()
     assert f"torch {torch.__version__.partition('+')[0]}" in page.locator("#methods").inner_text()
 
 
@@ -237,7 +237,7 @@ def test_a_reports_count_is_of_the_changes_alone(project, command, browser):
         assert command(*join)[0] == 0
         page = visit(browser, project.report)
         assert "on 1 seed each." in page.locator(".swept").inner_text()
-        assert page.locator(".index .survival").inner_text() == f"survives {count}"
+        assert f"survives {count} change" in page.locator(".survives").inner_text()
         assert page.locator(".notice", has_text="could not check").count() == notices
 
 
@@ -358,6 +358,6 @@ def test_a_sweep_says_when_it_is_partial_or_overridden(project, command, browser
     command("sweep", "--claims=.", "-kt.bias", "--vary=gain=2,3", "--zoo-set=pair=1:1")
     page = visit(browser, project.report.with_name("sweep.html"))
     partial, overridden, *_ = page.locator(".notice").all_inner_texts()
-    assert partial.startswith("This run is partial.")
+    assert partial.startswith("This run covers only part of the study.")
     assert overridden == "Settings were overridden: pair=1:1."
     assert "Overridden for this run: pair" in page.locator("#methods").inner_text()

@@ -20,7 +20,7 @@ def is_even(model, seed):
        published=about(3, within=0.5), meanings="size", headline="It is | large")
 def test_number(model, seed):
     """The number is large."""
-    return seed + 1
+    return seed + model.task.length - 1
 
 @claim("t.label", on=TINY, expect={{"shape": one_of({LABEL!r}), "parts": includes("a, b")}})
 def test_label(model, seed):

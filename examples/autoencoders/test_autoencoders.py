@@ -69,7 +69,7 @@ STUDY = Study(
     about="A toy model stores 32 features in 16 dimensions. Sparse autoencoders with 64 latents "
     "learn from its activations, and differ only in their seed.",
     thresholds="The thresholds and settings were fixed before the first run.",
-    terms={"Found": f"A direction to which some latent's has a cosine above {SAME}."},
+    terms={"Found": f"Some latent points the same way, with a cosine above {SAME}."},
 )
 
 
@@ -100,7 +100,7 @@ def test_finds_the_features(model: Autoencoder, base: Toy) -> Tensor:
         "share": "share of one seed's live latents that the other has",
         "live": "live latents",
     },
-    headline="Two seeds learn the same latents",
+    headline="Two seeds share at least 90% of their latents",
 )
 def test_seeds_agree(
     model: tuple[Autoencoder, Autoencoder], base: tuple[Toy, Toy]

@@ -90,7 +90,8 @@ PAPER = Source(
     about="A transformer predicts tokens that come from three hidden states. The best guesses "
     "about that state form a fractal, which a linear probe finds inside the model.",
     url="https://arxiv.org/abs/2405.15943",
-    caveat="The authors released one run. Our own seeds train for 1/250 as many steps.",
+    caveat="The model “released” is the authors' one run. “retrained” is our own seeds, which "
+    "train for only 4,000 steps, against their million.",
     thresholds="The thresholds are ours, and were set with a pilot in view.",
     terms={
         "Belief": "The probability of each hidden state, given the tokens so far.",

@@ -103,7 +103,7 @@ def test_circuit(model: Any, seed: int) -> dict[str, float]:
     published=about(-0.366, within=0.05),
     meanings=DIFFERENCE,
     caveat=QUOTED,
-    headline="When only they are misled, GPT-2 fails",
+    headline="When only those parts are misled, GPT-2 fails",
 )
 def test_reversed(model: Any, seed: int) -> float:
     """With the circuit on the reference and the rest on the prompt, earlier years win."""

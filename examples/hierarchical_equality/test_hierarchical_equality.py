@@ -41,7 +41,7 @@ def train(model: nn.Module, steps: int, lr: float) -> None:
 
 
 SETTINGS = {"steps": 1500, "lr": 0.001}
-MLP = CustomRecipe("equality", build, train, settings=SETTINGS, stated=SETTINGS, baseline_seeds=12)
+MLP = CustomRecipe("equality", build, train, settings=SETTINGS, stated=SETTINGS, baseline_seeds=8)
 PAPER = Source(
     "Finding Alignments Between Interpretable Causal Variables and Distributed Neural "
     "Representations",
@@ -94,7 +94,7 @@ def solves(model: nn.Module) -> bool:
     expect=at_least(0.95),
     published=about(PUBLISHED["layer1"], within=0.02, runs=1),
     meanings="interchange accuracy",
-    headline="Its first layer holds the two equalities, in two subspaces",
+    headline="Two subspaces of its first layer hold the two equalities",
 )
 def test_first_layer(model: nn.Module) -> float:
     """Two subspaces of layer 1 act as the algorithm's two equalities do."""
@@ -127,7 +127,7 @@ def by_layer(canvas: Figure, evidence: Evidence) -> None:
     published={name: about(PUBLISHED[name], within=0.05, runs=1) for name in ("layer2", "layer3")},
     meanings={name: f"interchange accuracy in layer {name[-1]}" for name in PUBLISHED},
     control=the_first_layer,
-    headline="Its later layers do not",
+    headline="The later layers have no such subspaces",
     figures=[by_layer],
 )
 def test_not_later(model: nn.Module) -> dict[str, float]:

@@ -101,7 +101,7 @@ def best_quality(history: History) -> float:
     history=STEPS,
     expect=above(STRUCTURE),
     meanings=BEST,
-    headline="With most of the pairs, the numbers fall into line",
+    headline="With 82% of the pairs, the numbers fall into line",
 )
 def test_structure(history: History) -> float:
     """With 45 of the 55 pairs, the embeddings gain structure."""
@@ -115,7 +115,7 @@ def test_structure(history: History) -> float:
     history=STEPS,
     expect=at_most(STRUCTURE),
     meanings=BEST,
-    headline="With 27% of the pairs, they never do",
+    headline="With 27% of the pairs, they never fall into line",
 )
 def test_too_few(history: History) -> float:
     """With 15 pairs, the embeddings never gain structure."""
