@@ -66,7 +66,7 @@ def compare_with_paper(evidence: Evidence) -> str:
     },
     chance=1 / 6,
     published={path: about(drop, within=0.05, runs=1) for path, drop in PUBLISHED_DROPS.items()},
-    headline="Layer 1's queries need layer 0 most, keys least",
+    headline="Queries need layer 0 most, and keys least",
     caveat="We check arXiv v1, with assumed settings. We assume the width and the training length, "
     "and no set-up that we tried gives the paper's values. A later version's abstract stresses Q "
     "and K, so its claim may have changed.",

@@ -43,7 +43,11 @@ Rows = Sequence[Sequence[object]]
 def recorded() -> tuple[list[ClaimResult], dict[str, ClaimResult]]:
     """The checks as stated, and by their ids the twins on post hoc settings."""
     claims = recorded_results([ROOT / "claims" / "baseline.json"]).claims
-    twins = {f"{c.name}[{c.afterwards.stated[0]}]": c for c in claims if c.afterwards}
+    twins = {
+        f"{claim.name}[{claim.afterwards.stated[0]}]": claim.replaced(afterwards=None)
+        for claim in claims
+        if claim.afterwards
+    }
     return [claim for claim in claims if not claim.afterwards], twins
 
 
@@ -57,7 +61,7 @@ def overview(claims: Sequence[ClaimResult]) -> Rows:
             "Study",
             "Claims",
             "Checks",
-            *map(VERDICTS.get, DECIDED),
+            *(VERDICTS[verdict] for verdict in DECIDED),
             "Published values that match",
         ]
     ]

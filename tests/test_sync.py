@@ -100,7 +100,7 @@ def test_a_label_stays_text(sync, around):
 
 def test_words_with_spaces_go_in_quotes(sync):
     page = (
-        'A <!-- claim "t.fixture[tiny-a b]" held -->{}<!-- end -->'
+        'A <!-- claim "t.fixture[tiny-a b]"\xa0held -->{}<!-- end -->'
         ' <!-- claim t.label[tiny] shape "seeds:two words" -->{}<!-- end -->'
     )
     assert sync(page.format("", ""))[2] == page.format(6, 1).encode()

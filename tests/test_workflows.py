@@ -53,7 +53,7 @@ def test_only_what_is_selected_is_trained_and_the_run_says_it_is_partial(project
     assert [(p.parent.name[:5], p.stem) for p in project.checkpoints] == [
         ("other", "seed-7"), ("other", "seed-8")
     ]  # fmt: skip
-    assert "leaves out 2 checks of 2 claims" in project.results["run"]["partial"]
+    assert "leaves out 2 claims" in project.results["run"]["partial"]
     assert "covers only part of the study" in project.report.read_text(encoding="utf-8")
     assert project.results["run"]["command"].endswith('-k "t.holds[other]" --zoo-seeds=7:9')
 

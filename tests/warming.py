@@ -24,6 +24,8 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     read_anew = importlib.metadata.Distribution.entry_points.fget
     read = functools.cache(lambda path: read_anew(installed(path)))
     installed.entry_points = property(lambda found: read(found._path))
+    # It adds methods to fontTools's tables, and they would be lost if a run unloaded some of those.
+    import fontTools.subset  # noqa: F401
     import scipy.stats  # noqa: F401
     import torch
 

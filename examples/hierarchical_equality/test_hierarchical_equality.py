@@ -94,6 +94,8 @@ def solves(model: nn.Module) -> bool:
     expect=at_least(0.95),
     published=about(PUBLISHED["layer1"], within=0.02, runs=1),
     meanings="interchange accuracy",
+    caveat="It depends on the training. We train as the authors' notebook does, and with ten times "
+    "its learning rate most seeds pass.",
     headline="Two subspaces of its first layer hold the two equalities",
 )
 def test_first_layer(model: nn.Module) -> float:

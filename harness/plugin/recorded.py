@@ -31,7 +31,8 @@ class _Collecting:
 
 def recorded_results(paths: Sequence[Path]) -> Results:
     """The entries of these baselines, in the order in which pytest collects their claims."""
-    entries, files = {}, {}
+    entries: dict[str, Entry] = {}
+    files: dict[Path, None] = {}
     for path in paths:
         for claim_id, entry in Baseline.read(path).claims.items():
             if claim_id in entries:

@@ -61,6 +61,7 @@ def _words(text: str) -> list[str]:
     # An id may hold an apostrophe or a backslash, so only double quotes group words.
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.quotes, lexer.escape, lexer.commenters = True, '"', "", ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"
     try:
         return list(lexer)
     except ValueError:
