@@ -77,6 +77,16 @@ def test_a_published_value_has_one_answer_in_all_the_claims_that_state_it(theirs
     assert (both["b"]["side"], both["b"]["within"], both["b"]["together"]) == ("apart", 1, 0)
 
 
+def test_a_claim_that_holds_on_none_of_its_models_is_not_said_to_hold_on_some(project, browser):
+    project.write("""
+        @claim("t.a", on=[TINY, OTHER], expect=above(0))
+        def test_a(model, seed):
+            return (model.task.length == 2) * (seed % 2)
+    """)
+    project.run()
+    assert visit(browser, project.report).locator(".answer .badge").inner_text() == "In some seeds"
+
+
 def test_an_interrupted_run_counts_what_it_tested(project, browser):
     project.write(OWN.replace("return seed + 1", "raise KeyboardInterrupt"))
     project.run_apart()

@@ -65,7 +65,7 @@ def test_only_the_text_between_markers_changes(sync, ending, start):
     table = [
         "> | Claim | Holds? | Measured | Published |",
         "> | --- | --- | --- | --- |",
-        "> | It is &#124; large | In some seeds: 2 of 3 seeds pass (3 more are not counted)"
+        "> | It is &#124; large | In some seeds: 2 of 3 seeds pass (3 more not counted)"
         ". Weak evidence, since a control passes too | size: 3.000 | 3 |",
     ]
     status, printed, written = sync(page("old"))

@@ -160,7 +160,7 @@ def test_fit_is_unaffected(history: tuple[History, ...]) -> float:
     history=STEPS,
     expect=at_least(5),
     meanings="time to generalise at α = 2, over that at 0.5",
-    headline="Small initial weights remove the delay",
+    headline="With small initial weights, it generalises far sooner",
 )
 def test_small_start(history: tuple[History, History]) -> float:
     """At α = 0.5 the student generalises at least 5 times sooner than at α = 2."""

@@ -18,6 +18,7 @@ from circuitclaims.report.words.phrases import (
     fraction,
     meaning,
     ours,
+    rule_in_brief,
 )
 from circuitclaims.report.words.plain import (
     a_few,
@@ -52,9 +53,13 @@ class Headline(Claim):
 
     @property
     def answer(self) -> str:
-        if self.verdict == "mixed":
-            return "In some cases" if self.first.parameters else "On some models"
-        return ANSWERS[self.verdict].format(self.first.unit.split()[-1])
+        verdict = self.verdict
+        if verdict == "mixed":
+            if any(result.verdict == "replicated" for result in self.results):
+                return "In some cases" if self.first.parameters else "On some models"
+            # It holds on none of its models, and only in some runs of them.
+            verdict = "seed-dependent"
+        return ANSWERS[verdict].format(self.first.unit.split()[-1])
 
     @property
     def holding(self) -> str:
@@ -78,8 +83,9 @@ class Headline(Claim):
     @property
     def whole_answer(self) -> str:
         """The answer with its counts and warnings, for a table that stands without the report."""
-        is_weak = any(result.weak_evidence for result in self.results)
         text = f"{self.answer}: {self.holding}" if self.holding else self.answer
+        text = with_aside(text, rule_in_brief(self.first))
+        is_weak = any(result.weak_evidence for result in self.results)
         return f"{text}. Weak evidence, since a control passes too" if is_weak else text
 
     @property
@@ -192,10 +198,13 @@ class Headline(Claim):
 def _passing(result: ClaimResult) -> str:
     left_out = len(result.seeds) - result.usable
     asides = [
-        f"{left_out} more are not counted" if left_out else "",
+        f"{left_out} more not counted" if left_out else "",
         "the baseline has a counterexample" if result.refuted_by_baseline else "",
     ]
-    return with_aside(f"{count(result)} pass", "; ".join(filter(None, asides)))
+    return with_aside(
+        f"{count(result)} {'passes' if result.usable == 1 else 'pass'}",
+        "; ".join(filter(None, asides)),
+    )
 
 
 def headlines(results: Sequence[ClaimResult]) -> list[Headline]:
