@@ -70,6 +70,9 @@ RELEASED = Released(
     layout="{step}.pt",
     task=Mess3(),
     norm="ln",
+    act_fn="relu",
+    attention="causal",
+    positional_embedding_type="standard",
     note="Six steps of the authors' one run, where a step is a token of training. They are "
     f"downloaded, unless MESS3_FOLDER names a git clone of github.com/{REPOSITORY}.",
 )

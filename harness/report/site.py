@@ -26,6 +26,8 @@ class Entry(NamedTuple):
 
     page: str
     source: Citation
+    tally: str
+    """How many of its claims have each verdict."""
     outcomes: str
     headlines: list[Headline]
     picture: FigureResult | None
@@ -38,6 +40,7 @@ def site_pages(runs: Sequence[Results], title: str) -> dict[str, str]:
     for results in runs:
         by_name[_free_name(first_screen.subject(results), {FRONT_PAGE, *by_name})] = results
     entries = [entry for name, results in by_name.items() for entry in _entries(name, results)]
+    entries.sort(key=lambda entry: entry.source.extension)
     claims = [claim for results in runs for claim in results.claims]
     voice = voice_of(claims)
     usual = "Do these findings hold?" if voice.is_replication else "Results"
@@ -88,5 +91,6 @@ def _entry(page: str, source: Citation, claims: list[ClaimResult], results: Resu
     warnings = [*alarms(results), *shortfalls(results)]
     if regressed := {claim.name for claim in claims if claim.regressed}:
         warnings.append(f"{plural(len(regressed), 'claim')} regressed from the recorded run.")
-    outcomes = first_screen.opening(claims, voice_of(claims))
-    return Entry(page, source, outcomes, headlines, next(pictures, None), warnings)
+    voice, theirs = voice_of(claims), list(filter(is_anothers, claims))
+    tally, outcomes = summary.outcomes(theirs or claims, voice), first_screen.opening(claims, voice)
+    return Entry(page, source, tally, outcomes, headlines, next(pictures, None), warnings)

@@ -109,7 +109,9 @@ class Headline(Claim):
         name = next(iter(self.first.rule.expect), "")
         by_name = map(comparisons_by_name, self.results)
         if not (compared := [own[name] for own in by_name if name in own]):
-            return "", self.measured(name, "–")
+            # One of several values would say nothing without its name.
+            is_plain = len(self.first.rule.expect) == 1 or name in self.first.counts
+            return "", self.measured(name, "–") if is_plain else ""
         sides = {each.side for each in compared}
         misses = " or ".join(sorted(SIDES[side].word for side in sides - {"matches"}))
         how = f"some {misses}" if misses and "matches" in sides else misses
