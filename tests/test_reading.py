@@ -237,7 +237,9 @@ def test_a_value_from_one_run_is_not_said_to_match_our_mean(project, browser):
     """)
     results = evaluate(project.load())
     page = visit(browser, results.save())
-    assert "from one run. 1 of our 5 seeds come" in page.locator(".match").inner_text()
+    assert page.locator(".match").inner_text() == (
+        "Some seeds match: published as 123, from one run. 1 of our 5 seeds come within the margin."
+    )
     assert "1 of 1 value matches (but only in a minority of our runs)" in summary.matching(
         results.claims
     )

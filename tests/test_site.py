@@ -1,5 +1,7 @@
 """`circuitclaims site`: a front page and the reports, among the user's own files."""
 
+import shutil
+
 import pytest
 from browsing import ATTACK, visit
 from test_reading import CONTRAST
@@ -54,6 +56,13 @@ def test_the_front_page_answers_and_leads_to_each_report(runs, command, browser,
     ours.get_by_text("It never holds.").click()
     page.wait_for_url("**/site/index-2.html#claim-t.no")
     assert page.locator(":target").count() == 1
+
+
+def test_many_studies_get_a_table_that_counts_only_the_write_ups(runs, command, browser):
+    copies = [shutil.copy(runs.path / THEIRS, runs.path / f"{n}.json") for n in range(3)]
+    command("site", "site", OURS, *copies)
+    rows = visit(browser, runs.path / "site" / "index.html").locator(".contents td")
+    assert rows.all_inner_texts() == ["1 replicates"] * 3 + ["1 does not hold", "3 replicate"]
 
 
 def test_it_removes_only_its_own_old_pages(runs, command):

@@ -73,7 +73,7 @@ RELEASED = Released(
     act_fn="relu",
     attention="causal",
     positional_embedding_type="standard",
-    note="Six steps of the authors' one run, where a step is a token of training. They are "
+    note="Six checkpoints of the authors' one run, numbered by the tokens trained on. They are "
     f"downloaded, unless MESS3_FOLDER names a git clone of github.com/{REPOSITORY}.",
 )
 SIZES = {"n_layers": 4, "d_model": 64, "n_heads": 1, "d_head": 8, "d_mlp": 256, "norm": "ln"}
@@ -149,6 +149,8 @@ def fractal(canvas: Figure, evidence: Evidence) -> None:
     expect={"mse": at_most(0.001)},
     published={RELEASED: {"mse": about(0.00039, within=0.0001)}},
     meanings={"mse": "the probe's error"},
+    caveat="Our own seeds end close to the threshold, with an R² of about 0.99, so they fall on "
+    "either side of it.",
     headline="A linear probe reads the beliefs from the residual stream",
     figures=[fractal],
 )

@@ -78,7 +78,7 @@ PAIRS = torch.cartesian_prod(torch.arange(MODULUS), torch.arange(MODULUS))
 SUMS = PAIRS.sum(1) % MODULUS
 
 
-@claim("pizza.accuracy", on=BOTH, source=PAPER, expect=at_least(1))
+@claim("pizza.accuracy", on=BOTH, source=PAPER, expect=at_least(1), meanings="accuracy")
 def test_accuracy(model: Adder) -> Tensor:
     """The model adds every pair correctly."""
     return (model(PAIRS).argmax(1) == SUMS).double().mean()
@@ -90,6 +90,7 @@ def test_accuracy(model: Adder) -> Tensor:
     source=PAPER,
     expect={PIZZA: at_least(0.98), CLOCK: at_most(0.6)},
     published={PIZZA: about(0.9937, within=FOUR_DECIMALS)},
+    meanings="gradient symmetricity",
     headline="The pizza treats its two inputs alike, and the clock does not",
 )
 def test_gradient_symmetricity(model: Adder) -> Tensor:
@@ -110,6 +111,7 @@ def test_gradient_symmetricity(model: Adder) -> Tensor:
     source=PAPER,
     expect={PIZZA: at_most(0.4), CLOCK: at_least(0.4)},
     published={PIZZA: about(0.1717, within=FOUR_DECIMALS)},
+    meanings="distance irrelevance",
     headline="The pizza's confidence depends on a − b, and the clock's much less",
 )
 def test_distance_irrelevance(model: Adder) -> Tensor:
@@ -125,6 +127,7 @@ def test_distance_irrelevance(model: Adder) -> Tensor:
     source=PAPER,
     expect=at_least(0.995),
     published={PIZZA: about(0.9978, within=FOUR_DECIMALS)},
+    meanings="circularity",
     headline="Both embed the numbers on circles",
 )
 def test_circularity(model: Adder) -> Tensor:

@@ -95,7 +95,7 @@ def solves(model: nn.Module) -> bool:
     published=about(PUBLISHED["layer1"], within=0.02, runs=1),
     meanings="interchange accuracy",
     caveat="It depends on the training. We train as the authors' notebook does, and with ten times "
-    "its learning rate most seeds pass.",
+    "its learning rate for the network, 4 of 6 seeds passed in a sweep.",
     headline="Two subspaces of its first layer hold the two equalities",
 )
 def test_first_layer(model: nn.Module) -> float:

@@ -60,7 +60,7 @@ def adder(pairs: int) -> CustomRecipe:
         Adder,
         train,
         settings=settings,
-        stated=settings,
+        stated=["steps"],
         seeds=10,
         baseline_seeds=20,
     )
@@ -80,7 +80,7 @@ PAPER = Source(
         "Structure": "A quality above 0.95 at any time in training. We look every 100 steps.",
     },
 )
-OURS = Study("Our own comparison of the four sizes")
+OURS = Study("Our own, stronger tests")
 BEST = "best quality in training"
 
 
@@ -125,7 +125,7 @@ def test_too_few(history: History) -> float:
 @claim(
     "addition.past_the_threshold",
     on=[ADDERS[25], ADDERS[35]],
-    source=PAPER,
+    source=OURS,
     history=STEPS,
     expect=above(STRUCTURE),
     meanings=BEST,

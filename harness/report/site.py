@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
 from typing import NamedTuple
@@ -14,8 +15,8 @@ from circuitclaims.report.page import render, report_page
 from circuitclaims.report.words import first_screen, summary
 from circuitclaims.report.words.first_screen import Headline
 from circuitclaims.report.words.notices import alarms, shortfalls
-from circuitclaims.report.words.plain import plural
-from circuitclaims.report.words.vocabulary import is_anothers, voice_of
+from circuitclaims.report.words.plain import joined, plural
+from circuitclaims.report.words.vocabulary import Voice, is_anothers, voice_of
 
 FRONT_PAGE = "index.html"
 LONGEST_NAME = 48
@@ -30,6 +31,7 @@ class Entry(NamedTuple):
     """How many of its claims have each verdict."""
     outcomes: str
     headlines: list[Headline]
+    is_a_selection: bool
     picture: FigureResult | None
     warnings: list[str]
 
@@ -51,6 +53,7 @@ def site_pages(runs: Sequence[Results], title: str) -> dict[str, str]:
         voice=voice,
         entries=entries,
         claims=claims,
+        total=_total(runs, voice),
         write_ups=sum(not entry.source.extension for entry in entries),
         dates=sorted({results.run.date for results in runs} - {""}),
     )
@@ -61,6 +64,18 @@ def site_pages(runs: Sequence[Results], title: str) -> dict[str, str]:
 def is_our_page(name: str, contents: bytes) -> bool:
     """Whether `site_pages` wrote this file, under this name. A copy of a page is its owner's."""
     return f'<meta name="generator" content="circuitclaims site: {name}">'.encode() in contents
+
+
+def _total(runs: Sequence[Results], voice: Voice) -> str:
+    """How many claims have each verdict, in all. Our own count only on a site with no write-up."""
+    # Two studies may give a claim the same name, so each is counted by itself.
+    counted = [
+        [claim for claim in results.claims if is_anothers(claim) or not voice.is_replication]
+        for results in runs
+    ]
+    counts = sum((Counter(summary.verdict_counts(claims)) for claims in counted), Counter[str]())
+    everything = list(chain(*counted))
+    return joined([summary.outcome(v, n, voice, everything) for v, n in counts.most_common()])
 
 
 def _free_name(subject: str, taken: set[str]) -> str:
@@ -93,4 +108,13 @@ def _entry(page: str, source: Citation, claims: list[ClaimResult], results: Resu
         warnings.append(f"{plural(len(regressed), 'claim')} regressed from the recorded run.")
     voice, theirs = voice_of(claims), list(filter(is_anothers, claims))
     tally, outcomes = summary.outcomes(theirs or claims, voice), first_screen.opening(claims, voice)
-    return Entry(page, source, tally, outcomes, headlines, next(pictures, None), warnings)
+    return Entry(
+        page=page,
+        source=source,
+        tally=tally,
+        outcomes=outcomes,
+        headlines=headlines,
+        is_a_selection=0 < len(headlines) < len(summary.claims_in(claims)),
+        picture=next(pictures, None),
+        warnings=warnings,
+    )

@@ -141,7 +141,10 @@ class Headline(Claim):
         having = [r for r in self.results if r.judged and name in r.sample().names]
         if any(name in result.counts for result in having):
             return "; ".join(sentences.across(having, lambda r: ours(r, r.sample(), name)))
-        return span([ours(r, r.sample(), name) for r in having], dash) if having else ""
+        means = {result.subject: ours(result, result.sample(), name) for result in having}
+        if len(means) == 2 and not self.is_one_picture:
+            return ", ".join(f"{mean} on {subject}" for subject, mean in means.items())
+        return span(list(means.values()), dash) if means else ""
 
     def published(self, name: str) -> str:
         found = [own[name] for own in map(comparisons_by_name, self.results) if name in own]
@@ -153,10 +156,17 @@ class Headline(Claim):
         shown = [(r, each) for r in self.results for each in comparisons(r)]
         by_side = grouped((p for p in shown if p[1].name in self.pictured), lambda p: p[1].side)
         return [
-            Standing(side, SIDES[side].answer, "".join(self._about(by_side[side])))
+            Standing(side, self._answer(side, by_side[side]), "".join(self._about(by_side[side])))
             for side in SIDES
             if side in by_side
         ]
+
+    def _answer(self, side: str, alike: list[tuple[ClaimResult, Comparison]]) -> str:
+        # A value from one run matches if a few of ours come near it, wherever our mean lies.
+        by_some = (r.matches[e.name].within not in (None, r.usable) for r, e in alike)
+        if side == "matches" and any(by_some):
+            return f"Some {self.first.unit}s match"
+        return SIDES[side].answer
 
     def _about(self, alike: list[tuple[ClaimResult, Comparison]]) -> Iterator[str]:
         names = dict.fromkeys(each.name for _, each in alike)

@@ -134,10 +134,10 @@ def named_runs(unit: str, labels: Sequence[str]) -> str:
 def never_reached(claim: ClaimResult) -> list[str]:
     """For each level that a curve missed, the runs in which it did."""
     levels = dict.fromkeys(level for run in claim.seeds for level in run.never)
-    last = max(map(_last_step, claim.seeds), default=0)
+    last = max(map(last_step, claim.seeds), default=0)
 
     def name(run: RunResult) -> str:
-        end = _last_step(run)
+        end = last_step(run)
         return with_aside(run.label, f"which ends at step {end:,}" if end < last else "")
 
     missing = {level: [name(run) for run in claim.seeds if level in run.never] for level in levels}
@@ -147,7 +147,7 @@ def never_reached(claim: ClaimResult) -> list[str]:
     ]
 
 
-def _last_step(run: RunResult) -> int:
+def last_step(run: RunResult) -> int:
     return min((curve.steps[-1] for curve in run.curves), default=0)
 
 

@@ -127,7 +127,9 @@ def _oddities(claim: ClaimResult) -> str:
     if claim.identical:
         found.append(f"{capital(identical_samples(claim))}.")
     if missed := phrases.never_reached(claim):
+        end = max(map(phrases.last_step, claim.seeds))
         found.append(f"{capital('; '.join(missed))}.")
+        found += [f"We looked up to step {end:,}."] if end else []
         found.append(f"Such {with_article(claim.unit)} does not pass, and has no value in a mean.")
     if left_over := phrases.left_over(claim):
         found.append(f"{capital(left_over)}.")

@@ -115,7 +115,8 @@ def verdict_counts(results: Sequence[ClaimResult]) -> dict[str, int]:
 def outcome(verdict: str, count: int, voice: Voice, results: Sequence[ClaimResult]) -> str:
     """How many claims have a verdict, as in `3 replicate`."""
     kinds = "cases" if any(result.parameters for result in results) else "models"
-    chance = " or ".join(dict.fromkeys("seed" if r.is_on_files else r.unit for r in results))
+    varying = (claim.first for claim in claims_in(results) if claim.verdict == "seed-dependent")
+    chance = " or ".join(dict.fromkeys("seed" if r.is_on_files else r.unit for r in varying))
     predicates = {
         "replicated": agreeing(count, voice.verb),
         "mixed": f"{agreeing(count, 'differ')} between {kinds}",
