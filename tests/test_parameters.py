@@ -30,7 +30,10 @@ def test_each_set_of_parameters_is_a_result_with_a_baseline_entry_of_its_own(pro
     assert {row["head"] for row in evaluate(project.load()).rows()} == {0, 1, 2}
 
     project.run("-k", "t.head[other-0]").assert_outcomes(passed=1, deselected=5)
-    assert "leaves out 5 checks of 1 claim in" in project.results["run"]["partial"]
+    assert (
+        "leaves out 1 claim in the files that it ran, wholly or on some"
+        in project.results["run"]["partial"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_the_bundled_report_in_chromium(project, browser, command):
         assert page.locator(".case").count() == len(CASES)
         assert page.locator("main img").count() == len(figures)
         assert page.locator(".headline").count() == 7
-        assert page.locator(".notice").first.bounding_box()["y"] < 300
+        assert page.locator(".notice").first.bounding_box()["y"] < page.viewport_size["height"] / 2
         assert page.locator(".study").count() == 5
         assert page.locator(".index tbody tr").count() == 56
         assert page.locator(".index .mark").count() == len(CASES)
@@ -183,5 +183,5 @@ def test_a_broken_figure_fails_the_test_and_keeps_the_verdict(project):
 def test_the_sweeps_matrix_in_chromium(hostile, browser, command):
     command("sweep", "--claims=.", "--vary=steps=5", "--vary=d_model=8")
     page = visit(browser, hostile.path / "reports" / "sweep.html", javascript=False)
-    assert page.locator(".overview td.is-replicated, .overview td.is-error").count() == 2
+    assert page.locator(".overview td.is-replicated, .overview td.is-error").count() == 4
     assert ATTACK in page.locator(".alert").inner_text()

@@ -39,7 +39,9 @@ def test_five_of_five_is_not_settled_and_every_output_says_so(study, command):
     run = study.run()
     assert [claim["settled"] for claim in study.claims.values()] == [False, True]
     assert "More seeds could change 1 verdict: --claims-settle" in run.stdout.str()
-    assert "More seeds could change this verdict." in study.report.read_text(encoding="utf-8")
+    page = study.report.read_text(encoding="utf-8")
+    assert page.count("too few to be sure") == 1
+    assert "More seeds could change the verdict of 1 claim." in page
     rows = command("report", study.results_file, "--format=csv")[1].splitlines()
     assert [row.rpartition(",")[2] for row in rows] == ["settled", "no", "yes"]
 

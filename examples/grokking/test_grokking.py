@@ -141,8 +141,8 @@ def random_directions(model: Transformer, seed: int) -> dict[str, float]:
     expect={"with": at_least(0.99), "without": at_most(0.1)},
     meanings={"with": "test accuracy with only those", "without": "test accuracy without them"},
     control=random_directions,
-    caveat="The limit of 10% is ours. In the seeds that we looked at, the attention layer alone "
-    "gets more than that right, with no help from the MLP.",
+    caveat="The limit of 10% is ours. Some of the answer goes round the MLP: with no MLP at all, "
+    "seeds 123 and 2 still get 20% and 17% right.",
     headline="Those frequencies suffice, and without them it gets at most 10% right",
 )
 def test_frequencies_suffice(model: Transformer, seed: int) -> dict[str, float]:

@@ -46,8 +46,8 @@ PAPER = Source(
     "Finding Alignments Between Interpretable Causal Variables and Distributed Neural "
     "Representations",
     citation="Geiger, Wu, Potts, Icard and Goodman, 2023.",
-    about="A small network tells whether (a = b) equals (c = d). The paper searches each layer for "
-    "two subspaces that hold those two equalities.",
+    about="A network with three layers of 16 tells whether (a = b) equals (c = d). The paper "
+    "searches each layer for two subspaces, of 8 dimensions each, that hold those two equalities.",
     url="https://arxiv.org/abs/2303.02536",
     caveat="We saw the published values only in other people's notes.",
     thresholds="The thresholds are ours, and were set with a pilot in view.",

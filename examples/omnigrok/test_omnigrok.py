@@ -74,8 +74,8 @@ PAPER = Source(
     about="A small network learns from a random teacher. If it starts with large weights, it fits "
     "its training data long before it generalises, which is called grokking.",
     url="https://arxiv.org/abs/2210.01117",
-    caveat="We follow the authors' notebook, which differs from the paper in its optimiser and in "
-    "when an example counts as right.",
+    caveat="We test only the teacher and student, and follow the authors' notebook. It has AdamW "
+    "and an error limit of 0.001, where the paper has Adam and 0.01.",
     thresholds="The thresholds are ours, and were set with a pilot in view.",
     terms={
         "α": "The factor by which the student's first weights are multiplied.",

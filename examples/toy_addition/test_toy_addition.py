@@ -131,7 +131,7 @@ def test_too_few(history: History) -> float:
     meanings=BEST,
     headline="Past the threshold of 40% of the pairs, training finds the line",
     caveat="The paper's threshold is where the data first determine the line. We test the stronger "
-    "statement that training then finds it, which the authors' own runs often do not.",
+    "statement that training then finds it. One in three of the authors' stored runs does.",
 )
 def test_past_the_threshold(history: History) -> float:
     """With 25 or 35 pairs, which is 45% or 64%, the embeddings gain structure."""

@@ -72,6 +72,7 @@ PAPER = Source(
         "Key": "A representation whose similarity is above 0.005, so that the model uses it.",
     },
 )
+OURS = Study("Our own tests on the authors' models")
 
 
 def characters_of(g: Permutation) -> list[int]:
@@ -156,9 +157,10 @@ def test_key_representations(model: Composer) -> dict[str, object]:
 @claim(
     "s5.pairs_agree",
     on=S5.together(2),
-    source=Study("Our own test of how alike two models are"),
+    source=OURS,
     expect=one_of("the same"),
     meanings="comparison of their representations",
+    caveat="The paper expects the sets to vary, so a miss here agrees with it.",
     headline="Two models use exactly the same representations",
 )
 def test_pairs_agree(model: tuple[Composer, Composer]) -> str:
@@ -184,7 +186,7 @@ def test_never_six(model: Composer) -> dict[str, float]:
 @claim(
     "s5.explained",
     on=S5,
-    source=PAPER.at("Section 5.1"),
+    source=OURS,
     expect=at_least(0.5),
     meanings="share of the variance explained",
     published=about(0.848, within=0.02, runs=1),
