@@ -30,7 +30,7 @@ from circuitclaims.report.words.vocabulary import VERDICTS
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = sorted((ROOT / "docs").rglob("*.md"))
-STUDIES = {
+STUDIES: dict[str, list[Source]] = {
     "Max and min (a blog post)": [BLOG],
     "A proof for max (Gross et al.)": [GROSS],
     "Minimal IOI circuits (Adhikari)": [ADHIKARI],

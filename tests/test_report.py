@@ -93,7 +93,7 @@ def test_the_bundled_report_in_chromium(project, browser, command):
     assert "51 claims from 3 write-ups, and 5 of our own" in page.locator(".lede").inner_text()
     assert "These claims ship with it" in page.locator("#methods").inner_text()
     assert "with a pilot run in view" in page.locator("#totals").inner_text()
-    assert page.locator("a[href='https://arxiv.org/abs/2406.11779']").count() == 1
+    assert page.locator(".byline a[href='https://arxiv.org/abs/2406.11779']").count() == 1
 
 
 @pytest.mark.parametrize("javascript", [True, False])
