@@ -1,10 +1,12 @@
 """A folder of runs that were trained elsewhere, found by `{seed}` and `{step}`."""
 
+import hashlib
 import re
 
 import clocks
 import pytest
 import torch
+from serving import serving
 
 from circuitclaims import Released, at_least, claim, evaluate, load_model
 from circuitclaims.common.errors import InputError
@@ -35,6 +37,25 @@ def judged(files, steps):
         return len(history.curve("bias", lambda model: model.bias).steps)
 
     return evaluate(test).claims[0]
+
+
+@pytest.mark.parametrize("layout", ["step_{step}.pt", "seed{seed}/step_{step}.pt"])
+def test_the_steps_at_several_addresses_are_one_run(tmp_path, layout):
+    clocks.save_runs(folder := tmp_path / "served", seeds=[0, 1], steps=[10, 20, 30])
+    with serving(folder) as server:
+        addresses = [
+            f"{server.address}/files/{file.relative_to(folder)}"
+            f"#sha256={hashlib.sha256(file.read_bytes()).hexdigest()}"
+            for file in sorted(folder.glob("*/*.pt"))
+        ]
+        runs = Released("mine", addresses, build=build, layout=layout)
+
+        @claim("t.c", on=runs, history=True, expect=at_least(1))
+        def test(history):
+            return len(history.steps)
+
+        (result,) = evaluate(test).claims
+    assert [run.values["value"] for run in result.seeds] == [3, 3]
 
 
 def test_a_run_counts_once_and_has_its_true_seed(project):

@@ -35,6 +35,8 @@ class Found(NamedTuple):
     """Its seed and step, where a pattern gives them."""
     history: Mapping[int, tuple[str, Path]] = MappingProxyType({})
     """The label and path of each step of its run, if it is the last."""
+    starts_with_hash: bool = False
+    """Whether the first part is an address's hash, which the steps of one run do not share."""
 
 
 def no_download(address: Address) -> Path:
@@ -76,7 +78,8 @@ def _placed(files: list[Found], layout: Layout) -> list[Found]:
     """The files with their seeds and steps. Those that do not fit are left out."""
     placed = []
     for file in files:
-        position = None if file.left_out == HIDDEN else layout.position_of(file.parts)
+        path = file.parts[1:] if file.starts_with_hash else file.parts
+        position = None if file.left_out == HIDDEN else layout.position_of(path)
         if position:
             placed.append(file._replace(position=position, is_named=True, left_out=None))
         else:
@@ -125,7 +128,7 @@ def _labelled(found: list[Found]) -> dict[str, Found]:
 
 def _files_at(place: Place, download: Download) -> list[Found]:
     if isinstance(place, Address):
-        return [Found(download(place), place.parts, 1, is_named=True)]
+        return [Found(download(place), place.parts, 1, is_named=True, starts_with_hash=True)]
     place = place.absolute()
     if place.exists() and not place.is_dir():
         return [Found(place, place.parts, 1, is_named=True)]
