@@ -37,10 +37,11 @@ def rewired_scores(
         _require_rewirable(model, is_parallel)
     streams = {s for wiring in wirings for s in wiring.senders if isinstance(s, Residual)}
     kept_whole = _hooks_of(model, streams - {EMBEDDINGS} if are_kept else ())
+    writing = _hooks_of(model, [EMBEDDINGS, *heads_and_mlps(model)])
     found: list[list[Scores]] = [[] for _ in runs]
     for rows in examples.batches(model):
-        ablated = donor(rows, _hooks_of(model, [EMBEDDINGS, *heads_and_mlps(model)]))
-        intact = _recorded(model, examples.inputs[rows], kept_whole)
+        ablated = donor(rows, writing)
+        intact = model.activations_by_name(examples.inputs[rows], kept_whole)
 
         def in_these_rows(mask: Tensor, rows: Tensor = rows) -> Tensor:
             return examples.inputs.like(mask)[rows]
@@ -77,10 +78,6 @@ def edges_outside(circuit: Placed, among: Placed) -> Placed:
 
 def _hooks_of(model: Transformer, parts: Iterable[Part]) -> list[str]:
     return list(dict.fromkeys(site_of(model, part).hook for part in parts))
-
-
-def _recorded(model: Transformer, inputs: Tensor, hooks: list[str]) -> Activations:
-    return dict(zip(hooks, model.activations(inputs, hooks) if hooks else (), strict=True))
 
 
 class _Pass:
@@ -196,7 +193,7 @@ def _require_rewirable(model: Transformer, is_parallel: bool) -> None:
     tokens = model.trial_tokens()
     other, writers = (tokens + 1) % model.d_vocab, heads_and_mlps(model)
     first, last = _hooks_of(model, [EMBEDDINGS, Residual(model.n_layers)])
-    there = _recorded(model, other, [last, *_hooks_of(model, [EMBEDDINGS, *writers])])
+    there = model.activations_by_name(other, [last, *_hooks_of(model, [EMBEDDINGS, *writers])])
     cut = dict.fromkeys(edges(EMBEDDINGS, writers))
     wiring = Wiring.of(model, cut, are_kept=False, is_parallel=is_parallel)
     hooks, seen = dict(_Pass(model, wiring, there, {}, torch.clone).hooks()), list[Tensor]()

@@ -93,7 +93,7 @@ def widths_of(network: Network, parts: Iterable[Part], inputs: Tensor) -> dict[P
     """How many units each part's activation has. Raises if a neuron or a basis does not fit it."""
     sites = {part: site_of(network, part) for part in parts}
     hooks = list(dict.fromkeys(site.hook for site in sites.values()))
-    seen = dict(zip(hooks, network.activations(inputs, hooks) if hooks else (), strict=True))
+    seen = network.activations_by_name(inputs, hooks)
     widths = {}
     for part, site in sites.items():
         activation, whole = site.within(seen[site.hook]), in_words(owner(part))

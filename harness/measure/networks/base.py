@@ -39,6 +39,10 @@ class Network(ABC):
     def activations(self, inputs: Tensor, names: list[str]) -> list[Tensor]:
         return activations_of(partial(self.logits, inputs), names)
 
+    def activations_by_name(self, inputs: Tensor, names: list[str]) -> dict[str, Tensor]:
+        """The activation at each of these hooks. With none, the model does not run."""
+        return dict(zip(names, self.activations(inputs, names), strict=True)) if names else {}
+
     def held_out(self) -> tuple[Tensor, Tensor]:
         raise InputError("only a Model has held-out examples of its own; give tokens and answers")
 

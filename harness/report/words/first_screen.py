@@ -123,7 +123,7 @@ class Headline(Claim):
         """The values that show best how it stands. Those in one list share an axis."""
         deciding = list(self.first.rule.expect)
         published = list(dict.fromkeys(name for r in self.results for name in r.published))
-        if published and set(deciding).isdisjoint(published) and len(published) > 1:
+        if len(published) > 1 and set(deciding).isdisjoint(published):
             return [published[:3]]
         return [[name] for name in list(dict.fromkeys([*deciding[:2], *published[:1]]))[:2]]
 
