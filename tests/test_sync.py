@@ -27,7 +27,7 @@ def test_label(model, seed):
     return {{"shape": {LABEL!r} if seed else "two words", "parts": {{"a, b", (1, seed % 2)}}}}
 
 @claim("t.fixture", on=TINY, expect=above(0))
-@pytest.mark.parametrize("head", ["a b"])
+@pytest.mark.parametrize("head", [0], ids=["a b"])
 def test_fixture(model, head, tmp_path):
     return 1
 '''
@@ -157,6 +157,8 @@ def test_a_baseline_gives_the_fields_that_its_run_did(study):
     ("edit", "message"),
     [
         (lambda text: text.replace("at_least(2)", "at_least(1)"), "record it again"),
+        (lambda text: text.replace("seed % 2 == 0", "seed % 2 == 1"), "record it again"),
+        (lambda text: text.replace('"head", [0]', '"head", [1]'), "record it again"),
         (lambda text: text.replace("t.fixture", "t.other"), "is not beside its baseline"),
         (lambda text: text + "\nimport missing", "No module named 'missing'"),
     ],

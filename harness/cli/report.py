@@ -6,8 +6,9 @@ import sys
 from circuitclaims.common.errors import InputError
 from circuitclaims.common.files import require_writable, write_atomically
 from circuitclaims.common.privacy import shareable
+from circuitclaims.judge.records.kinds import kind_of
 from circuitclaims.judge.records.results import Results
-from circuitclaims.judge.records.sweep import Sweep, holds_sweep
+from circuitclaims.judge.records.sweep import Sweep
 from circuitclaims.report.diff import diff
 from circuitclaims.report.latex import latex
 from circuitclaims.report.page import report_page, sweep_page
@@ -33,7 +34,7 @@ def report(arguments: argparse.Namespace) -> int:
     if wanted is None:
         raise InputError(f"{out.name} does not end in {', '.join(FORMATS)}; give --format")
     # Masked again, since an earlier release masked less.
-    if not holds_sweep(path):
+    if kind_of(path) != "sweep":
         sweep = shareable(Sweep.read(arguments.sweep)) if arguments.sweep else None
         text, page_name = _of_results(shareable(Results.read(path)), sweep, wanted), "report.html"
     elif arguments.sweep:
@@ -89,8 +90,9 @@ def _warn(warnings: list[str]) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> int:
-    for path in filter(holds_sweep, (arguments.first, arguments.second)):
-        raise InputError(f"{path} holds a sweep; diff compares the results.json of two runs")
+    for path in (arguments.first, arguments.second):
+        if (kind := kind_of(path)) != "results":
+            raise InputError(f"{path} holds a {kind}; diff compares the results.json of two runs")
     table, remarks = diff(
         *shareable([Results.read(arguments.first), Results.read(arguments.second)])
     )

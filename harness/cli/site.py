@@ -6,8 +6,8 @@ from pathlib import Path
 from circuitclaims.common.errors import InputError
 from circuitclaims.common.files import require_writable, write_atomically
 from circuitclaims.common.privacy import shareable
+from circuitclaims.judge.records.kinds import kind_of
 from circuitclaims.judge.records.results import Results
-from circuitclaims.judge.records.sweep import holds_sweep
 from circuitclaims.report.site import FRONT_PAGE, is_our_page, site_pages
 
 BYTES_OF_THE_HEAD = 1024
@@ -17,8 +17,9 @@ def site(arguments: argparse.Namespace) -> int:
     out, paths = arguments.out, list(dict.fromkeys(path.resolve() for path in arguments.results))
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is not a folder; name the site's folder first, then the results")
-    for path in filter(holds_sweep, paths):
-        raise InputError(f"{path} holds a sweep; a site takes the results.json of runs")
+    for path in paths:
+        if (kind := kind_of(path)) != "results":
+            raise InputError(f"{path} holds a {kind}; a site takes the results.json of runs")
     # Masked again, since an earlier release masked less.
     pages = site_pages([shareable(Results.read(path)) for path in paths], arguments.title)
     ours = set(filter(_is_ours, out.glob("*.html")))

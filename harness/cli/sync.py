@@ -1,10 +1,8 @@
 """`sync`: keep the numbers in Markdown files up to date."""
 
 import argparse
-import json
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from circuitclaims.common.errors import InputError
@@ -12,8 +10,8 @@ from circuitclaims.common.files import read_document, require_writable, write_at
 from circuitclaims.common.grouping import grouped
 from circuitclaims.common.privacy import shareable
 from circuitclaims.judge.records.claim import ClaimResult
+from circuitclaims.judge.records.kinds import kind_of
 from circuitclaims.judge.records.results import Results
-from circuitclaims.judge.records.sweep import holds_sweep
 from circuitclaims.report.markers import synced
 from circuitclaims.report.words.notices import alarms, caveats
 
@@ -58,13 +56,13 @@ def _edited(path: Path, claims: Sequence[ClaimResult]) -> tuple[str, list[int]]:
 
 
 def _claims(paths: Sequence[Path]) -> list[ClaimResult]:
-    for path in filter(holds_sweep, paths):
+    by_kind = grouped(paths, kind_of)
+    for path in by_kind.get("sweep", ()):
         raise InputError(f"{path} holds a sweep; sync takes results.json or baseline.json")
-    baselines = list(filter(_holds_baseline, paths))
-    runs = [shareable(Results.read(path)) for path in paths if path not in baselines]
+    runs = [shareable(Results.read(path)) for path in by_kind.get("results", ())]
     for results in runs:
         sys.stderr.writelines(f"{line}\n" for line in [*alarms(results), *caveats(results)])
-    if baselines:
+    if baselines := by_kind.get("baseline"):
         # It imports torch.
         from circuitclaims.plugin.recorded import recorded_results
 
@@ -74,10 +72,3 @@ def _claims(paths: Sequence[Path]) -> list[ClaimResult]:
         if len(own) > 1:
             raise InputError(f"{claim_id} is in two of the files after --from; name only one")
     return claims
-
-
-def _holds_baseline(path: Path) -> bool:
-    """Whether a file is a baseline. If it cannot be read, reading it as results will say why."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        return isinstance(json.loads(read_document(path))["claims"], dict)
-    return False

@@ -16,7 +16,13 @@ from circuitclaims.judge.differences import differences
 from circuitclaims.judge.gate import compare_claim
 from circuitclaims.judge.losses import Look, with_losses
 from circuitclaims.judge.records.claim import ClaimResult
-from circuitclaims.judge.records.declaration import Rule, asks_otherwise, code_differs
+from circuitclaims.judge.records.declaration import (
+    Declaration,
+    Posed,
+    Rule,
+    asks_otherwise,
+    code_differs,
+)
 from circuitclaims.judge.records.judgement import Difference
 from circuitclaims.judge.records.record import Record
 from circuitclaims.judge.records.sample import Sample
@@ -55,8 +61,8 @@ class Entry(Sample):
             cls(**dict(claim.sample()), **declared, models=fingerprints, decimals=None)
         )
 
-    def is_stale_for(self, claim: ClaimResult, ours: "Entry") -> bool:
-        """Whether it may answer another question than the claim's, whose entry is `ours`."""
+    def is_stale_for(self, claim: Declaration, ours: Posed) -> bool:
+        """Whether it may answer another question than the claim's. `ours` is the claim, masked."""
         # Without a digest there is only the id, and one such as `head0` does not show its value.
         is_in_the_id = all(
             re.search(rf"-{re.escape(str(value))}[-\]]", claim.id)

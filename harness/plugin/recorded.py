@@ -17,6 +17,7 @@ from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.observations import NEVER, RunResult
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.verdicts import judge
+from circuitclaims.model_zoo.keys.digests import code_only_digest
 from circuitclaims.plugin.items import CASE
 from circuitclaims.run.plan import afterwards_of, no_observations
 
@@ -61,8 +62,11 @@ def _cases(files: Iterable[Path]) -> list[Case]:
 
 
 def _result(case: Case, entry: Entry) -> ClaimResult:
-    declared = case.declaration.replaced(afterwards=afterwards_of(case.sources))
-    if shareable(declared.rule) != shareable(entry.rule):
+    declared = case.declaration.replaced(
+        given_code=code_only_digest(case.given) if case.given else None,
+        afterwards=afterwards_of(case.sources),
+    )
+    if shareable(entry).is_stale_for(declared, shareable(declared)):
         raise InputError(f"{case!r} has changed since its baseline was recorded; record it again")
     observed = no_observations(case, case.sources).replaced(seeds=list(_runs(entry)))
     return judge(declared, observed).replaced(verdict=entry.verdict)

@@ -1,13 +1,11 @@
 """The whole of sweep.json: the results under each choice of settings."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, computed_field
 
-from circuitclaims.common.files import read_document, read_versioned
+from circuitclaims.common.files import read_versioned
 from circuitclaims.common.privacy import Name, Typed
 from circuitclaims.judge.records.claim import ClaimResult
 from circuitclaims.judge.records.fit import Fit
@@ -91,10 +89,3 @@ def setting_of(axis: str, source: str) -> str | None:
     recipe, _, setting = axis.rpartition(".")
     # A comparison's variants are named as in `grok(lr=0.1)`.
     return setting.replace("-", "_") if recipe in ("", source.partition("(")[0]) else None
-
-
-def holds_sweep(path: Path) -> bool:
-    """Whether a file is a sweep's. If it cannot be read, reading it as results will say why."""
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        return "cells" in json.loads(read_document(path))
-    return False
