@@ -101,6 +101,8 @@ def set_up(what: str) -> None:
     if not PYTHON.exists() or not succeeds("-m", "pip", "--version"):
         print(f"Making a virtual environment in {ENVIRONMENT}", flush=True)
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
+        # The pip that comes with Python 3.11 takes twice as long to resolve. It will do if need be.
+        install("pip>=26")
     prefer_cpu_torch()
     print("Installing circuitclaims, TransformerLens and the libraries they need", flush=True)
     # Numba comes months after a new Python, and building it takes a compiler and LLVM.
