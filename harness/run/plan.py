@@ -194,7 +194,7 @@ class Plan:
         return opened.chunks(seeds, list(asked.values()))
 
     def loaded_digests(self, names: Iterable[str]) -> dict[str, str]:
-        with digests.trainer_as_it_is_now():
+        with digests.trainer_read_once():
             return {name: self.opened[name].loaded_digest() for name in names}
 
     def declaration(self, case: Case) -> Declaration:

@@ -13,7 +13,7 @@ from circuitclaims.common.unit import Unit
 from circuitclaims.declare.case import Case
 from circuitclaims.judge.records.results import Results
 from circuitclaims.judge.records.sweep import Cell, Sweep
-from circuitclaims.model_zoo.keys.digests import trainer_as_it_is_now
+from circuitclaims.model_zoo.keys.digests import trainer_read_once
 from circuitclaims.model_zoo.sources.needs import lineage
 from circuitclaims.model_zoo.sources.overrides import Override, changes_by_source
 from circuitclaims.model_zoo.sources.source import MOST_CELLS, SourceOfRuns
@@ -84,7 +84,7 @@ class SweepPlan:
 
     def request(self, scheduler: Scheduler) -> str:
         """Queue the training, cell by cell, and say how much the zoo lacks."""
-        with trainer_as_it_is_now():
+        with trainer_read_once():
             self._plan_cells()
         # A grid may supply a setting without which its files cannot be read.
         with suppress(InputError):

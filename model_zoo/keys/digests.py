@@ -1,7 +1,7 @@
 """Digests that name how a model was made, and not what its bytes are."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -17,25 +17,28 @@ from circuitclaims.model_zoo.training.loop import train_stack
 METHOD = "v2-"
 """The start of each digest of code. One that was made in another way cannot be compared."""
 
-_TRAINER_DIGEST: ContextVar[str | None] = ContextVar("trainer_digest", default=None)
+
+def _read_trainer() -> str:
+    trainer = code_digest((train_stack, initial_weights), Describer(training.__name__))
+    return code_digest((trainer, blocks), Describer(blocks.__module__))
+
+
+_TRAINER_READER: ContextVar[Callable[[], str]] = ContextVar("trainer", default=_read_trainer)
 
 
 @contextmanager
-def trainer_as_it_is_now() -> Iterator[None]:
-    """Read the trainer's code once, for all the sources that are opened meanwhile."""
-    earlier = _TRAINER_DIGEST.set(trainer_digest())
+def trainer_read_once() -> Iterator[None]:
+    """Read the trainer's code at most once, for all the sources that are opened meanwhile."""
+    earlier = _TRAINER_READER.set(functools.cache(_TRAINER_READER.get()))
     try:
         yield
     finally:
-        _TRAINER_DIGEST.reset(earlier)
+        _TRAINER_READER.reset(earlier)
 
 
 def trainer_digest() -> str:
     """A digest of the stacked trainer's code. It is read anew, since a user may patch it."""
-    if held := _TRAINER_DIGEST.get():
-        return held
-    trainer = code_digest((train_stack, initial_weights), Describer(training.__name__))
-    return code_digest((trainer, blocks), Describer(blocks.__module__))
+    return _TRAINER_READER.get()()
 
 
 def describer_for(code: Any, reach: Reach | None = None, **options: bool) -> Describer:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -51,9 +52,13 @@ class Sorter:
         self._named_places = [
             os.path.expanduser(s) for s in self._strings if s[1:2] and s[0] in "/~"
         ]
-        modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-        self._sources = {str(namespace.get("__file__")) for namespace in modules}
         self._typed: dict[str, str] = {}
+
+    @cached_property
+    def _sources(self) -> set[str]:
+        """The files of the loaded modules. There are thousands, and most training opens nothing."""
+        modules = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
+        return {str(namespace.get("__file__")) for namespace in modules}
 
     def reads(self) -> Reads:
         roles = self._roles_of_seen_files()
