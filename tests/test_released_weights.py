@@ -24,6 +24,8 @@ from circuitclaims.run import downloading
 from conftest import REPOSITORY
 
 TASK = Extremum(3, 7)
+# A file that does badly is tried under every setting that is not named, which takes seconds.
+RELU = {"task": TASK, "act_fn": "relu"}
 SIZES = {"n_layers": 2, "n_heads": 2, "d_model": 6, "d_head": 4, "d_mlp": 10, "n_ctx": 5}
 STUDY = """
 THEIRS = Released("theirs", {files!r}, build=lambda: torch.nn.Linear(1, 1, bias=False))
@@ -193,7 +195,7 @@ def test_a_skipped_claim_needs_no_files(project):
 
 def test_each_file_has_random_numbers_of_its_own_whatever_lies_beside_it(tmp_path):
     def seeds(files):
-        @claim("t.seed", on=Released("theirs", files, task=TASK), expect={"seed": above(-1)})
+        @claim("t.seed", on=Released("theirs", files, **RELU), expect={"seed": above(-1)})
         def measure(model):
             return {"seed": torch.rand(()), "weight": model.weights["embed.W_E"][0, 0]}
 
@@ -250,7 +252,7 @@ def test_folded_layer_norm_is_refused_until_it_is_named(tmp_path, reference, dty
 
 def test_shortformer_positions_reach_queries_and_keys_alone(tmp_path):
     weights = save_transformer(tmp_path / "m.safetensors", norm="ln").weights
-    source = Released("theirs", tmp_path, task=TASK, positional_embedding_type="shortformer")
+    source = Released("theirs", tmp_path, positional_embedding_type="shortformer", **RELU)
     model = load_model(source, lens=False)
     tokens = model.held_out()[0]
     names = [f"blocks.0.{end}" for end in ("hook_resid_pre", "attn.q.hook_in", "attn.v.hook_in")]
@@ -275,7 +277,9 @@ def test_a_task_needs_no_training_data_and_a_model_may_have_fewer_outputs(tmp_pa
     fewer = {n: w[..., :6].clone() if "unembed" in n else w for n, w in whole.weights.items()}
     torch.save(fewer, tmp_path / "m.pt")
 
-    @claim("t.last", on=Released("theirs", tmp_path, task=Asked()), expect=above(-100))
+    @claim(
+        "t.last", on=Released("theirs", tmp_path, task=Asked(), act_fn="relu"), expect=above(-100)
+    )
     def measure(model):
         return model.logits(model.held_out()[0])[0, -1]
 
@@ -296,7 +300,7 @@ def test_load_model_opens_what_people_have(tmp_path, monkeypatch, capsys, tiny):
         (second, [tmp_path / "b.pt"]),
         (first, [tmp_path]),
         (second, [tmp_path, "b.pt"]),
-        (second, [Released("theirs", "~", task=TASK), np.int64(1)]),
+        (second, [Released("theirs", "~", **RELU), np.int64(1)]),
     ]:
         torch.testing.assert_close(load_model(*what)(tokens)[:, -1], model.logits(tokens))
     assert "b.pt is read with act_fn=relu, norm=none, attention=causal" in capsys.readouterr().err
@@ -338,7 +342,7 @@ def test_a_module_is_loaded_strictly_but_for_its_tied_weights(tmp_path):
 
 def test_files_that_do_not_belong_together_are_refused(tmp_path, tiny):
     save_transformer(tmp_path / "a.safetensors")
-    source = Released("theirs", tmp_path, task=TASK)
+    source = Released("theirs", tmp_path, **RELU)
     with pytest.raises(InputError, match="only with as many other files"):
         evaluate(claim("t.pair", on=(source, tiny), expect=above(0))(lambda model: 1))
     with pytest.raises(InputError, match="named twice"):

@@ -28,6 +28,8 @@ from circuitclaims.model_zoo.tasks.extremum import Extremum
 
 STANDARD = {"n_layers": 2, "n_heads": 2, "d_model": 8, "d_mlp": 12, "act_fn": "gelu", "n_ctx": 7}
 each_norm = pytest.mark.parametrize("norm", ["none", "ln", "lnpre", "rms"])
+# A file that does badly is tried under every setting that is not named, which takes seconds.
+NAMED = {"attention": "causal", "positional_embedding_type": "standard"}
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 
 
@@ -39,7 +41,7 @@ def from_reference(reference, name, norm):
     expected = json.loads((reference / "standard.json").read_text())
     settings = expected.pop("config")
     recipe = Recipe("theirs", Extremum(6, settings.pop("d_vocab")), norm=norm, **settings)
-    model = outside(recipe, reference / f"{name}.safetensors").runs([0], None)[0].model()
+    model = outside(recipe, reference / f"{name}.safetensors", **NAMED).runs([0], None)[0].model()
     return model, {field: torch.tensor(values) for field, values in expected.items()}
 
 
@@ -163,7 +165,7 @@ def test_an_outside_file_with_norms_and_mlps(tmp_path, norm, form):
     model = standard(norm)
     torch.save(model.weights if form == "weights" else model.lens().state_dict(), tmp_path / "m.pt")
     recipe = Recipe("theirs", model.task, norm=norm, **STANDARD)
-    loaded = outside(recipe, tmp_path / "m.pt").runs([0], None)[0].model()
+    loaded = outside(recipe, tmp_path / "m.pt", **NAMED).runs([0], None)[0].model()
     torch.testing.assert_close(loaded.weights, model.weights, rtol=0, atol=0)
     assert loaded.operations == model.operations
 

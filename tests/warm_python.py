@@ -35,6 +35,7 @@ def call(address, arguments):
 def serve(address, executable):
     import gc
     import select
+    import weakref
 
     (listener := socket.socket(socket.AF_UNIX)).bind(address)
     listener.listen()
@@ -43,6 +44,9 @@ def serve(address, executable):
 
     warming.import_everything()
     gc.freeze()
+    # Each fork would unregister all of torch's operators as it ends.
+    for finalizer in weakref.finalize._registry:
+        finalizer.atexit = False
     sys.executable = executable
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     # Until the test run closes our input, or dies.

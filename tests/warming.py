@@ -1,9 +1,12 @@
 """Do once what the first run in a process would spend seconds on."""
 
-import functools
 import importlib
 import importlib.metadata
 import pkgutil
+import sys
+from argparse import Namespace
+
+import pluggy
 
 
 def import_everything(folders=("claims", "run", "model_zoo.sources")):
@@ -20,10 +23,9 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     ):
         importlib.import_module(plugin)
     # Each run of pytest would read every installed package's entry points, once for each plugin.
-    installed = importlib.metadata.PathDistribution
-    read_anew = importlib.metadata.Distribution.entry_points.fget
-    read = functools.cache(lambda path: read_anew(installed(path)))
-    installed.entry_points = property(lambda found: read(found._path))
+    installed = importlib.metadata.distributions()
+    plugins = [found for found in installed if "pytest11" in found.entry_points.groups]
+    pluggy._manager.importlib = Namespace(metadata=Namespace(distributions=lambda: plugins))
     # It adds methods to fontTools's tables, and they would be lost if a run unloaded some of those.
     import fontTools.subset  # noqa: F401
     import scipy.stats  # noqa: F401
@@ -33,6 +35,7 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     from circuitclaims.judge.records.results import Results
     from circuitclaims.measure import accuracy
     from circuitclaims.model_zoo.hardware import Hardware
+    from circuitclaims.model_zoo.keys.ownership import is_own
     from circuitclaims.model_zoo.tasks.extremum import Extremum
     from circuitclaims.report.page import report_page
 
@@ -44,3 +47,5 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     plot = figure(caption="c", alt="a")(lambda canvas, _: canvas.subplots().plot([0]))
     plot.render(Evidence({}, None))
     report_page(Results(complete=True, claims=[]))
+    for name in list(sys.modules):
+        is_own(name)
