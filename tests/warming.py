@@ -23,8 +23,11 @@ def import_everything(folders=("claims", "run", "model_zoo.sources")):
     ):
         importlib.import_module(plugin)
     # Each run of pytest would read every installed package's entry points, once for each plugin.
-    installed = importlib.metadata.distributions()
-    plugins = [found for found in installed if "pytest11" in found.entry_points.groups]
+    plugins = [
+        Namespace(entry_points=found.entry_points, metadata=found.metadata, version=found.version)
+        for found in importlib.metadata.distributions()
+        if "pytest11" in found.entry_points.groups
+    ]
     pluggy._manager.importlib = Namespace(metadata=Namespace(distributions=lambda: plugins))
     # It adds methods to fontTools's tables, and they would be lost if a run unloaded some of those.
     import fontTools.subset  # noqa: F401
