@@ -18,12 +18,11 @@ from typing import Any
 import torch
 
 from circuitclaims.model_zoo.recipes import IOI_1L2H, IOI_2L1H, MAX2
-from circuitclaims.model_zoo.sources import trainable
+from circuitclaims.model_zoo.sources import chunk
 from circuitclaims.model_zoo.sources.custom import CustomRecipe
 from circuitclaims.model_zoo.sources.snapshots import ModuleWatcher, StackWatcher
 from circuitclaims.model_zoo.sources.trainable import TrainableSource
 from circuitclaims.model_zoo.spacing import USUAL_SNAPSHOTS, Logarithmic
-from circuitclaims.model_zoo.store.checkpoint import Checkpoint
 from circuitclaims.model_zoo.store.zoo import Zoo
 from circuitclaims.run.options import Options
 from circuitclaims.run.scheduler import Scheduler
@@ -66,8 +65,7 @@ def time_the_snapshots() -> None:
         timed(StackWatcher, name)
     for name in ("__call__", "taken"):
         timed(ModuleWatcher, name)
-    timed(trainable, "bundled")
-    timed(Checkpoint, "to_bytes", lambda checkpoint: "snapshots" in checkpoint.metadata)
+    timed(chunk, "bundles")
     timed(Zoo, "add", lambda zoo, entry, contents: entry.endswith(".history"))
 
 
