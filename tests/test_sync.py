@@ -167,3 +167,9 @@ def test_a_baseline_that_is_not_its_claims_is_refused(study, sync, edit, message
     study.write(edit(STUDY))
     status, printed, _ = sync(COUNT, "--from=baseline.json")
     assert (status, message in printed) == (2, True)
+
+
+@pytest.mark.parametrize("words", [["site", "out"], ["diff", "reports/results.json"]])
+def test_a_command_that_needs_results_names_a_baseline_as_one(study, command, words):
+    status, printed = command(*words, "baseline.json")
+    assert (status, "baseline.json holds a baseline;" in printed) == (2, True)
